@@ -1,0 +1,6 @@
+"""``python -m hypmetric``, the form that ``torchrun -m`` needs."""
+
+from importlib.metadata import entry_points
+
+if __name__ == "__main__":
+    raise SystemExit(entry_points(group="console_scripts")["hypmetric"].load()())

@@ -1,0 +1,25 @@
+"""Messages and progress bars. Both go to standard error, which leaves standard output for results."""
+
+import logging
+from collections.abc import Iterable
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+T = TypeVar("T")
+
+log = logging.getLogger("hypmetric")
+
+
+def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """Show a bar while ``steps`` is consumed, if standard error is a terminal."""
+    console = Console(stderr=True)
+    return track(steps, description, total, console=console, transient=True, disable=not console.is_terminal)
+
+
+def duration(seconds: float) -> str:
+    """A rough time in the unit that suits it."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,67 @@
+"""The exceptions that end a command without a traceback, and helpers to word them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A mistake in a flag, config or input file. The message names the cause and the remedy."""
+
+
+class Stopped(BaseException):
+    """SIGINT or SIGTERM arrived. The one argument is the signal's number."""
+
+
+def require(condition: bool, message: str) -> None:
+    """Raise ``InputError(message)`` unless the condition holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join the first few items and count the rest."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def extra_needed(purpose: str, extra: str) -> InputError:
+    """The error for an optional dependency that is not installed."""
+    return InputError(f"{purpose} needs the '{extra}' extra. In the checkout, run: pip install '.[{extra}]'")
+
+
+@contextmanager
+def reading(path: Path | str, remedy: str = "Copy or download it again.") -> Iterator[None]:
+    """Turn whatever a parser raises on a damaged file into an ``InputError`` that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename and Path(error.filename) != Path(path):
+            raise  # The fault lies with another file, such as a cache on a full disk.
+        detail = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"Cannot read {path}: {impostor(Path(path)) or detail}. {remedy}") from error
+
+
+def impostor(path: Path) -> str | None:
+    """Say so if the file is what a failed download leaves in the place of the real one."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(256).lstrip().lower()
+    except FileNotFoundError:
+        return "there is no such file"
+    except OSError:
+        return None
+    if start.startswith((b"<!doctype html", b"<html", b"<head")):
+        return "it is an HTML page, such as a login or quota notice"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer (`git lfs pull` fetches the real file)"
+    return None if start else "it is empty"

@@ -1,0 +1,49 @@
+"""HoroPCA (Chami et al. 2021): flattening hyperbolic data while keeping its Busemann coordinates."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from hypmetric.geometry.ball import distance, expmap0, logmap0, mobius_add
+from hypmetric.geometry.numerics import TINY, safe_sqrt
+from hypmetric.geometry.tangent import tangent_midpoint
+
+
+def horospherical_projection(x: Tensor, ideals: Tensor) -> Tensor:
+    """Unit-ball points ``[N, n]`` → the disk ``[N, 2]`` spanned by two orthonormal ideal points ``[2, n]``.
+
+    On the hyperboloid ``(t, v)``, the Busemann coordinate of ``p`` is ``log(t - v·p)``. Keeping both leaves
+    one unknown, the new ``t``, in the quadratic ``t² - (t - e₁)² - (t - e₂)² = 1``. Its smaller root is the
+    solution on the origin's side of the geodesic between the two ideal points.
+    """
+    xx = x.square().sum(-1, keepdim=True)
+    e = (1 + xx - 2 * x @ ideals.mT) / (1 - xx)  # exp(Busemann)
+    t = e.sum(-1, keepdim=True) - safe_sqrt(2 * e.prod(-1, keepdim=True) - 1)
+    return (t - e) / (1 + t)
+
+
+def horopca(points: Tensor, c: float, steps: int = 200) -> Tensor:
+    """Points ``[N, n]`` of the ball with curvature ``c`` → ``[N, 2]`` in the unit disk.
+
+    The points are moved so that their midpoint is the origin. The two ideal points start from tangent PCA,
+    and gradient ascent then maximises the mean squared distance between the projections.
+    """
+    x = points.detach().double() * c**0.5
+    x = mobius_add(-expmap0(tangent_midpoint(logmap0(x, 1.0), 1.0), 1.0), x, 1.0)
+    x = torch.nn.functional.pad(x, (0, max(2 - x.shape[1], 0)))
+    with torch.inference_mode(False), torch.enable_grad():
+        x = x.clone()
+        free = torch.linalg.svd(logmap0(x, 1.0), full_matrices=len(x) < 2).Vh[:2].clone().requires_grad_()
+
+        def flatten() -> Tensor:
+            first = normalize(free[0], dim=0, eps=TINY)
+            second = normalize(free[1] - (free[1] @ first) * first, dim=0, eps=TINY)
+            return horospherical_projection(x, torch.stack([first, second]))
+
+        optimizer = torch.optim.Adam([free], lr=0.05 / x.shape[1] ** 0.5, maximize=True)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            flat = flatten()
+            distance(flat[:, None], flat, 1.0).square().mean().backward()
+            optimizer.step()
+        return flatten().detach().to(points.dtype)

@@ -1,0 +1,103 @@
+"""Where files live, how they are named by content, and how they are written whole or not at all."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+REHASH_LIMIT = 2**30  # Bytes. Up to here, reading everything again is cheaper than trusting file times.
+
+
+def cache_root() -> Path:
+    """The folder for features, pretrained encoders and unpacked data."""
+    return Path(os.environ.get("HYPMETRIC_CACHE") or user_cache_path("hypmetric")).expanduser()
+
+
+def data_root() -> Path:
+    """The folder that holds one sub-folder for each data set."""
+    return Path(os.environ.get("HYPMETRIC_DATA") or user_cache_path("hypmetric") / "data").expanduser()
+
+
+def cache_entry(kind: str, key: str) -> Path:
+    """The folder of one cache entry, created if need be and stamped as used now."""
+    folder = cache_root() / kind / key
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.touch()
+    return folder
+
+
+def entry_lock(folder: Path) -> FileLock:
+    """The lock that whoever writes or removes a cache entry must hold."""
+    return FileLock(folder.with_name(folder.name + ".lock"))
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces ``path`` once it is complete and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files of killed writers. The caller holds the folder's lock."""
+    for name in glob.glob("**/.*.tmp", root_dir=folder, recursive=True):  # noqa: PTH207
+        (folder / name).unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write JSON atomically."""
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def digest(*parts: object) -> str:
+    """A short hash of byte strings and of values that JSON can hold."""
+    state = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes | memoryview) else json.dumps(part, sort_keys=True).encode()
+        state.update(hashlib.sha256(data).digest())
+    return state.hexdigest()[:20]
+
+
+def file_hash(path: Path, algorithm: str = "sha256") -> str:
+    """The hash of one file's contents."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size < 2**18:  # `file_digest` would allocate more than it reads.
+            return hashlib.new(algorithm, file.read()).hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def files_digest(paths: Sequence[Path]) -> str:
+    """A hash of the files' contents, in order.
+
+    Past ``REHASH_LIMIT`` it is remembered until a file's size, inode, write time or change time moves.
+    """
+    stats = [(s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
+    if sum(stat[0] for stat in stats) <= REHASH_LIMIT:
+        return digest([file_hash(path) for path in paths])
+    memo = cache_entry("digests", digest(list(map(str, paths)), stats)) / "digest"
+    if not memo.exists() or len(memo.read_bytes()) != len(digest()):
+        write_text(memo, digest([file_hash(path) for path in paths]))
+    return memo.read_text()
