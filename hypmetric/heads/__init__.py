@@ -1,0 +1,1 @@
+"""Heads: plain modules from support and query features to logits."""

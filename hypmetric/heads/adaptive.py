@@ -1,0 +1,154 @@
+"""The paper's head: the fixed distance for easy queries, and a generated geometry for hard ones."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from hypmetric.heads.base import CHUNK, Head, Scores, episode_chunks, take
+from hypmetric.heads.controls import prototypes
+from hypmetric.heads.distance import AdaptiveDistance
+from hypmetric.heads.generators import Terms
+from hypmetric.heads.mining import Miner
+
+TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
+
+Pairs = tuple[Tensor, Tensor]  # Distances and curvatures of the hard queries in order, each [T, P].
+
+
+class AdaptiveHead(Head):
+    """Logits are ``-distance / temperature``, with one learned temperature for easy queries and one for hard.
+
+    Args:
+        distance: The distance to use.
+        temperature: Where both temperatures start.
+        restore_radius: See ``prototypes``.
+        shortlist: In evaluation, adapt a hard query against only this many of its nearest stored classes.
+    """
+
+    def __init__(
+        self,
+        distance: AdaptiveDistance,
+        temperature: float = 0.1,
+        restore_radius: bool = True,
+        shortlist: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.distance, self.miner = distance, Miner()
+        self.restore_radius, self.shortlist = restore_radius, shortlist
+        self.log_temperature = nn.Parameter(torch.full((2,), math.log(temperature)))
+
+    @contextmanager
+    def without_mining(self) -> Iterator[None]:
+        """Treat every query as hard for a while."""
+        threshold, self.miner.threshold = self.miner.threshold, 0.0
+        try:
+            yield
+        finally:
+            self.miner.threshold = threshold
+
+    def summarize(self, support: Tensor) -> Tensor:
+        return prototypes(
+            support, self.distance.base_curvature if self.distance.hyperbolic else None, self.restore_radius
+        )
+
+    def compare(self, queries: Tensor, classes: Tensor) -> Scores:
+        if queries.dim() == classes.dim() == 2:
+            step = max(CHUNK // 4 // len(classes), 64)
+            fixed = torch.cat([self.distance.fixed(chunk, classes) for chunk in queries.split(step)])
+            hard = self.miner(fixed)
+            return self._scores(fixed, hard, self._adapt_to_classes(queries[hard], classes, fixed[hard]))
+        fixed = self.distance.fixed(queries, classes)
+        hard = self.miner(fixed)
+        index = (
+            torch.arange(queries[..., 0].numel(), device=hard.device).view(queries.shape[:-1]).expand_as(hard)
+        )
+        classes = classes.expand(*hard.shape[:-1], -1, -1).flatten(0, -3)
+        pairs = self._adapt_episodes(
+            queries.flatten(0, -2), index.flatten(0, -2), classes, hard.flatten(0, -2)
+        )
+        return self._scores(fixed, hard, pairs)
+
+    def fixed_episodes(self, points: Tensor, support: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """The prototypes ``[E, P, n]`` and the fixed distances ``[E, Q, P]``. Arguments as in ``episodes``."""
+        classes, fixed = [], []
+        for s, q in episode_chunks(support, queries, points.shape[1]):
+            classes.append(self.summarize(take(points, s)))
+            fixed.append(self.distance.fixed(take(points, q), classes[-1]))
+        return torch.cat(classes), torch.cat(fixed)
+
+    def episodes(self, points: Tensor, support: Tensor, queries: Tensor) -> Scores:
+        classes, fixed = self.fixed_episodes(points, support, queries)
+        hard = self.miner(fixed)
+        return self._scores(fixed, hard, self._adapt_episodes(points, queries, classes, hard))
+
+    def _scores(self, fixed: Tensor, hard: Tensor, pairs: Pairs) -> Scores:
+        # Even with no hard query the empty `pairs` stay in the graph, so that every weight gets a gradient.
+        logits = self.logits(fixed, hard=False).index_put((hard,), self.logits(pairs[0], hard=True))
+        curvature = torch.full_like(fixed, math.nan).index_put_((hard,), pairs[1].detach())
+        return Scores(logits, fixed, hard, curvature if self.distance.hyperbolic else None)
+
+    def logits(self, distances: Tensor, hard: bool) -> Tensor:
+        """Distances as logits. A class that the shortlist left out, marked by infinity, gets -inf."""
+        return -distances / self.log_temperature[int(hard)].exp()
+
+    @property
+    def _rank(self) -> int:
+        return 1 if self.distance.projector is None else self.distance.projector.rank
+
+    def _adapt_to_classes(self, queries: Tensor, classes: Tensor, fixed: Tensor) -> Pairs:
+        """Hard queries ``[T, n]`` against one set of prototypes ``[P, n]``, whose terms are made once."""
+        theirs = self.distance.terms(classes, query=False)
+        count, dim = classes.shape
+        short = self.shortlist if self.shortlist and self.shortlist < count and not self.training else None
+        step = max(2 * CHUNK // (self._rank * (short * dim if short else max(count, dim))), 32)
+        parts = []
+        for chunk, near in zip(queries.split(step), fixed.split(step), strict=True):
+            if short is None:
+                parts.append(self.distance.between(self.distance.terms(chunk, query=True), theirs))
+                continue
+            nearest = near.topk(short, largest=False).indices  # Each query becomes an episode of its own.
+            d, c = self.distance.between(
+                self.distance.terms(chunk[:, None], query=True), _rows(theirs, nearest)
+            )
+            blank = torch.full_like(near, math.inf)
+            parts.append(
+                (blank.scatter(1, nearest, d[:, 0]), (blank * math.nan).scatter(1, nearest, c[:, 0]))
+            )
+        return _concatenated(parts)
+
+    def _adapt_episodes(self, points: Tensor, queries: Tensor, classes: Tensor, hard: Tensor) -> Pairs:
+        """The hard ones of ``queries [E, Q]``, indices into ``points [U, n]``, against ``classes [E, P, n]``.
+
+        The generator sees each hard image once, however many episodes it is a query in.
+        """
+        rows, slots = queries[hard].unique(return_inverse=True)
+        factor = self._rank * points.shape[1]
+        if len(rows) * factor > TABLE and len(queries) > 1:
+            halves = zip(queries.chunk(2), classes.chunk(2), hard.chunk(2), strict=True)
+            return _concatenated([self._adapt_episodes(points, *half) for half in halves])
+        table = self.distance.terms(take(points, rows), query=True)
+        # Each episode's hard queries move to the front of its row, and the rest is padding.
+        filled = torch.arange(hard.shape[1], device=hard.device) < hard.sum(1, keepdim=True)
+        padded = torch.zeros_like(queries).masked_scatter_(filled, slots)
+        per_episode = factor * (len(slots) // len(queries) + classes.shape[1])
+        step, parts = len(queries) if self.training else max(4 * CHUNK // per_episode, 1), []
+        for index, mask, ours in zip(
+            padded.split(step), filled.split(step), classes.split(step), strict=True
+        ):
+            most = int(mask.sum(1).max())
+            d, c = self.distance.between(
+                _rows(table, index[:, :most]), self.distance.terms(ours, query=False)
+            )
+            parts.append((d[mask[:, :most]], c[mask[:, :most]]))
+        return _concatenated(parts)
+
+
+def _rows(terms: Terms, index: Tensor) -> Terms:
+    return {name: take(term, index) for name, term in terms.items()}
+
+
+def _concatenated(parts: list[Pairs]) -> Pairs:
+    return torch.cat([d for d, _ in parts]), torch.cat([c for _, c in parts])

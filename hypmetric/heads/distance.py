@@ -1,0 +1,119 @@
+"""The geometry-aware distance of Eq. 5, as a module for any PyTorch model."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from hypmetric.errors import require
+from hypmetric.geometry.ball import expmap0
+from hypmetric.geometry.numerics import safe_sqrt, without_autocast
+from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
+from hypmetric.heads.generators import CurvatureGenerator, ProjectionGenerator, Terms
+from hypmetric.heads.scalar_form import own_terms, projected_squares
+
+
+class AdaptiveDistance(nn.Module):
+    """``d_c(exp₀ᶜ(Mx), exp₀ᶜ(My))``, with its own ``M`` and ``c`` for each query ``x`` and prototype ``y``.
+
+    Inputs are tangent vectors at the origin, best scaled to a norm near 1. Untrained, it is the Poincaré
+    distance at ``base_curvature``.
+
+    Args:
+        dim: The feature width ``n``.
+        rank: The rank ``k`` of ``M - I``.
+        hidden: The width of a linear bottleneck in ``f_a`` and ``f_b``. The paper has none.
+        base_curvature: The ``c`` of the ball in which the generators see the points, and the starting ``c``.
+        curvature: ``adaptive`` for each pair, one ``learned`` value, or ``fixed`` at the base.
+        curvature_range: The bounds of an adaptive or learned ``c``.
+        projection: Whether each pair gets a projection.
+        shared_projection: Whether one learned ``n × n`` matrix is applied to all points first.
+        residual: ``M = I + A Bᵀ``, or else ``A Bᵀ``.
+        symmetric: ``A Aᵀ`` in the place of ``A Bᵀ``.
+        both_points: Whether ``f_a`` and ``f_b`` each see both points of a pair.
+        geometry: ``euclidean`` measures ``2|Mx - My|``, the limit as ``c`` → 0.
+        swap: Which generator gets the query and the prototype the other way round.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        rank: int = 16,
+        *,
+        hidden: int | None = None,
+        base_curvature: float = 0.5,
+        curvature: Literal["adaptive", "learned", "fixed"] = "adaptive",
+        curvature_range: tuple[float, float] = (0.0, 1.0),
+        projection: bool = True,
+        shared_projection: bool = False,
+        residual: bool = True,
+        symmetric: bool = False,
+        both_points: bool = False,
+        geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic",
+        swap: Literal["none", "projection", "curvature"] = "none",
+    ) -> None:
+        super().__init__()
+        for name, value, known in (
+            ("curvature", curvature, ("adaptive", "learned", "fixed")),
+            ("geometry", geometry, ("hyperbolic", "euclidean")),
+            ("swap", swap, ("none", "projection", "curvature")),
+        ):
+            require(value in known, f"{name} must be one of {', '.join(known)}, not {value!r}.")
+        require(
+            min(dim, rank, 1 if hidden is None else hidden) >= 1, "dim, rank and hidden must be at least 1."
+        )
+        require(base_curvature > 0, "base_curvature must be positive: the curvature of the space is -c.")
+        self.dim, self.base_curvature, self.residual, self.swap = dim, base_curvature, residual, swap
+        self.hyperbolic = geometry == "hyperbolic"
+        self.shared = nn.Parameter(torch.zeros(dim, dim)) if shared_projection else None  # Its step from I.
+        self.projector = (
+            ProjectionGenerator(dim, rank, hidden, residual, symmetric, both_points) if projection else None
+        )
+        self.curver = None
+        if self.hyperbolic and curvature != "fixed":
+            low, high = curvature_range
+            require(
+                0 <= low < base_curvature < high,
+                "curvature_range must enclose base_curvature, from 0 or more.",
+            )
+            self.curver = CurvatureGenerator(dim, base_curvature, low, high, per_pair=curvature == "adaptive")
+
+    def forward(self, queries: Tensor, prototypes: Tensor) -> Tensor:
+        """``[..., Q, n]`` and ``[..., P, n]`` → distances ``[..., Q, P]``."""
+        for name, points in (("queries", queries), ("prototypes", prototypes)):
+            if points.dim() < 2 or points.shape[-1] != self.dim:
+                require(
+                    False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}."
+                )
+        return self.between(self.terms(queries, query=True), self.terms(prototypes, query=False))[0]
+
+    def terms(self, points: Tensor, query: bool) -> Terms:
+        """All that depends on one point alone, for ``points [..., N, n]``. The generators run here."""
+        wide = torch.promote_types(points.dtype, torch.float32)
+        seen = expmap0(points, self.base_curvature).to(points.dtype) if self.hyperbolic else points
+        factors = {} if self.projector is None else self.projector(seen, query != (self.swap == "projection"))
+        bilinear = {} if self.curver is None else self.curver(seen, query != (self.swap == "curvature"))
+        factors, bilinear = (
+            {name: term.to(wide) for name, term in terms.items()} for terms in (factors, bilinear)
+        )
+        with without_autocast(points.device):
+            point = points.to(wide)
+            if self.shared is not None:
+                point = point + point @ self.shared.to(wide).mT
+            return {"point": point, **factors, **bilinear, **own_terms(point, factors)}
+
+    def between(self, queries: Terms, prototypes: Terms) -> tuple[Tensor, Tensor]:
+        """The distances and the curvatures of all pairs, each ``[..., Q, P]``."""
+        with without_autocast(queries["point"].device):
+            xx, yy, gap = projected_squares(queries, prototypes, self.residual)
+            c = gap.new_full((), self.base_curvature if self.hyperbolic else 0)
+            if self.curver is not None:
+                c = self.curver.curvature(queries, prototypes)
+            return self._measure(xx, yy, gap, c), c.expand_as(gap)
+
+    def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
+        """The distance in the base space, with nothing generated. Shapes as in ``forward``."""
+        return self._measure(*pairwise_squares(queries, prototypes), self.base_curvature)
+
+    def _measure(self, xx: Tensor, yy: Tensor, gap: Tensor, c: Tensor | float) -> Tensor:
+        return distance_from_squares(xx, yy, gap, c) if self.hyperbolic else 2 * safe_sqrt(gap)

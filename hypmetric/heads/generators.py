@@ -1,0 +1,74 @@
+"""The two generators. Each layer sees one point, so its work grows with the points and not with the pairs."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+Terms = dict[str, Tensor]  # What one side of the pairs contributes, by name. Each is [..., points, *].
+
+CURVATURE_WIDTH = 32
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class ProjectionGenerator(nn.Module):
+    """The factors of ``M = I + A Bᵀ`` (Eq. 6): ``A = f_a(x̂)`` and ``B = f_b(ŷ)``, each stored as ``[k, n]``.
+
+    With ``both_points``, each factor is a sum of one part from either point, which is what one layer on
+    the two points side by side computes. With ``symmetric``, ``B = A``.
+    """
+
+    def __init__(
+        self, dim: int, rank: int, hidden: int | None, residual: bool, symmetric: bool, both_points: bool
+    ) -> None:
+        super().__init__()
+        self.rank, self.symmetric = rank, symmetric
+        self.first, self.second = nn.ModuleDict(), nn.ModuleDict()
+        for factor, sides in (("a", (self.first, self.second)), ("b", (self.second, self.first))):
+            for side in sides[: 2 if both_points else 1]:
+                if factor == "b" and symmetric:
+                    continue
+                last = nn.Linear(hidden or dim, rank * dim)
+                if factor == "a" and residual:
+                    # A = 0 makes M = I. A Aᵀ would have no gradient there, so it starts just off 0.
+                    for parameter in last.parameters():
+                        parameter.data *= 0.01 if symmetric else 0
+                side[factor] = last if hidden is None else nn.Sequential(nn.Linear(dim, hidden), last)
+
+    def forward(self, points: Tensor, first: bool) -> Terms:
+        """Ball points ``[..., N, n]`` → the parts of ``a`` and ``b`` that they give, ``[..., N, k, n]``."""
+        layers = self.first if first else self.second
+        factors = {
+            name: layer(points).unflatten(-1, (self.rank, points.shape[-1])) for name, layer in layers.items()
+        }
+        return factors | ({"b": factors["a"]} if self.symmetric and factors else {})
+
+
+class CurvatureGenerator(nn.Module):
+    """``c = low + (high - low) · σ(f₁(x̂) · f₂(ŷ))`` (Eq. 7), shifted so that it starts at ``start``.
+
+    With ``per_pair`` off, one learned number takes the place of the product.
+    """
+
+    def __init__(self, dim: int, start: float, low: float, high: float, per_pair: bool) -> None:
+        super().__init__()
+        self.low, self.high, self.offset = low, high, math.log((start - low) / (high - start))
+        self.per_pair = per_pair
+        if per_pair:
+            self.f_1, self.f_2 = nn.Linear(dim, CURVATURE_WIDTH), _zeroed(nn.Linear(dim, CURVATURE_WIDTH))
+        else:
+            self.score = nn.Parameter(torch.zeros(()))
+
+    def forward(self, points: Tensor, first: bool) -> Terms:
+        """Ball points ``[..., N, n]`` → their factor of the bilinear form, ``[..., N, width]``."""
+        return {"c": (self.f_1 if first else self.f_2)(points)} if self.per_pair else {}
+
+    def curvature(self, queries: Terms, prototypes: Terms) -> Tensor:
+        """``[..., Q, P]``, or one number for all pairs."""
+        score = queries["c"] @ prototypes["c"].mT if self.per_pair else self.score.to(queries["point"].dtype)
+        return self.low + (self.high - self.low) * torch.sigmoid(score + self.offset)
