@@ -1,0 +1,1 @@
+"""Files → corpus → splits → cached features → batches."""

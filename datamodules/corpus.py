@@ -1,0 +1,113 @@
+"""A data set as it was found on disk: its images, their classes and the parts they were filed under."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from hypmetric.datamodules.sources import Source, Vectors
+from hypmetric.errors import require
+from hypmetric.images import Preprocessing
+from hypmetric.storage import digest
+
+Indices = NDArray[np.int64]
+
+SPLITS = ("train", "val", "test")
+PART_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Pile:
+    """Images from one place, with a class name for each. ``parts`` is one name for all, or one for each."""
+
+    source: Source
+    labels: Sequence[str]
+    parts: str | Sequence[str] = ""
+
+    def __post_init__(self) -> None:
+        if len(self.source) != len(self.labels):
+            counts = f"{len(self.source)} examples but {len(self.labels)} labels"
+            require(False, f"{self.source.origin} has {counts}. Check that the files belong together.")
+
+
+@dataclass
+class Found:
+    """What a reader returns. ``notes`` are caveats that go into the results."""
+
+    layout: str
+    piles: list[Pile]
+    notes: list[str] = field(default_factory=list)
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Class → ancestors, outermost first.
+    unreadable: list[str] = field(default_factory=list)
+
+
+class Corpus:
+    """The piles as one sequence of rows, less the images of classes that are not wanted."""
+
+    def __init__(self, found: Found, classes: Sequence[str], root: Path | None = None) -> None:
+        self.found, self.classes, self.root = found, list(classes), root
+        self.sources = [pile.source for pile in found.piles]
+        self._starts = np.cumsum([0, *map(len, self.sources)])
+        number = {name: index for index, name in enumerate(classes)}
+        labels = np.array(
+            [number.get(name, -1) for pile in found.piles for name in pile.labels], dtype=np.int64
+        )
+        parts = np.concatenate([np.broadcast_to(pile.parts, len(pile.labels)) for pile in found.piles])
+        self._rows = np.arange(len(labels))
+        self.labels, self.parts = labels, parts
+        self.keep(np.flatnonzero(labels >= 0))
+
+    def keep(self, rows: Indices) -> None:
+        """Drop all other rows."""
+        self._rows, self.labels, self.parts = self._rows[rows], self.labels[rows], self.parts[rows]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the images, in order. Labels are left out, since features do not depend on them."""
+        return digest([source.fingerprint for source in self.sources], self._rows.data)
+
+    @property
+    def holds_features(self) -> bool:
+        """Whether the rows are features computed elsewhere."""
+        return isinstance(self.sources[0], Vectors)
+
+    def _locate(self, row: int) -> tuple[Source, int]:
+        pile = int(np.searchsorted(self._starts, self._rows[row], side="right")) - 1
+        return self.sources[pile], int(self._rows[row] - self._starts[pile])
+
+    def name(self, row: int) -> str:
+        """The row's file, or its container and position."""
+        source, index = self._locate(row)
+        return source.name(index)
+
+    def image(self, row: int, at_least: int | None = None) -> Image.Image:
+        """The row's image in RGB."""
+        source, index = self._locate(row)
+        return source.image(index, at_least)
+
+    def inputs(self, rows: Iterable[int], preprocessing: Preprocessing) -> Tensor:
+        """An encoder's input: uint8 ``[B, 3, size, size]``, or ``[B, n]`` where the rows are features."""
+        if self.holds_features:
+            located = map(self._locate, rows)
+            return torch.from_numpy(np.stack([s.array[i] for s, i in located if isinstance(s, Vectors)]))
+        pixels = [
+            preprocessing.pixels(self.image(row, preprocessing.resize)).permute(1, 2, 0) for row in rows
+        ]
+        return torch.stack(pixels).permute(0, 3, 1, 2)  # Channels last in memory, as convolutions prefer.

@@ -1,0 +1,117 @@
+"""Finding a data set on disk, and recognising its layout from the files."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hypmetric.datamodules.benchmarks import Benchmark, get_benchmark
+from hypmetric.datamodules.corpus import Corpus, Found
+from hypmetric.datamodules.download import download, remotes
+from hypmetric.datamodules.readers import (
+    cifar,
+    class_folders,
+    few_shot_arrays,
+    idx,
+    parquet,
+    ravi_csv,
+    tiered,
+)
+from hypmetric.datamodules.readers.digits import read_digits
+from hypmetric.datamodules.readers.own import read_own
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.errors import InputError, listing, require
+from hypmetric.folders import subfolders
+from hypmetric.storage import cache_root, data_root
+
+Reader = Callable[[Path, Benchmark], Found | None]
+
+_ANY: tuple[Reader, ...] = (parquet.read, class_folders.read)
+READERS: dict[str, tuple[Reader, ...]] = {
+    "mnist": (idx.read, *_ANY),
+    "cifar10": (cifar.read, *_ANY),
+    "cifar100": (cifar.read, few_shot_arrays.read_gidaris, *_ANY),
+    "mini_imagenet": (few_shot_arrays.read_ren, few_shot_arrays.read_gidaris, ravi_csv.read, *_ANY),
+    "tiered_imagenet": (tiered.read, *_ANY),
+}
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    """``root``, then the folders up to three levels down, since archives unpack into their own."""
+    level = [root] if root.is_dir() else []
+    for _ in range(4):
+        yield from level
+        level = [child for folder in level for child in subfolders(folder)][:64]
+
+
+def _search(root: Path, benchmark: Benchmark) -> Corpus | None:
+    for folder in _folders(root):
+        for read in READERS[benchmark.folder]:
+            if found := read(folder, benchmark):
+                return Corpus(found, benchmark.classes, folder)
+    return None
+
+
+def _writable(folder: Path) -> bool:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
+
+
+def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
+    roots = [data_root() / benchmark.folder, cache_root() / "data" / benchmark.folder]
+    if settings.root is not None:
+        roots = [Path(settings.root).expanduser()]
+    for root in roots:
+        if (corpus := _search(root, benchmark)) is not None:
+            return corpus
+    absent = f"Found no {benchmark.name} in {roots[0]}."
+    archives = [p.name for pattern in ("*.tar", "*.tar.gz", "*.tgz", "*.zip") for p in roots[0].glob(pattern)]
+    require(not archives and not roots[0].is_file(), f"{absent} Unpack {listing(archives) or 'it'} first.")
+    unasked = settings.root is None and not benchmark.from_imagenet
+    terms = " ImageNet's terms apply to it." if benchmark.from_imagenet else ""
+    require(
+        unasked if settings.download is None else settings.download,
+        f"{absent} Point --data.root at your copy, or pass --data.download true.{terms}",
+    )
+    target = roots[0] if _writable(roots[0]) else roots[-1]
+    download(remotes(benchmark.folder), target)
+    if (corpus := _search(target, benchmark)) is None:
+        raise InputError(
+            f"The files downloaded to {target} are in no known layout. Remove them and try again."
+        )
+    return corpus
+
+
+def load_corpus(settings: DataSettings) -> Corpus:
+    """Read the data set, downloading it if allowed, and check that it is whole."""
+    if settings.dataset == "folder":
+        if settings.root is None:
+            raise InputError(
+                "Say where your data is with --data.root: class folders, a manifest or features."
+            )
+        root = Path(settings.root).expanduser()
+        found = read_own(root)
+        return Corpus(found, sorted({label for pile in found.piles for label in pile.labels}), root)
+    benchmark = get_benchmark(settings.dataset)
+    corpus = (
+        Corpus(read_digits(), benchmark.classes) if benchmark.name == "digits" else _find(settings, benchmark)
+    )
+    counts = np.bincount(corpus.labels, minlength=len(benchmark.classes))
+    missing = [name for name, count in zip(benchmark.classes, counts, strict=True) if not count]
+    require(
+        not missing,
+        f"{corpus.root} lacks {len(missing)} of the {len(counts)} classes of {benchmark.name}: "
+        f"{listing(missing, 20)}. Use a complete copy, or run the `folder` experiment on this one.",
+    )
+    if len(corpus) != benchmark.images:
+        corpus.found.notes.append(
+            f"This copy has {len(corpus):,} images where {benchmark.name} has {benchmark.images:,}, so the "
+            "results are not comparable with published ones."
+        )
+    if corpus.name(0).lower().endswith((".jpg", ".jpeg")):
+        size = corpus.image(0).size
+        if not benchmark.from_imagenet or size == (84, 84):
+            corpus.found.notes.append(f"The images are lossy JPEG re-encodes of {size[0]}×{size[1]} pixels.")
+    corpus.found.groups = benchmark.groups
+    return corpus

@@ -1,0 +1,77 @@
+"""Drawing episodes. Each is a pure function of the seed, the split, the epoch and its own index."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypmetric.datamodules.corpus import SPLITS, Indices
+from hypmetric.errors import listing, require
+
+Keys = NDArray[np.uint64]
+
+
+def _branch(keys: Keys, numbers: Indices) -> Keys:
+    """``[...]`` and ``[m]`` → ``[..., m]`` independent random words, by SplitMix64.
+
+    A hash in the place of a generator lets thousands of episodes be drawn at once, in any order.
+    """
+    z = keys[..., None] + (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def _choose(keys: Keys, totals: Indices, count: int) -> Indices:
+    """``count`` distinct numbers below each total, in random order: ``[...]`` → ``[..., count]``.
+
+    This is Floyd's algorithm, whose work does not grow with the total.
+    """
+    words = _branch(keys, np.arange(2 * count))
+    chosen = np.empty((count, *keys.shape), dtype=np.int64)
+    for step in range(count):
+        top = totals - count + step
+        pick = (words[..., step] % (top + 1).astype(np.uint64)).astype(np.int64)
+        chosen[step] = np.where((chosen[:step] == pick).any(0), top, pick)
+    return np.take_along_axis(np.moveaxis(chosen, 0, -1), words[..., count:].argsort(-1), -1)
+
+
+class EpisodeSampler:
+    """Episodes from the labels ``[N]`` of one split. It refuses a split that cannot fill them."""
+
+    def __init__(
+        self,
+        labels: Indices,
+        names: Sequence[str],
+        split: str,
+        ways: int,
+        shots: int,
+        queries: int,
+        seed: int,
+    ) -> None:
+        self.split, self.ways, self.shots, self.queries, self.seed = split, ways, shots, queries, seed
+        classes, self._counts = np.unique(labels, return_counts=True)
+        self._order, self._starts = np.argsort(labels, kind="stable"), np.cumsum(self._counts) - self._counts
+        flag = "data.train_ways" if split == "train" else "data.ways"
+        require(
+            len(classes) >= ways,
+            f"The {split} split has {len(classes)} classes, too few for {ways}-way episodes. Lower {flag}.",
+        )
+        small = [
+            f"{names[c]} ({n})" for c, n in zip(classes, self._counts, strict=True) if n < shots + queries
+        ]
+        require(
+            not small,
+            f"An episode needs {shots} + {queries} images of a class, but the {split} split has fewer of "
+            f"{listing(small)}. Lower data.shots or data.queries, or add images.",
+        )
+
+    def draw(self, indices: Indices, epoch: int = 0) -> Indices:
+        """Episode numbers ``[E]`` → positions in the split, ``[E, ways, shots + queries]``, support first."""
+        key = np.random.SeedSequence([self.seed, SPLITS.index(self.split), epoch]).generate_state(
+            1, np.uint64
+        )
+        keys = _branch(_branch(key, indices)[0], np.arange(1 + self.ways))
+        classes = _choose(keys[:, 0], np.full(len(indices), len(self._counts)), self.ways)
+        members = _choose(keys[:, 1:], self._counts[classes], self.shots + self.queries)
+        return self._order[self._starts[classes][..., None] + members]

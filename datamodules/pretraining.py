@@ -1,0 +1,33 @@
+"""The data module for pretraining an encoder."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from hypmetric.datamodules.episodes import EpisodeSampler
+from hypmetric.datamodules.modules import ClassificationData, Data, EpisodicData
+from hypmetric.encoders.encoder import Encoder
+
+VALIDATION_EPISODES = 1000
+
+
+class PretrainingData(ClassificationData):
+    """The training images of another data module, and its validation images."""
+
+    def __init__(self, data: Data, encoder: Encoder, batch_size: int, seed: int) -> None:
+        super().__init__(replace(data.settings, batch_size=batch_size), seed, data.splits)
+        # Images are loaded before the centre crop, so that augmentation can reach all of them.
+        uncropped = replace(encoder.spec.preprocessing, size=encoder.spec.preprocessing.resize)
+        self.inputs, self.serves_images = partial(self.corpus.inputs, preprocessing=uncropped), True
+        self.episodes = (
+            self._episodes() if isinstance(data, EpisodicData) and self.splits.novel("val") else None
+        )
+
+    def _episodes(self) -> torch.Tensor:
+        """One-shot episodes ``[E, ways, 1 + queries]``, the same for every run that shares the encoder."""
+        labels = self.splits.labels("val")
+        counts = torch.from_numpy(labels).unique(return_counts=True)[1]
+        ways, queries = min(5, len(counts)), min(15, int(counts.min()) - 1)
+        sampler = EpisodeSampler(labels, self.corpus.classes, "val", ways, 1, queries, self.seed)
+        return torch.from_numpy(sampler.draw(torch.arange(VALIDATION_EPISODES).numpy()))

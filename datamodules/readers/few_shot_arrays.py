@@ -1,0 +1,51 @@
+"""Few-shot sets stored as one array of pixels for each split."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hypmetric.datamodules.benchmarks import Benchmark
+from hypmetric.datamodules.corpus import SPLITS, Found, Pile
+from hypmetric.datamodules.readers.labels import UNNAMED, by_rank, existing
+from hypmetric.datamodules.readers.pickles import load_pickle, text
+from hypmetric.datamodules.sources import Pixels
+from hypmetric.errors import reading
+
+
+def read_ren(folder: Path, benchmark: Benchmark) -> Found | None:
+    """mini-ImageNet from Ren et al. learn2learn names the middle file ``validation``."""
+    if not any(folder.glob("mini-imagenet-cache-*.pkl")):
+        return None
+    piles = []
+    for names in (("train",), ("val", "validation"), ("test",)):
+        path = existing(folder, *(f"mini-imagenet-cache-{name}.pkl" for name in names))
+        with reading(path):
+            cache = load_pickle(path)
+            labels = np.full(len(cache["image_data"]), "", dtype=object)
+            for name, rows in cache["class_dict"].items():
+                labels[rows] = text(name)
+            piles.append(Pile(Pixels(cache["image_data"], path), labels.tolist()))
+    return Found("Ren pickles", piles)
+
+
+def read_gidaris(folder: Path, benchmark: Benchmark) -> Found | None:
+    """The pickles of Gidaris and Komodakis, and MetaOptNet's CIFAR-FS and FC100 in the same form.
+
+    ``train_phase_val`` and ``train_phase_test`` are more images of the training classes, and are not read.
+    """
+    prefix = "miniImageNet_category_split" if benchmark.from_imagenet else benchmark.name.upper()
+    if not benchmark.class_split or not any(folder.glob(f"{prefix}_*.pickle")):
+        return None
+    found = Found("Gidaris pickles", [])
+    for split in SPLITS:
+        name = "train_phase_train" if split == "train" and benchmark.from_imagenet else split
+        path = existing(folder, f"{prefix}_{name}.pickle")
+        with reading(path):
+            contents = load_pickle(path)
+            if "catname2label" in contents:
+                names = {int(number): text(name) for name, number in contents["catname2label"].items()}
+                labels = [names[int(number)] for number in contents["labels"]]
+            else:
+                labels, found.notes = by_rank(contents["labels"], benchmark, split, path), [UNNAMED]
+            found.piles.append(Pile(Pixels(contents["data"], path), labels))
+    return found

@@ -1,0 +1,67 @@
+"""What the user asks of the data."""
+
+from dataclasses import dataclass
+
+from hypmetric.errors import require
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The data set and how it is batched.
+
+    Args:
+        dataset: digits, mnist, cifar10, cifar100, cifar_fs, fc100, mini_imagenet, tiered_imagenet or folder.
+        root: Where the data is. By default $HYPMETRIC_DATA/<name>.
+        download: Whether to download absent data. By default CIFAR and MNIST do, and ImageNet subsets do not.
+        cache: Encode each image once and train on the stored features. False trains straight from images.
+        val_fraction: Share of the training images that becomes the validation split, where there is none.
+        test_fraction: Share of your own images that becomes the test split, where there is none.
+        split_seed: Seed of those cuts. It is apart from the run's seed, so that runs can share an encoder.
+        train_images: Keep at most this many training images of each class.
+        batch_size: Images in a training step of classification, over all devices.
+        ways: Classes in an episode.
+        shots: Support images of each class.
+        queries: Query images of each class.
+        train_ways: Classes in a training episode. By default, ways.
+        train_queries: Query images of each class in a training episode. By default, queries.
+        episodes_per_step: Episodes in a training step, over all devices.
+        train_episodes: Episodes in an epoch.
+        val_episodes: Episodes in the validation split.
+        test_episodes: Episodes in the test split.
+        workers: Processes that decode images. By default none on up to four cores, else up to eight.
+    """
+
+    dataset: str = "digits"
+    root: str | None = None
+    download: bool | None = None
+    cache: bool = True
+    val_fraction: float = 0.1
+    test_fraction: float = 0.2
+    split_seed: int = 0
+    train_images: int | None = None
+    batch_size: int = 256
+    ways: int = 5
+    shots: int = 1
+    queries: int = 15
+    train_ways: int | None = None
+    train_queries: int | None = None
+    episodes_per_step: int = 2
+    train_episodes: int = 100
+    val_episodes: int = 1000
+    test_episodes: int = 10_000
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        floors = {
+            "split_seed": 0,
+            "workers": 0,
+            "ways": 2,
+            "train_ways": 2,
+            "val_episodes": 2,
+            "test_episodes": 2,
+        }
+        for name, value in vars(self).items():
+            if type(value) is int:
+                require(value >= floors.get(name, 1), f"data.{name} must be at least {floors.get(name, 1)}.")
+        for name in ("val_fraction", "test_fraction"):
+            require(0 < getattr(self, name) < 1, f"data.{name} must lie between 0 and 1.")

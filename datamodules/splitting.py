@@ -1,0 +1,138 @@
+"""Dividing a corpus into training, validation and test rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hypmetric.datamodules.benchmarks import benchmarks
+from hypmetric.datamodules.corpus import SPLITS, Corpus, Indices
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.errors import listing, require
+from hypmetric.storage import digest
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A corpus and the rows of each split."""
+
+    corpus: Corpus
+    rows: dict[str, Indices]
+
+    def labels(self, split: str) -> Indices:
+        """The class number of each of the split's rows."""
+        return self.corpus.labels[self.rows[split]]
+
+    def novel(self, split: str) -> bool:
+        """Whether none of the split's classes is a training class."""
+        return not np.isin(np.unique(self.labels(split)), self.labels("train")).any()
+
+    def fingerprint(self) -> str:
+        """A hash of the images, their labels and the split."""
+        return digest(self.corpus.fingerprint, self.corpus.labels.data, *(self.rows[s].data for s in SPLITS))
+
+    def hierarchy(self) -> Indices:
+        """The group of each class at each level, coarsest first: ``[levels, classes]``.
+
+        The last level is the classes themselves. A class high in an uneven tree is its own group below.
+        """
+        paths = [self.corpus.found.groups.get(name, ()) for name in self.corpus.classes]
+        levels = []
+        for depth in range(1, max(map(len, paths)) + 1):
+            keys = [repr(path[:depth] if len(path) >= depth else number) for number, path in enumerate(paths)]
+            levels.append(np.unique(keys, return_inverse=True)[1])
+        return np.stack([*(level for level in levels if level.any()), np.arange(len(paths))])
+
+
+def by_class(labels: Indices) -> list[Indices]:
+    """The positions of each class that occurs, in order of class."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+class _Cutter:
+    """Moves a seeded share of the training rows into another split."""
+
+    def __init__(self, corpus: Corpus, seed: int) -> None:
+        self.labels, self.random = corpus.labels, np.random.default_rng(seed)
+        self.parts = np.where(corpus.parts == "", "train", corpus.parts)
+
+    def _classes(self) -> list[Indices]:
+        rows = np.flatnonzero(self.parts == "train")
+        return [rows[members] for members in by_class(self.labels[rows])]
+
+    def images(self, split: str, fraction: float, at_least: int) -> None:
+        """Take images from every class, always leaving one behind."""
+        for rows in self._classes():
+            count = min(max(round(fraction * len(rows)), at_least), len(rows) - 1)
+            self.parts[self.random.permutation(rows)[:count]] = split
+
+    def classes(self, split: str, fraction: float, at_least: int) -> None:
+        """Take whole classes."""
+        classes = self._classes()
+        for index in self.random.permutation(len(classes))[: max(round(fraction * len(classes)), at_least)]:
+            self.parts[classes[index]] = split
+
+
+def _assign(corpus: Corpus, settings: DataSettings, episodic: bool) -> np.typing.NDArray[np.str_]:
+    """The split of each row."""
+    benchmark = benchmarks().get(settings.dataset)
+    if benchmark and benchmark.class_split:
+        require(episodic, f"{benchmark.name} tests on classes that training never sees. Use --task episodic.")
+        return np.array([benchmark.class_split[name] for name in corpus.classes])[corpus.labels]
+    cutter = _Cutter(corpus, settings.split_seed)
+    present = set(np.unique(corpus.parts))
+    require(
+        not benchmark or benchmark.name == "digits" or ("train" in present and len(present) > 1),
+        f"{corpus.root} is not divided into train and test, which {settings.dataset} needs. Use a copy that is.",
+    )
+    require(
+        bool(present & {"train", ""}), f"{corpus.root} has no training data. Add a train folder or split."
+    )
+    if "val" in present and "test" not in present:  # The only held-out images are the ones to report on.
+        cutter.parts[cutter.parts == "val"] = "test"
+        present = present - {"val"} | {"test"}
+        corpus.found.notes.append(
+            "There is no test split, so val was tested on and validation was cut from train."
+        )
+    wanted = [
+        (s, f)
+        for s, f in (("test", settings.test_fraction), ("val", settings.val_fraction))
+        if s not in present
+    ]
+    training = set(corpus.labels[cutter.parts == "train"])
+    held_out = set(corpus.labels[cutter.parts != "train"])
+    spare = len(training) - sum(max(round(f * len(training)), settings.ways) for _, f in wanted)
+    enough = spare >= (settings.train_ways or settings.ways)
+    for split, fraction in wanted:
+        if episodic and not benchmark and enough and not training & held_out:
+            cutter.classes(split, fraction, settings.ways)
+        else:
+            cutter.images(split, fraction, settings.shots + settings.queries if episodic else 1)
+    return cutter.parts
+
+
+def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
+    """Use the standard or given split, and make a seeded one where there is none."""
+    parts = _assign(corpus, settings, episodic)
+    if settings.train_images is not None:
+        training = np.flatnonzero(parts == "train")
+        random = np.random.default_rng(settings.split_seed)
+        dropped = [
+            random.permutation(training[m])[settings.train_images :]
+            for m in by_class(corpus.labels[training])
+        ]
+        kept = np.setdiff1d(np.arange(len(corpus)), np.concatenate(dropped))
+        corpus.keep(kept)
+        parts = parts[kept]
+    splits = Splits(corpus, {split: np.flatnonzero(parts == split) for split in SPLITS})
+    require(len(corpus.classes) > 1, f"{corpus.root} has only the class {corpus.classes[0]}. Add another.")
+    for split, rows in splits.rows.items():
+        require(len(rows) > 0, f"There are too few images in {corpus.root} for a {split} split. Add more.")
+    if not episodic:
+        unseen = [
+            corpus.classes[c] for c in np.setdiff1d(np.arange(len(corpus.classes)), splits.labels("train"))
+        ]
+        require(not unseen, f"{listing(unseen)} have no training images. Add some, or use --task episodic.")
+    elif not splits.novel("test"):
+        corpus.found.notes.append("The test episodes use new images of classes that were seen in training.")
+    return splits

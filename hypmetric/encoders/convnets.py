@@ -1,0 +1,41 @@
+"""The plain convolutional networks. Each maps ``[B, 3, H, W]`` to ``[B, n]``."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+
+def conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    """A convolution and its BatchNorm."""
+    return [
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+    ]
+
+
+class GlobalMean(nn.Module):
+    """``[B, C, H, W]`` → ``[B, C]``. Unlike PyTorch's pooling, it hands its gradient back channels last."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).mean((1, 2))
+
+
+def lenet(size: int) -> nn.Module:
+    """Two 5×5 convolutions and a dense layer of 128 features, for ``size`` px images."""
+    return nn.Sequential(
+        *conv_norm(3, 20, 5),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        *conv_norm(20, 50, 5),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(50 * (size // 4) ** 2, 128),
+        nn.ReLU(),
+    )
+
+
+def conv4() -> nn.Module:
+    """Four blocks of 64 channels, flattened: 1,600 features at 84 px."""
+    blocks = [[*conv_norm(i, o), nn.ReLU(), nn.MaxPool2d(2)] for i, o in pairwise((3, 64, 64, 64, 64))]
+    return nn.Sequential(*(layer for block in blocks for layer in block), nn.Flatten())

@@ -1,0 +1,146 @@
+"""The frozen encoder: a network with its preprocessing, and the description that rebuilds it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from hypmetric.checkpoints import weights_digest
+from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
+from hypmetric.errors import InputError
+from hypmetric.images import Preprocessing
+from hypmetric.storage import digest
+
+# Our own networks: name → (constructor, usual input size).
+NETWORKS: dict[str, tuple[Callable[..., nn.Module], int]] = {
+    "lenet": (convnets.lenet, 28),
+    "conv4": (convnets.conv4, 84),
+    "resnet11": (resnet11.resnet11, 84),
+    "resnet12": (resnet12.resnet12, 84),
+    "resnet12_wide": (lambda: resnet12.resnet12(resnet12.WIDE), 84),
+    "wrn28_2": (wrn.wrn28_2, 32),
+    "identity": (nn.Flatten, 32),
+}
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that is needed to rebuild an encoder, weights aside, with no network and no other file."""
+
+    name: str
+    library: str
+    preprocessing: Preprocessing
+    options: dict[str, Any] = field(default_factory=dict)
+    precision: str = "float32"
+    weights: str = "random"  # Where they came from, in words.
+    imagenet_labels: bool = False
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of ``dataclasses.asdict``."""
+        return cls(**{**stored, "preprocessing": Preprocessing(**stored["preprocessing"])})
+
+    def network(self) -> nn.Module:
+        """The network, with fresh weights."""
+        if self.library == "timm":
+            return published.timm_network(self.name, self.options)
+        if self.library == "transformers":
+            return published.transformers_network(self.options)
+        return NETWORKS[self.name][0](**self.options)
+
+
+class Normalize(nn.Module):
+    """RGB pixels from 0 to 255, ``[B, 3, H, W]`` → the network's input, of the same shape."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.flip = preprocessing.channel_order == "bgr"
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return ((pixels.flip(1) if self.flip else pixels).float() - self.mean) / self.std
+
+
+class Encoder(nn.Module):
+    """uint8 images ``[B, 3, size, size]`` → float32 features ``[B, n]``. Features pass through unchanged.
+
+    It never trains: its weights take no gradient, and BatchNorm keeps its statistics.
+    """
+
+    def __init__(self, spec: EncoderSpec, network: nn.Module | None = None) -> None:
+        super().__init__()
+        self.spec = spec
+        self.normalize = Normalize(spec.preprocessing)
+        self.network = spec.network() if network is None else network
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.dim() == 2:
+            return inputs.float()
+        # The spec sets the precision, whatever the trainer's, so that cached features agree with fresh ones.
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.spec.precision == "bfloat16"):
+            features: Tensor = self.network(self.normalize(inputs))
+        return features.float()
+
+    def probe(self, images: int = 1) -> Tensor:
+        """A fixed batch of noise, ``[images, 3, size, size]``, on the encoder's device."""
+        size = self.spec.preprocessing.size
+        noise = torch.randint(256, (images, 3, size, size), generator=torch.Generator().manual_seed(0))
+        return noise.to(self.normalize.mean.device, torch.uint8)
+
+    @cached_property
+    def dim(self) -> int:
+        """The feature width, by trial: timm's ``num_features`` is wrong for some models."""
+        try:
+            return int(self(self.probe()).shape[1])
+        except (RuntimeError, AssertionError, ValueError) as error:
+            size = self.spec.preprocessing.size
+            raise InputError(
+                f"{self.spec.name} cannot take {size} px images ({error}). Change encoder.size."
+            ) from error
+
+    def fingerprint(self) -> str:
+        """A hash of everything that decides the features."""
+        spec = self.spec
+        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self))
+
+    def stored(self) -> dict[str, Any]:
+        """The encoder as tensors and plain values."""
+        return {"spec": asdict(self.spec), "weights": self.network.state_dict()}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of ``stored``."""
+        encoder = cls(EncoderSpec.from_dict(stored["spec"]))
+        encoder.network.load_state_dict(stored["weights"])
+        return encoder
+
+    def accelerated(self) -> Self:
+        """A copy for extraction: BatchNorm folded into the convolutions, and channels last."""
+        fast = copy.deepcopy(self)
+        if any(type(module) is nn.BatchNorm2d for module in self.modules()):
+            fast.network = _fold_batch_norm(fast.network)
+        for parameter in fast.parameters():
+            if parameter.dim() == 4:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        return fast.requires_grad_(False)
+
+
+def _fold_batch_norm(network: nn.Module) -> nn.Module:
+    from torch.fx.experimental.optimization import fuse
+
+    try:
+        return fuse(network)
+    except Exception:  # Tracing fails in many ways on data-dependent code; the unfolded network is as right.
+        return network

@@ -1,0 +1,41 @@
+"""What the user asks of the encoder."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hypmetric.errors import require
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    """The frozen encoder.
+
+    Args:
+        name: lenet, conv4, resnet11, resnet12, resnet12_wide, wrn28_2, a timm model, a Hugging Face model
+            (owner/name, or its folder), or identity for features computed elsewhere.
+        size: Side of the input in pixels. By default, the model's own.
+        resize: The short side is scaled to this before the centre crop. By default it equals a given size,
+            and otherwise follows the model.
+        pretrained: Whether a timm or Hugging Face model starts from its published weights. By default it
+            does, unless the recipe pretrains it or a checkpoint is given.
+        checkpoint: A file of weights: a pretrained encoder of ours, or a ResNet-12 named by preset.
+        preset: Where a ResNet-12 checkpoint comes from: feat_mini, feat_tiered, rfs_mini, rfs_tiered,
+            rfs_cifar or meta_baseline.
+        small_stem: Give a timm ResNet the 3x3 stem without pooling that is usual for 32 px images.
+        precision: Arithmetic for extracting features. bfloat16 is faster where the processor has it.
+    """
+
+    name: str = "resnet18.a1_in1k"
+    size: int | None = None
+    resize: int | None = None
+    pretrained: bool | None = None
+    checkpoint: str | None = None
+    preset: str | None = None
+    small_stem: bool = False
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    def __post_init__(self) -> None:
+        require(self.size is None or self.size >= 1, "encoder.size must be at least 1.")
+        require(
+            self.preset is None or self.checkpoint is not None, "encoder.preset needs encoder.checkpoint."
+        )
