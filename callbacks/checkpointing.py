@@ -1,0 +1,64 @@
+"""Keeping ``best.ckpt`` and ``last.ckpt``, each written whole or not at all."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from hypmetric import checkpoints
+from hypmetric.callbacks.csv_logger import MetricsFile
+from hypmetric.callbacks.tally import log_now
+
+
+class SafeCheckpointIO(CheckpointIO):
+    """Lightning's checkpoints through our atomic writer and checking reader."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        checkpoints.save(checkpoint, Path(path), "checkpoint")
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return checkpoints.load(Path(path), "checkpoint")
+
+    def remove_checkpoint(self, path: str | Path) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+class BestAndLast(Checkpoint):
+    """Saves the weights with the best ``val/accuracy``, and the whole state after every epoch.
+
+    The validation before training counts too, so an untrained head is kept if training never beats it.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.best_path, self.last_path = folder / "best.ckpt", folder / "last.ckpt"
+        self.best: float | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # When training goes on in another folder, the earlier best is not there to be kept.
+        self.best = state_dict["best"] if self.best_path.exists() else None
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Makes Lightning validate the last weights, even in mid-epoch.
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            return
+        accuracy = float(trainer.callback_metrics["val/accuracy"])
+        log_now(trainer, {"val/accuracy": accuracy})
+        if self.best is None or accuracy > self.best:
+            self.best = accuracy
+            trainer.save_checkpoint(self.best_path, weights_only=True)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, MetricsFile):
+                logger.write()
+        trainer.save_checkpoint(self.last_path, weights_only=False)

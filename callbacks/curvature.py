@@ -1,0 +1,41 @@
+"""The distribution of the generated curvatures."""
+
+import numpy as np
+import torch
+from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
+from torch import Tensor
+
+from hypmetric.callbacks.tally import Tally
+
+
+class CurvatureHistogram(Tally):
+    """Counts the hard pairs' curvatures in equal bins from ``low`` to ``high``.
+
+    W&B gets a histogram ``<stage>/curvature``, and other loggers the counts ``<stage>/curvature_bin_00``
+    onwards. The edges are fixed, so epochs compare, and a generator that is still constant does no harm.
+    """
+
+    def __init__(self, low: float = 0.0, high: float = 1.0, bins: int = 20) -> None:
+        super().__init__()
+        self.low, self.high, self.bins = low, high, bins
+
+    def count(self, outputs: dict[str, Tensor]) -> Tensor | None:
+        if "curvature" not in outputs:
+            return None
+        curvature = outputs["curvature"].flatten()  # NaN marks a pair that mining skipped.
+        position = (curvature.nan_to_num() - self.low) * (self.bins / (self.high - self.low))
+        index = position.long().clamp(0, self.bins - 1)  # The upper edge belongs to the last bin.
+        return index.new_zeros(self.bins).scatter_add_(0, index, torch.isfinite(curvature).long())
+
+    def report(self, trainer: Trainer, stage: str, totals: list[float]) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                import wandb
+
+                edges = np.linspace(self.low, self.high, self.bins + 1)
+                histogram = wandb.Histogram(np_histogram=(np.array(totals), edges))
+                logger.log_metrics({f"{stage}/curvature": histogram}, trainer.global_step)  # type: ignore[dict-item]
+            else:
+                counts = {f"{stage}/curvature_bin_{number:02d}": count for number, count in enumerate(totals)}
+                logger.log_metrics(counts, trainer.global_step)

@@ -1,0 +1,18 @@
+"""The share of queries that mining sends to the generator."""
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from hypmetric.callbacks.tally import Tally, log_now
+
+
+class HardPairRatio(Tally):
+    """Logs ``<stage>/hard_ratio``, from 0 to 1. A hard query is paired with every prototype."""
+
+    def count(self, outputs: dict[str, Tensor]) -> Tensor | None:
+        hard = outputs.get("hard")
+        return None if hard is None else torch.stack([hard.sum(), torch.ones_like(hard).sum()])
+
+    def report(self, trainer: Trainer, stage: str, totals: list[float]) -> None:
+        log_now(trainer, {f"{stage}/hard_ratio": totals[0] / totals[1]})

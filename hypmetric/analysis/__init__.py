@@ -1,0 +1,1 @@
+"""Measurements of a trained head, for results and reports."""

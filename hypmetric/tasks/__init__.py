@@ -1,0 +1,1 @@
+"""The LightningModules: pretraining, episodic few-shot learning and classification."""

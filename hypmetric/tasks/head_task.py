@@ -1,0 +1,224 @@
+"""What classification and episodes share: a frozen encoder, a trained head and its controls."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from typing import Any, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from hypmetric.encoders.encoder import Encoder, EncoderSpec
+from hypmetric.errors import InputError, require
+from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.heads.base import Head, Scores
+from hypmetric.heads.build import build_control, build_head
+from hypmetric.heads.mining import ambiguity, threshold_for
+from hypmetric.heads.settings import ModelSettings
+from hypmetric.heads.training import make_optimizer, mining, perturbed, training_loss
+from hypmetric.tasks.base import Reproducible
+from hypmetric.tasks.batches import Episodes, Examples, TaskData, TuningSet
+from hypmetric.tasks.metrics import Columns
+from hypmetric.tasks.tuning import tune_controls
+
+Batch = TypeVar("Batch", Examples, Episodes)
+
+HARD_SHARES = (0.25, 0.5, 0.75, 1.0)  # Tried when the user gives none. Of equals, the cheapest wins.
+
+
+class HeadTask(Reproducible, ABC, Generic[Batch]):
+    """Trains the head on images or on their cached features, with the same result.
+
+    Args:
+        encoder: The frozen encoder.
+        settings: The head and its training.
+        dim: The feature width.
+        classes: The data set's class names.
+        seed: Seed of the head's first weights and of the dropout.
+    """
+
+    learning_rate_flag = "model.lr"
+    default_controls: tuple[str, ...] = ("hyperbolic", "cosine", "euclidean", "logistic")
+
+    def __init__(
+        self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0
+    ) -> None:
+        super().__init__()
+        self.encoder, self.settings, self.dim, self.classes, self.seed = encoder, settings, dim, classes, seed
+        torch.manual_seed(seed)
+        self.head = build_head(settings, dim, len(classes))
+        self.controls = nn.ModuleDict()
+        self.tuned: dict[str, dict[str, float]] = {}  # Control → its chosen value and validation accuracy.
+        self.provenance: dict[str, Any] = {}  # Plain values that the driver wants kept in checkpoints.
+        self.outcomes = Columns()
+
+    @abstractmethod
+    def score(self, head: Head, points: Tensor, batch: Batch) -> Scores:
+        """The head's scores for a batch whose inputs, encoded and prepared, are ``points [U, n]``."""
+
+    def fit_head(self, data: TuningSet) -> None:
+        """Whatever the head takes from the training features, beyond their preparation."""
+
+    def forward(self, batch: Batch) -> Scores:
+        """The trained head's scores."""
+        return self.score(self.head, self.head.preparation(self.encoder(batch.inputs)), batch)
+
+    # Before training
+
+    def setup(self, stage: str) -> None:
+        self.data: TaskData = self.trainer.datamodule  # type: ignore[attr-defined]
+        self.data.use(self.encoder, self.trainer.strategy.root_device)
+        if not self.tuned:
+            self._tune(self.data.tuning_set())
+        if isinstance(self.head, AdaptiveHead):
+            if self.settings.threshold is not None:
+                self.head.miner.threshold, self.head.miner.share = self.settings.threshold, None
+            elif self.settings.hard_share not in (None, self.head.miner.share):
+                self._calibrate(self.head, self.data.tuning_set())
+
+    def _tune(self, data: TuningSet) -> None:
+        # The hyperbolic control is always tuned, since the head takes its preparation.
+        names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls)]))
+        found = tune_controls(names, self.settings, data)
+        self._adopt(
+            {name: {k: control[k] for k in ("value", "validation")} for name, control in found.items()}
+        )
+        for name, control in self.controls.items():
+            control.load_state_dict(found[name]["state"])
+        self.head.preparation.load_state_dict(
+            self.controls["hyperbolic"].get_submodule("preparation").state_dict()
+        )
+        self.fit_head(data)
+
+    def _adopt(self, tuned: dict[str, dict[str, float]]) -> None:
+        self.tuned = tuned
+        self.controls = nn.ModuleDict(
+            {n: build_control(n, t["value"], self.settings) for n, t in tuned.items()}
+        )
+        if isinstance(self.head, AdaptiveHead) and self.settings.curvature == "tuned":
+            self.head.distance.base_curvature = tuned["hyperbolic"]["value"]
+
+    @torch.no_grad()
+    def _calibrate(self, head: AdaptiveHead, data: TuningSet) -> None:
+        head.miner.threshold = 1.0  # Nothing is hard, so only the fixed distances are computed.
+        batch: Any = data.validation
+        fixed = self.score(head, head.preparation(batch.inputs), batch).fixed
+        assert fixed is not None
+        assert self.settings.hard_share is not None
+        head.miner.calibrate(ambiguity(fixed), self.settings.hard_share)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return make_optimizer(self.head, self.settings)
+
+    def on_train_start(self) -> None:
+        # A checkpoint restores its own rates, but the ones asked for now must win.
+        for group, asked in zip(
+            self.trainer.optimizers[0].param_groups, self.configure_optimizers().param_groups, strict=True
+        ):
+            group.update(lr=asked["lr"], weight_decay=asked["weight_decay"])
+
+    # Steps. Each returns the hard mask and the curvatures, for the callbacks.
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        points = perturbed(self.head.preparation(self.encoder(batch.inputs)), self.settings)
+        with mining(self.head, self.settings.mine_in_training):
+            scores = self.score(self.head, points, batch)
+        return {
+            "loss": self.finite(training_loss(self.head, scores, batch.labels, self.settings)),
+            **_seen(scores),
+        }
+
+    @property
+    def _choosing_share(self) -> bool:
+        unset = self.settings.threshold is None and self.settings.hard_share is None
+        return unset and isinstance(self.head, AdaptiveHead) and self.trainer.state.fn == "fit"
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        with mining(self.head, not self._choosing_share):
+            scores = self(batch)
+        columns = {"hit": self._predicted(scores) == batch.labels}
+        if self._choosing_share:
+            columns |= {
+                "fixed_hit": scores.fixed.argmin(-1) == batch.labels,
+                "ambiguity": ambiguity(scores.fixed),
+            }
+        self.outcomes.update(self.data.size("val"), batch.ids, columns)
+        return _seen(scores)
+
+    def on_validation_epoch_end(self) -> None:
+        table = self.outcomes.collect()
+        hits = table["hit"]
+        if self._choosing_share:
+            assert isinstance(self.head, AdaptiveHead)
+            ratios = table["ambiguity"]
+            thresholds = {share: threshold_for(ratios, share) or -1 for share in HARD_SHARES}
+            mixed = {
+                share: hits.where(ratios > value, table["fixed_hit"]) for share, value in thresholds.items()
+            }
+            share = max(mixed, key=lambda share: float(mixed[share].sum()))
+            self.head.miner.calibrate(ratios, share)
+            hits = mixed[share]
+        self.validation_hits = hits.mean(-1)
+        self.log("val/accuracy", 100 * float(hits.double().mean()), prog_bar=True, logger=False)
+
+    def on_test_epoch_start(self) -> None:
+        self.head_seconds = 0.0
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        features = self.encoder(batch.inputs)
+        started = time.perf_counter()
+        scores = self.score(self.head, self.head.preparation(features), batch)
+        columns = {"label": batch.labels, self.settings.head: self._predicted(scores)}
+        self.head_seconds += time.perf_counter() - started
+        for name, control in self.controls.items():
+            assert isinstance(control, Head)
+            columns[name] = self.score(control, control.preparation(features), batch).logits.argmax(-1)
+        if scores.fixed is not None and scores.hard is not None:
+            columns |= {"fixed": scores.fixed.argmin(-1), "hard": scores.hard}
+        self.outcomes.update(self.data.size("test"), batch.ids, columns)
+        return _seen(scores)
+
+    def on_test_epoch_end(self) -> None:
+        # Column → [units, queries]: the label, each head's prediction, and what mining saw.
+        self.test_table = {name: column.long() for name, column in self.outcomes.collect().items()}
+
+    def _predicted(self, scores: Scores) -> Tensor:
+        best = scores.logits.max(-1)
+        if not torch.isfinite(best.values).all():
+            raise InputError(
+                f"The head's scores became NaN or infinite by step {self.global_step}. Lower model.lr."
+            )
+        return best.indices
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["task"] = {
+            "settings": asdict(self.settings),
+            "encoder": asdict(self.encoder.spec),
+            **{name: getattr(self, name) for name in ("dim", "classes", "seed", "tuned", "provenance")},
+        }
+
+    @classmethod
+    def restore(cls, checkpoint: dict[str, Any], settings: ModelSettings | None = None) -> Self:
+        """Rebuild a task from its checkpoint alone. ``settings`` take the place of the stored ones."""
+        require(
+            "task" in checkpoint, "That is a checkpoint of pretraining. Give a run's checkpoints/best.ckpt."
+        )
+        stored = checkpoint["task"]
+        encoder = Encoder(EncoderSpec.from_dict(stored["encoder"]))
+        task = cls(
+            encoder,
+            settings or ModelSettings(**stored["settings"]),
+            stored["dim"],
+            stored["classes"],
+            stored["seed"],
+        )
+        task.provenance = stored["provenance"]
+        task._adopt(stored["tuned"])
+        task.load_state_dict(checkpoint["state_dict"])
+        return task
+
+
+def _seen(scores: Scores) -> dict[str, Tensor]:
+    return {name: value for name in ("hard", "curvature") if (value := getattr(scores, name)) is not None}
