@@ -1,0 +1,41 @@
+EXP ?= digits
+ARGS ?=
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: help train test lint bench
+.DEFAULT_GOAL := help
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+train: $(VENV)/.installed ## Run an experiment: [EXP=digits] [ARGS="--model.rank 8"]
+	$(BIN)/hypmetric run $(EXP) $(ARGS)
+
+test: $(VENV)/.installed-dev ## Run the tests: [ARGS="-k geometry"]
+	$(BIN)/pytest $(ARGS)
+
+# mypy needs the installed shape, in which the three top-level folders lie inside the package.
+lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint && cp -Rp hypmetric benchmarks build/lint/
+	cp -Rp callbacks datamodules experiments build/lint/hypmetric/
+	cd build/lint && $(abspath $(BIN))/mypy --strict --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks
+
+bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
+	$(BIN)/pip install --quiet --no-deps easyfsl==1.5.0 pandas python-dateutil
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.installed

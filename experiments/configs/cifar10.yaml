@@ -1,0 +1,6 @@
+# CIFAR-10 | ImageNet ResNet-18, classification | 8 min
+extends: _classification
+data:
+  dataset: cifar10
+encoder:
+  size: 112

@@ -1,0 +1,6 @@
+# CIFAR-100 | ImageNet ResNet-18, 5-way 1-shot | 6 min
+extends: _episodic
+data:
+  dataset: fc100
+encoder:
+  size: 112

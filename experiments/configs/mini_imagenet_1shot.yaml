@@ -1,0 +1,16 @@
+# mini-ImageNet | ResNet-11 trained on the base classes, 5-way 1-shot | 1 h
+extends: _episodic
+data:
+  dataset: mini_imagenet
+encoder:
+  name: resnet11
+  size: 80
+pretrain:
+  epochs: 40
+  classifier: cosine
+  optimizer: muon
+  lr: 0.004
+  weight_decay: 0.1
+  augmentation: crop
+  sizes: [32, 48, 48, 64, 64, 80]
+  validate_every: 4

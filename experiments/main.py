@@ -1,0 +1,82 @@
+"""The ``hypmetric`` command. Each sub-command is imported only when it is called."""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from hypmetric import __version__
+from hypmetric.errors import InputError, Stopped, suggestion
+from hypmetric.experiments import catalog
+
+USAGE = """\
+hypmetric: geometry-aware hyperbolic distances for few-shot learning and classification
+
+  hypmetric list                                    experiments and sweeps, with their data and cost
+  hypmetric run NAME|FILE [--run_dir DIR] [flags]   pretrain if the recipe says so, fit, test and report
+  hypmetric fit --config NAME|FILE [flags]          train only
+  hypmetric validate|test|predict --ckpt_path FILE  use a trained head
+  hypmetric sweep NAME|FILE [--run_dir DIR] [flags] run an ablation or a search, with no account
+  hypmetric report DIR...                           one page for a run, several runs or a sweep
+  hypmetric dashboard --entity NAME                 create the W&B workspace for the sweeps
+  hypmetric classify --support DIR PATH...          label photos from a few examples of each class
+  hypmetric export RUN_DIR|FILE                     write a model as ONNX and for torch.export
+  hypmetric cache [list|prune]                      show or remove cached features and encoders
+
+Add --help to a command for its flags. Start with: hypmetric run digits"""
+
+STAGES = ("run", "fit", "validate", "test", "predict")
+MODULES = {name: name for name in ("sweep", "dashboard", "classify", "export", "cache")} | {
+    "report": "report.page"
+}
+
+
+def _dispatch(command: str, arguments: list[str]) -> str:
+    if command in ("-h", "--help", "help"):
+        return USAGE
+    if command == "--version":
+        return f"hypmetric {__version__}"
+    if command == "list":
+        return catalog.describe()
+    if command not in (*STAGES, *MODULES):
+        hint = suggestion(command, ["list", *STAGES, *MODULES])
+        raise InputError(f"There is no command '{command}'.{hint} `hypmetric --help` lists them.")
+    if command in STAGES and arguments and not arguments[0].startswith("-"):
+        catalog.locate("experiment", arguments[0])  # A mistyped name need not wait for PyTorch.
+        arguments = ["--config", *arguments]
+    from hypmetric.experiments import process
+
+    process.prepare()
+    if command in STAGES:
+        return str(import_module("hypmetric.experiments.run").execute(command, arguments))
+    return str(import_module(f"hypmetric.experiments.{MODULES[command]}").main(arguments))
+
+
+def explain(error: InputError | OSError) -> str:
+    """One message with the cause and the remedy."""
+    if isinstance(error, InputError) or error.errno is None:
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"There is no room to write {error.filename or 'a file'} ({error.strerror}). Free some space, for "
+            "instance with `hypmetric cache prune`, and run the same command to resume."
+        )
+    return f"Cannot use {error.filename or 'a file'}: {error.strerror}. Check the path and its permissions."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0, 2 for a mistake in the input, or 128 plus the signal that stopped it."""
+    command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if message := _dispatch(command, rest):
+            print(message, flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
+        return 2
+    except Stopped as stop:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        return 128 + int(stop.args[0])
+    return 0

@@ -1,0 +1,68 @@
+"""Settings of the whole process, made once by the command line. The library itself leaves them alone."""
+
+import ctypes
+import logging
+import multiprocessing
+import os
+import platform
+import signal
+import warnings
+from types import FrameType
+
+from hypmetric.console import log
+from hypmetric.errors import Stopped
+
+# Lightning's advice that does not apply: the encoder is meant to be in eval mode, cached features need no
+# workers, short epochs are usual, and we shard the data and store checkpoints ourselves.
+_ADVICE = (
+    r".*module\(s\) in eval mode.*",
+    r".*does not have many workers.*",
+    r".*smaller than the logging interval.*",
+    r".*DistributedSampler.*",
+    r".*sync_dist=True.*",
+    r".*LeafSpec.*",
+    r".*predict returned None.*",
+)
+
+
+class _Format(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, which costs a third of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)  # The most it accepts.
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    # Loader processes inherit this handler, and end quietly only on KeyboardInterrupt.
+    raise KeyboardInterrupt if multiprocessing.parent_process() else Stopped(number)
+
+
+def prepare() -> None:
+    """Set up messages, signals and the allocator."""
+    if not log.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Format())
+        log.addHandler(handler)
+    first = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+    log.setLevel(logging.INFO if first else logging.ERROR)
+    log.propagate = False
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    keep_freed_memory()
+
+
+def quiet_lightning() -> None:
+    """Drop Lightning's tips and banners. Call it after importing Lightning, which sets its own levels."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _ADVICE:
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,134 @@
+"""``results.json``: building it, reading it back, and the table that ends a run."""
+
+import json
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hypmetric.errors import reading, require
+
+if TYPE_CHECKING:
+    from hypmetric.datamodules.modules import Data
+    from hypmetric.tasks.head_task import HeadTask
+
+FORMAT = 1
+Results = dict[str, Any]
+
+
+def leakage_warning(task: "HeadTask[Any]", data: "Data") -> str | None:
+    """A warning if the encoder was trained on the labels of the test classes."""
+    if task.encoder.spec.imagenet_labels and data.settings.dataset.endswith("imagenet"):
+        return (
+            f"{task.encoder.spec.name} was trained on ImageNet's labels, which include the test classes of "
+            f"{data.settings.dataset}. These results are not few-shot results."
+        )
+    return None
+
+
+def build_results(
+    task: "HeadTask[Any]", data: "Data", config: dict[str, Any], step: int, seconds: dict[str, float]
+) -> Results:
+    """Everything about a task that has just been validated and tested, with the weights of ``step``."""
+    import torch
+
+    from hypmetric import distributed
+    from hypmetric.analysis.summary import accuracy, summarize
+    from hypmetric.heads.adaptive import AdaptiveHead
+
+    hierarchy = None if data.episodic else torch.from_numpy(data.splits.hierarchy())
+    units, found, leak = len(task.test_table["label"]), data.corpus.found, leakage_warning(task, data)
+    heads: dict[str, Any] = {task.settings.head: task.head, **task.controls}
+    miner = task.head.miner if isinstance(task.head, AdaptiveHead) else None
+    spec = asdict(task.encoder.spec)
+    return {
+        "format": FORMAT,
+        "experiment": config["experiment"],
+        "task": config["task"],
+        "episodes": units if data.episodic else None,
+        "images": None if data.episodic else units,
+        **summarize(task.test_table, task.settings.head, list(task.controls), hierarchy),
+        "threshold": miner and miner.threshold,
+        "hard_share": miner and miner.share,
+        "validation": {**accuracy(task.validation_hits), "step": step},
+        "controls": task.tuned,
+        "preparation": {name: asdict(head.preparation.recipe) for name, head in heads.items()},
+        "seed": config["seed_everything"],
+        "leakage": leak is not None,
+        "notes": [*filter(None, [leak]), *found.notes],
+        "data": {
+            "dataset": data.settings.dataset,
+            "layout": found.layout,
+            "fingerprint": data.splits.fingerprint(),
+            "images": {split: len(rows) for split, rows in data.splits.rows.items()},
+            "classes": len(data.corpus.classes),
+            "episode": {key: config["data"][key] for key in ("ways", "shots", "queries")}
+            if data.episodic
+            else None,
+            "unreadable": found.unreadable,
+        },
+        "encoder": {
+            **{key: spec[key] for key in ("name", "weights", "precision")},
+            "dim": task.dim,
+            "fingerprint": task.encoder.fingerprint(),
+        },
+        "preprocessing": None if data.corpus.holds_features else spec["preprocessing"],
+        "cost": {
+            "parameters": sum(parameter.numel() for parameter in task.head.parameters()),
+            "ms_per_unit": 1000 * task.head_seconds * distributed.world_size() / units,
+        },
+        "timings": {stage: round(value, 2) for stage, value in seconds.items()},
+        "hardware": {
+            "device": str(task.trainer.strategy.root_device),
+            "processes": distributed.world_size(),
+            "threads": torch.get_num_threads(),
+        },
+        "versions": {
+            "python": platform.python_version(),
+            **{
+                name: version(name)
+                for name in ("hypmetric", "torch", "lightning", "timm", "scikit-learn", "pillow")
+            },
+        },
+    }
+
+
+def read_results(path: Path) -> Results:
+    """Read a ``results.json`` of this or any earlier format."""
+    with reading(path, "Test the run's checkpoint again."):
+        results: Results = json.loads(path.read_text(encoding="utf-8-sig"))
+        number, _ = results["format"], results["heads"]
+    require(
+        number <= FORMAT,
+        f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade hypmetric.",
+    )
+    return results
+
+
+def protocol(results: Results) -> str:
+    """What was tested, in a few words."""
+    if results["episodes"] is None:
+        return f"{results['images']:,} test images of {results['data']['classes']} classes"
+    shape = results["data"]["episode"]
+    return f"{results['episodes']:,} test episodes, {shape['ways']}-way {shape['shots']}-shot"
+
+
+def closing_table(results: Results) -> str:
+    """Every head with its interval, and the paired gain over the best control."""
+    gain = results["gain"]
+    lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<16}accuracy (95% interval)"]
+    lines += [
+        f"{name:<16}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()
+    ]
+    lines += [
+        "",
+        f"paired gain over the best control ({gain['over']}): {gain['points']:+.2f} ± {gain['ci95']:.2f}",
+    ]
+    if results["hard_ratio"] is not None:
+        lines.append(f"hard queries: {results['hard_ratio']:.1%}")
+    if results["validation"]["step"] == 0:
+        lines.append(
+            "Training did not beat the untrained head on validation data, so the untrained head was kept."
+        )
+    return "\n".join([*lines, *(f"note: {note}" for note in results["notes"])])

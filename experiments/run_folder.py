@@ -1,0 +1,77 @@
+"""Choosing and holding a run folder: an unfinished one is resumed, and a finished one is never touched."""
+
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from hypmetric.errors import InputError, listing
+from hypmetric.experiments.config_files import Config, flatten, read_yaml
+from hypmetric.storage import digest, remove_leftovers, write_text
+
+RUNS = Path("runs")
+HEADER = "# The resolved settings of this run. `hypmetric run` on this file repeats it.\n"
+# These change how a run is carried out, and none of its numbers.
+INCIDENTAL = ("wandb.", "analysis", "data.workers", "data.download", "trainer.enable_progress_bar")
+
+
+def identity(config: Config) -> Config:
+    """The flat settings that make a run this run."""
+    return {key: value for key, value in flatten(config).items() if not key.startswith(INCIDENTAL)}
+
+
+def _only_started(folder: Path) -> bool:
+    """Whether a run of ours wrote its config here and stopped before it had anything to lose."""
+    written = (folder / "config.yaml").read_bytes().startswith(HEADER.encode())
+    return (
+        written and not any(folder.glob("checkpoints/*.ckpt")) and not (folder / "predictions.csv").exists()
+    )
+
+
+def _obstacle(folder: Path, config: Config) -> str | None:
+    """Why this run cannot use the folder."""
+    if (folder / "results.json").exists():
+        return "holds a finished run"
+    if not (folder / "config.yaml").exists():
+        return "holds other files" if any(not p.name.startswith(".") for p in folder.iterdir()) else None
+    ours, theirs = identity(config), identity(read_yaml(folder / "config.yaml"))
+    # A setting that the stored config lacks is newer than it, unless it is one of the Trainer's.
+    changed = [
+        k for k in {*theirs, *(k for k in ours if k.startswith("trainer."))} if ours.get(k) != theirs.get(k)
+    ]
+    if changed and not _only_started(folder):
+        return f"holds a run with another {listing(sorted(changed))}"
+    return None
+
+
+def _try(folder: Path, config: Config, stack: ExitStack) -> str | None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if obstacle := _obstacle(folder, config):
+        return obstacle
+    try:
+        stack.enter_context(FileLock(folder / ".lock", timeout=0))
+    except Timeout:
+        return "is in use by another run"
+    remove_leftovers(folder)
+    write_text(folder / "config.yaml", HEADER + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    return None
+
+
+def claim(config: Config, requested: str | None, preferred: Path | None, stack: ExitStack) -> Path:
+    """Lock a folder until ``stack`` closes, and write the config into it.
+
+    It is the ``requested`` one or an error. Without a request it is ``preferred`` if that is free, and
+    otherwise one named after the settings, so that the same command finds it again.
+    """
+    if requested is not None:
+        folder = Path(requested).expanduser()
+        if obstacle := _try(folder, config, stack):
+            raise InputError(f"{folder} {obstacle}. Choose another --run_dir, or remove it.")
+        return folder
+    if preferred is not None and (preferred / "config.yaml").exists() and not _try(preferred, config, stack):
+        return preferred
+    name = f"{config['experiment'].replace('/', '-')}-{digest(identity(config))[:6]}"
+    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not _try(folder, config, stack))

@@ -1,0 +1,21 @@
+# CIFAR-100 | the controls that the paper lacks | 6 min
+name: geometry
+program: hypmetric
+method: grid
+metric:
+  name: validate/accuracy
+  goal: maximize
+command:
+  - ${env}
+  - hypmetric
+  - run
+  - cifar_fs_1shot
+  - --analysis=false
+  - --data.test_episodes=2000
+  - --model.threshold=0
+  - ${args}
+parameters:
+  variant:
+    values: [tuned_curvature, learned_curvature, shared_only, euclidean, adaptive]
+  seed_everything:
+    values: [0, 1, 2]

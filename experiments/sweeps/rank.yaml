@@ -1,0 +1,20 @@
+# CIFAR-100 | Table 5: rank 4 to 64, and full rank | 15 min
+name: rank
+program: hypmetric
+method: grid
+metric:
+  name: validate/accuracy
+  goal: maximize
+command:
+  - ${env}
+  - hypmetric
+  - run
+  - cifar_fs_1shot
+  - --analysis=false
+  - --data.test_episodes=300
+  - --data.val_episodes=100
+  - --model.threshold=0
+  - ${args}
+parameters:
+  model.rank:
+    values: [4, 8, 16, 32, 64, 512]

@@ -1,0 +1,19 @@
+# CIFAR-100 | Table 9: swapped sub-networks | 1 min
+name: swap
+program: hypmetric
+method: grid
+metric:
+  name: validate/accuracy
+  goal: maximize
+command:
+  - ${env}
+  - hypmetric
+  - run
+  - cifar_fs_1shot
+  - --analysis=false
+  - --data.test_episodes=2000
+  - --model.threshold=0
+  - ${args}
+parameters:
+  model.swap:
+    values: [none, projection, curvature]

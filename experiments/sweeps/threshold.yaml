@@ -1,0 +1,18 @@
+# CIFAR-100 | Tables 6 and 7: mining off, and thresholds to 0.99 | 2 min
+name: threshold
+program: hypmetric
+method: grid
+metric:
+  name: validate/accuracy
+  goal: maximize
+command:
+  - ${env}
+  - hypmetric
+  - run
+  - cifar_fs_1shot
+  - --analysis=false
+  - --data.test_episodes=2000
+  - ${args}
+parameters:
+  model.threshold:
+    values: [0, 0.1, 0.8, 0.9, 0.96, 0.98, 0.99]
