@@ -14,7 +14,7 @@ train: $(VENV)/.installed ## Run an experiment: [EXP=digits] [ARGS="--model.rank
 	$(BIN)/hypmetric run $(EXP) $(ARGS)
 
 test: $(VENV)/.installed-dev ## Run the tests: [ARGS="-k geometry"]
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 # mypy needs the installed shape, in which the three top-level folders lie inside the package.
 lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the source
@@ -26,7 +26,7 @@ lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the sour
 		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks
 
 bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
-	$(BIN)/pip install --quiet --no-deps easyfsl==1.5.0 pandas python-dateutil
+	$(BIN)/pip install --quiet easyfsl==1.5.0
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

@@ -15,9 +15,7 @@ from hypmetric.callbacks.tally import log_now
 class SafeCheckpointIO(CheckpointIO):
     """Lightning's checkpoints through our atomic writer and checking reader."""
 
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         checkpoints.save(checkpoint, Path(path), "checkpoint")
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:

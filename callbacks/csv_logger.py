@@ -18,9 +18,7 @@ def read_metrics(path: Path) -> dict[int, dict[str, float]]:
     if not path.exists():
         return {}
     with reading(path, "Remove it."), path.open(newline="", encoding="utf-8-sig") as file:
-        return {
-            int(row.pop("step")): {k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)
-        }
+        return {int(row.pop("step")): {k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)}
 
 
 class MetricsFile(Logger):
@@ -53,9 +51,7 @@ class MetricsFile(Logger):
     def write(self) -> None:
         """Replace the file. This happens with each checkpoint and at the end, not with each step."""
         text = io.StringIO()
-        writer = csv.DictWriter(
-            text, ["step", *sorted({name for row in self._rows.values() for name in row})]
-        )
+        writer = csv.DictWriter(text, ["step", *sorted({name for row in self._rows.values() for name in row})])
         writer.writeheader()
         for step, row in sorted(self._rows.items()):
             writer.writerow({"step": step, **{name: f"{value:.8g}" for name, value in row.items()}})

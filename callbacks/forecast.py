@@ -29,10 +29,6 @@ class Forecast(Callback):
         elif not self._done and (elapsed := time.monotonic() - self._started) > MEASURE_SECONDS:
             self._done = True
             total = int(trainer.estimated_stepping_batches)
-            ahead = [
-                self.costs[step * len(self.costs) // total] for step in range(trainer.global_step - 1, total)
-            ]
+            ahead = [self.costs[step * len(self.costs) // total] for step in range(trainer.global_step - 1, total)]
             seconds = elapsed / (self._steps - WARMUP_STEPS) * sum(ahead) / ahead[0]
-            log.info(
-                "%s takes about %s on this device (%s).", self.what, duration(seconds), pl_module.device.type
-            )
+            log.info("%s takes about %s on this device (%s).", self.what, duration(seconds), pl_module.device.type)

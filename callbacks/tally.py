@@ -39,9 +39,7 @@ class Tally(Callback, ABC):
 
     def _flush(self, trainer: Trainer, stage: str) -> None:
         if stage in self._totals:
-            self.report(
-                trainer, stage, trainer.strategy.reduce(self._totals.pop(stage), reduce_op="sum").tolist()
-            )
+            self.report(trainer, stage, trainer.strategy.reduce(self._totals.pop(stage), reduce_op="sum").tolist())
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
@@ -53,9 +51,7 @@ class Tally(Callback, ABC):
     ) -> None:
         self.add(_validation_stage(trainer), outputs)
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
-    ) -> None:
+    def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
         self.add("test", outputs)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

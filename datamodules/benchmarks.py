@@ -48,12 +48,7 @@ def _cifar100_groups() -> dict[str, tuple[str, ...]]:
     numbers = {name: number for number, name in enumerate(sorted(set(coarse.values())))}
 
     def above(group: str) -> list[str]:
-        return [
-            str(i)
-            for level in CIFAR100_LEVELS
-            for i, members in enumerate(level)
-            if numbers[group] in members
-        ]
+        return [str(i) for level in CIFAR100_LEVELS for i, members in enumerate(level) if numbers[group] in members]
 
     return {name: (*above(group), group) for name, group in coarse.items()}
 

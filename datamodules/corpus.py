@@ -51,7 +51,7 @@ class Found:
     layout: str
     piles: list[Pile]
     notes: list[str] = field(default_factory=list)
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Class → ancestors, outermost first.
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Class → its group at each level.
     unreadable: list[str] = field(default_factory=list)
 
 
@@ -63,9 +63,7 @@ class Corpus:
         self.sources = [pile.source for pile in found.piles]
         self._starts = np.cumsum([0, *map(len, self.sources)])
         number = {name: index for index, name in enumerate(classes)}
-        labels = np.array(
-            [number.get(name, -1) for pile in found.piles for name in pile.labels], dtype=np.int64
-        )
+        labels = np.array([number.get(name, -1) for pile in found.piles for name in pile.labels], dtype=np.int64)
         parts = np.concatenate([np.broadcast_to(pile.parts, len(pile.labels)) for pile in found.piles])
         self._rows = np.arange(len(labels))
         self.labels, self.parts = labels, parts
@@ -107,7 +105,5 @@ class Corpus:
         if self.holds_features:
             located = map(self._locate, rows)
             return torch.from_numpy(np.stack([s.array[i] for s, i in located if isinstance(s, Vectors)]))
-        pixels = [
-            preprocessing.pixels(self.image(row, preprocessing.resize)).permute(1, 2, 0) for row in rows
-        ]
+        pixels = [preprocessing.pixels(self.image(row, preprocessing.resize)).permute(1, 2, 0) for row in rows]
         return torch.stack(pixels).permute(0, 3, 1, 2)  # Channels last in memory, as convolutions prefer.

@@ -9,15 +9,7 @@ import numpy as np
 from hypmetric.datamodules.benchmarks import Benchmark, get_benchmark
 from hypmetric.datamodules.corpus import Corpus, Found
 from hypmetric.datamodules.download import download, remotes
-from hypmetric.datamodules.readers import (
-    cifar,
-    class_folders,
-    few_shot_arrays,
-    idx,
-    parquet,
-    ravi_csv,
-    tiered,
-)
+from hypmetric.datamodules.readers import cifar, class_folders, few_shot_arrays, idx, parquet, ravi_csv, tiered
 from hypmetric.datamodules.readers.digits import read_digits
 from hypmetric.datamodules.readers.own import read_own
 from hypmetric.datamodules.settings import DataSettings
@@ -77,9 +69,7 @@ def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
     target = roots[0] if _writable(roots[0]) else roots[-1]
     download(remotes(benchmark.folder), target)
     if (corpus := _search(target, benchmark)) is None:
-        raise InputError(
-            f"The files downloaded to {target} are in no known layout. Remove them and try again."
-        )
+        raise InputError(f"The files downloaded to {target} are in no known layout. Remove them and try again.")
     return corpus
 
 
@@ -87,16 +77,12 @@ def load_corpus(settings: DataSettings) -> Corpus:
     """Read the data set, downloading it if allowed, and check that it is whole."""
     if settings.dataset == "folder":
         if settings.root is None:
-            raise InputError(
-                "Say where your data is with --data.root: class folders, a manifest or features."
-            )
+            raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
         root = Path(settings.root).expanduser()
         found = read_own(root)
         return Corpus(found, sorted({label for pile in found.piles for label in pile.labels}), root)
     benchmark = get_benchmark(settings.dataset)
-    corpus = (
-        Corpus(read_digits(), benchmark.classes) if benchmark.name == "digits" else _find(settings, benchmark)
-    )
+    corpus = Corpus(read_digits(), benchmark.classes) if benchmark.name == "digits" else _find(settings, benchmark)
     counts = np.bincount(corpus.labels, minlength=len(benchmark.classes))
     missing = [name for name, count in zip(benchmark.classes, counts, strict=True) if not count]
     require(

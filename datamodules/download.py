@@ -66,19 +66,12 @@ _TIERED_MD5 = {
 def remotes(folder: str) -> list[Remote]:
     """The files of the data set that lives in a folder of this name."""
     if folder == "mini_imagenet":
-        shards = [
-            (part, i, total) for part, total in (("train", 13), ("validation", 3)) for i in range(total)
-        ]
+        shards = [(part, i, total) for part, total in (("train", 13), ("validation", 3)) for i in range(total)]
         return [_hub(*_MINI, f"data/{part}-{i:05d}-of-{total:05d}.parquet") for part, i, total in shards]
     if folder == "tiered_imagenet":
-        files = {
-            f"tiered-imagenet-{split}_images_png.pkl": f"md5:{md5}" for split, md5 in _TIERED_MD5.items()
-        }
+        files = {f"tiered-imagenet-{split}_images_png.pkl": f"md5:{md5}" for split, md5 in _TIERED_MD5.items()}
         names = [*files, *(f"tiered-imagenet-{split}_labels.pkl" for split in _TIERED_MD5)]
-        return [
-            Remote(f"https://zenodo.org/records/7978538/files/{name}", name, files.get(name))
-            for name in names
-        ]
+        return [Remote(f"https://zenodo.org/records/7978538/files/{name}", name, files.get(name)) for name in names]
     repo, revision, inside, *hashes = _PARQUET[folder]
     return [
         _hub(repo, revision, f"{inside}/{part}-00000-of-00001.parquet", sha256)
@@ -119,18 +112,14 @@ def download(files: Sequence[Remote], folder: Path) -> None:
     staging = folder / ".download"
     staging.mkdir(parents=True, exist_ok=True)
     with FileLock(staging / "lock"):
-        parts = {
-            remote: staging / f"{remote.name}.part" for remote in files if not (folder / remote.name).exists()
-        }
+        parts = {remote: staging / f"{remote.name}.part" for remote in files if not (folder / remote.name).exists()}
         for remote, part in parts.items():
             log.info("Downloading %s", remote.url)
             try:
                 _transfer(remote.url, part)
                 _verify(remote, part)
             except requests.RequestException as error:
-                cause = (
-                    type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-                )
+                cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
                 raise InputError(
                     f"{folder} holds no data, and {remote.url} could not be downloaded ({cause}). Check the "
                     "network and run again to resume, or point data.root at a copy."

@@ -40,14 +40,7 @@ class EpisodeSampler:
     """Episodes from the labels ``[N]`` of one split. It refuses a split that cannot fill them."""
 
     def __init__(
-        self,
-        labels: Indices,
-        names: Sequence[str],
-        split: str,
-        ways: int,
-        shots: int,
-        queries: int,
-        seed: int,
+        self, labels: Indices, names: Sequence[str], split: str, ways: int, shots: int, queries: int, seed: int
     ) -> None:
         self.split, self.ways, self.shots, self.queries, self.seed = split, ways, shots, queries, seed
         classes, self._counts = np.unique(labels, return_counts=True)
@@ -57,9 +50,7 @@ class EpisodeSampler:
             len(classes) >= ways,
             f"The {split} split has {len(classes)} classes, too few for {ways}-way episodes. Lower {flag}.",
         )
-        small = [
-            f"{names[c]} ({n})" for c, n in zip(classes, self._counts, strict=True) if n < shots + queries
-        ]
+        small = [f"{names[c]} ({n})" for c, n in zip(classes, self._counts, strict=True) if n < shots + queries]
         require(
             not small,
             f"An episode needs {shots} + {queries} images of a class, but the {split} split has fewer of "
@@ -68,10 +59,8 @@ class EpisodeSampler:
 
     def draw(self, indices: Indices, epoch: int = 0) -> Indices:
         """Episode numbers ``[E]`` → positions in the split, ``[E, ways, shots + queries]``, support first."""
-        key = np.random.SeedSequence([self.seed, SPLITS.index(self.split), epoch]).generate_state(
-            1, np.uint64
-        )
-        keys = _branch(_branch(key, indices)[0], np.arange(1 + self.ways))
+        key = np.random.SeedSequence([self.seed, SPLITS.index(self.split), epoch]).generate_state(1, np.uint64)
+        keys = _branch(_branch(key.astype(np.uint64), indices)[0], np.arange(1 + self.ways))
         classes = _choose(keys[:, 0], np.full(len(indices), len(self._counts)), self.ways)
         members = _choose(keys[:, 1:], self._counts[classes], self.shots + self.queries)
         return self._order[self._starts[classes][..., None] + members]

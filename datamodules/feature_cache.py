@@ -94,9 +94,7 @@ def encode(
             yield from share
         if not announced and (elapsed := time.monotonic() - started) > 5:
             announced = True
-            log.info(
-                "Encoding %s images takes about %s here.", f"{len(rows):,}", duration(elapsed / done * steps)
-            )
+            log.info("Encoding %s images takes about %s here.", f"{len(rows):,}", duration(elapsed / done * steps))
 
 
 def entry_folder(corpus: Corpus, encoder: Encoder) -> Path:
@@ -104,9 +102,7 @@ def entry_folder(corpus: Corpus, encoder: Encoder) -> Path:
     return cache_entry("features", digest(VERSION, corpus.fingerprint, encoder.fingerprint()))
 
 
-def cached_features(
-    corpus: Corpus, encoder: Encoder, device: torch.device, workers: int | None
-) -> CachedFeatures:
+def cached_features(corpus: Corpus, encoder: Encoder, device: torch.device, workers: int | None) -> CachedFeatures:
     """The features of every row, encoding those that the cache lacks. Only the first process writes."""
     folder, dim = entry_folder(corpus, encoder), encoder.dim
     final, unfinished = folder / "features.f32", folder / "features.partial"
@@ -130,15 +126,10 @@ def cached_features(
             log.info("Encoding %s images with %s.", f"{len(corpus) - start:,}", encoder.spec.name)
             try:
                 _fill(
-                    unfinished,
-                    start,
-                    corpus,
-                    encode(corpus, np.arange(start, len(corpus)), encoder, device, workers),
+                    unfinished, start, corpus, encode(corpus, np.arange(start, len(corpus)), encoder, device, workers)
                 )
             except InputError:
-                unfinished.unlink(
-                    missing_ok=True
-                )  # Mending the data changes the key, so it could never resume.
+                unfinished.unlink(missing_ok=True)  # Mending the data changes the key, so it could never resume.
                 raise
             distributed.on_first(lambda: unfinished.replace(final))
     return CachedFeatures(final, dim)
@@ -148,9 +139,7 @@ def _fill(path: Path, row: int, corpus: Corpus, batches: Iterator[NDArray[np.flo
     for features in batches:
         broken = row + np.flatnonzero(~np.isfinite(features).all(1))
         if len(broken):
-            require(
-                False, f"The encoder gives NaN or infinity for {corpus.name(broken[0])}. Check its weights."
-            )
+            require(False, f"The encoder gives NaN or infinity for {corpus.name(broken[0])}. Check its weights.")
         if distributed.rank() == 0:
             try:
                 with path.open("ab") as file:

@@ -51,11 +51,7 @@ def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int | None) -> 
         workers = 0 if cores <= 4 else min(8, max(cores // 2 // distributed.world_size(), 1))
     # With a generator of its own the loader leaves the global one alone, resumed or not.
     return DataLoader(
-        _Batches(load),
-        batch_size=None,
-        sampler=_Orders(plan),
-        num_workers=workers,
-        generator=torch.Generator(),
+        _Batches(load), batch_size=None, sampler=_Orders(plan), num_workers=workers, generator=torch.Generator()
     )
 
 

@@ -33,18 +33,14 @@ def load_examples(inputs: Inputs, rows: Indices, labels: Indices, ids: Indices) 
     return Examples(inputs(rows[ids]), *map(torch.from_numpy, (labels[ids], ids, rows[ids])))
 
 
-def load_episodes(
-    inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order: tuple[Indices, int]
-) -> Episodes:
+def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order: tuple[Indices, int]) -> Episodes:
     """The episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once."""
     drawn = sampler.draw(*order)
     used = np.zeros(len(rows), dtype=bool)
     used[drawn] = True
     index = torch.from_numpy((np.cumsum(used) - 1)[drawn])
     support, queries = index[..., : sampler.shots], index[..., sampler.shots :].flatten(1)
-    return Episodes(
-        inputs(rows[used]), support, queries, torch.from_numpy(order[0]), torch.from_numpy(rows[used])
-    )
+    return Episodes(inputs(rows[used]), support, queries, torch.from_numpy(order[0]), torch.from_numpy(rows[used]))
 
 
 class Data(LightningDataModule):
@@ -83,15 +79,14 @@ class Data(LightningDataModule):
 
     def _tuning_set(self, ids: Indices, validation: Examples | Episodes) -> TuningSet:
         features, labels = self.features(self.splits.rows["train"][ids]), self.splits.labels("train")[ids]
-        tensors = (features, torch.from_numpy(labels), *validation)
-        return TuningSet(
-            *tensors[:2], validation, digest(*(tensor.contiguous().numpy().data for tensor in tensors))
-        )
+        key = digest(labels.data, *(tensor.contiguous().numpy().data for tensor in (features, *validation)))
+        return TuningSet(features, torch.from_numpy(labels), validation, key)
 
     @property
     def _epoch(self) -> int:
         # `current_epoch` is one behind when a resumed run starts its loader processes.
-        return 0 if self.trainer is None else self.trainer.fit_loop.epoch_progress.current.processed
+        progress: Any = self.trainer and self.trainer.fit_loop.epoch_progress.current
+        return int(progress.processed) if progress else 0
 
     def _loader(self, plan: Callable[[], list[Any]], load: Callable[[Any], Any]) -> DataLoader[Any]:
         return make_loader(plan, load, self.settings.workers if self.serves_images else 0)
@@ -103,9 +98,7 @@ class Data(LightningDataModule):
     def evaluation_loader(self, split: str) -> DataLoader[Any]:
         """The split's units in a fixed order."""
         load = partial(load_examples, self.inputs, self.splits.rows[split], self.splits.labels(split))
-        return self._loader(
-            lambda: batched(np.arange(self.size(split)), 128 if self.serves_images else 4096), load
-        )
+        return self._loader(lambda: batched(np.arange(self.size(split)), 128 if self.serves_images else 4096), load)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self.evaluation_loader("val")
@@ -126,9 +119,7 @@ class ClassificationData(Data):
     def tuning_set(self) -> TuningSet:
         """All training features, and all validation features."""
         everything = np.arange(self.size("val"))
-        validation = load_examples(
-            self.features, self.splits.rows["val"], self.splits.labels("val"), everything
-        )
+        validation = load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), everything)
         return self._tuning_set(np.arange(self.size("train")), validation)
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -148,18 +139,14 @@ class EpisodicData(Data):
 
     def __init__(self, settings: DataSettings, seed: int = 0, splits: Splits | None = None) -> None:
         super().__init__(settings, seed, splits)
-        self.samplers = {
-            split: self._sampler(split) for split in SPLITS
-        }  # Refuses bad sizes before any work.
+        self.samplers = {split: self._sampler(split) for split in SPLITS}  # Refuses bad sizes before any work.
 
     def _sampler(self, split: str) -> EpisodeSampler:
         s = self.settings
         ways, queries = (s.ways, s.queries)
         if split == "train":
             ways, queries = s.train_ways or ways, s.train_queries or queries
-        return EpisodeSampler(
-            self.splits.labels(split), self.corpus.classes, split, ways, s.shots, queries, self.seed
-        )
+        return EpisodeSampler(self.splits.labels(split), self.corpus.classes, split, ways, s.shots, queries, self.seed)
 
     def size(self, split: str) -> int:
         return int(getattr(self.settings, f"{split}_episodes"))
@@ -173,9 +160,7 @@ class EpisodicData(Data):
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
         load = partial(load_episodes, self.inputs, self.splits.rows[split], self.samplers[split])
-        return self._loader(
-            lambda: [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)], load
-        )
+        return self._loader(lambda: [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)], load)
 
     def train_dataloader(self) -> DataLoader[Any]:
         return self._episodes("train", self.settings.episodes_per_step, lambda: self._epoch)

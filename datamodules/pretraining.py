@@ -20,9 +20,7 @@ class PretrainingData(ClassificationData):
         # Images are loaded before the centre crop, so that augmentation can reach all of them.
         uncropped = replace(encoder.spec.preprocessing, size=encoder.spec.preprocessing.resize)
         self.inputs, self.serves_images = partial(self.corpus.inputs, preprocessing=uncropped), True
-        self.episodes = (
-            self._episodes() if isinstance(data, EpisodicData) and self.splits.novel("val") else None
-        )
+        self.episodes = self._episodes() if isinstance(data, EpisodicData) and self.splits.novel("val") else None
 
     def _episodes(self) -> torch.Tensor:
         """One-shot episodes ``[E, ways, 1 + queries]``, the same for every run that shares the encoder."""

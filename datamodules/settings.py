@@ -52,14 +52,7 @@ class DataSettings:
     workers: int | None = None
 
     def __post_init__(self) -> None:
-        floors = {
-            "split_seed": 0,
-            "workers": 0,
-            "ways": 2,
-            "train_ways": 2,
-            "val_episodes": 2,
-            "test_episodes": 2,
-        }
+        floors = {"split_seed": 0, "workers": 0, "ways": 2, "train_ways": 2, "val_episodes": 2, "test_episodes": 2}
         for name, value in vars(self).items():
             if type(value) is int:
                 require(value >= floors.get(name, 1), f"data.{name} must be at least {floors.get(name, 1)}.")

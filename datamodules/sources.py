@@ -99,7 +99,7 @@ class Packed(Source):
     def _pack(self, streams: Iterable[bytes]) -> None:
         schema, rest = pa.schema([("image", pa.large_binary())]), iter(streams)
         with atomic_path(self.path) as path, path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
-            while chunk := list(islice(rest, 1024)):
+            while chunk := list(islice(rest, 256)):
                 writer.write(pa.record_batch([chunk], schema=schema))
 
     @cached_property
@@ -126,9 +126,7 @@ class Vectors(Source):
         )
         self.array, self.origin = np.ascontiguousarray(array, dtype=np.float32), str(origin)
         broken = np.flatnonzero(~np.isfinite(self.array.sum(1, dtype=np.float64)))
-        require(
-            not len(broken), f"{origin} has NaN or infinite features in rows {broken[:5]}. Fix or drop them."
-        )
+        require(not len(broken), f"{origin} has NaN or infinite features in rows {broken[:5]}. Fix or drop them.")
         self.fingerprint = digest(array.shape, self.array.data)
 
     def __len__(self) -> int:

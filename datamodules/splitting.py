@@ -34,11 +34,12 @@ class Splits:
         """The group of each class at each level, coarsest first: ``[levels, classes]``.
 
         The last level is the classes themselves. A class high in an uneven tree is its own group below.
+        Levels need not nest: one of CIFAR-100's groups at level 1 straddles the two at level 0.
         """
         paths = [self.corpus.found.groups.get(name, ()) for name in self.corpus.classes]
         levels = []
         for depth in range(1, max(map(len, paths)) + 1):
-            keys = [repr(path[:depth] if len(path) >= depth else number) for number, path in enumerate(paths)]
+            keys = [repr(path[depth - 1] if len(path) >= depth else number) for number, path in enumerate(paths)]
             levels.append(np.unique(keys, return_inverse=True)[1])
         return np.stack([*(level for level in levels if level.any()), np.arange(len(paths))])
 
@@ -85,20 +86,12 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool) -> np.typing
         not benchmark or benchmark.name == "digits" or ("train" in present and len(present) > 1),
         f"{corpus.root} is not divided into train and test, which {settings.dataset} needs. Use a copy that is.",
     )
-    require(
-        bool(present & {"train", ""}), f"{corpus.root} has no training data. Add a train folder or split."
-    )
+    require(bool(present & {"train", ""}), f"{corpus.root} has no training data. Add a train folder or split.")
     if "val" in present and "test" not in present:  # The only held-out images are the ones to report on.
         cutter.parts[cutter.parts == "val"] = "test"
         present = present - {"val"} | {"test"}
-        corpus.found.notes.append(
-            "There is no test split, so val was tested on and validation was cut from train."
-        )
-    wanted = [
-        (s, f)
-        for s, f in (("test", settings.test_fraction), ("val", settings.val_fraction))
-        if s not in present
-    ]
+        corpus.found.notes.append("There is no test split, so val was tested on and validation was cut from train.")
+    wanted = [(s, f) for s, f in (("test", settings.test_fraction), ("val", settings.val_fraction)) if s not in present]
     training = set(corpus.labels[cutter.parts == "train"])
     held_out = set(corpus.labels[cutter.parts != "train"])
     spare = len(training) - sum(max(round(f * len(training)), settings.ways) for _, f in wanted)
@@ -117,10 +110,7 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Split
     if settings.train_images is not None:
         training = np.flatnonzero(parts == "train")
         random = np.random.default_rng(settings.split_seed)
-        dropped = [
-            random.permutation(training[m])[settings.train_images :]
-            for m in by_class(corpus.labels[training])
-        ]
+        dropped = [random.permutation(training[m])[settings.train_images :] for m in by_class(corpus.labels[training])]
         kept = np.setdiff1d(np.arange(len(corpus)), np.concatenate(dropped))
         corpus.keep(kept)
         parts = parts[kept]
@@ -129,9 +119,7 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Split
     for split, rows in splits.rows.items():
         require(len(rows) > 0, f"There are too few images in {corpus.root} for a {split} split. Add more.")
     if not episodic:
-        unseen = [
-            corpus.classes[c] for c in np.setdiff1d(np.arange(len(corpus.classes)), splits.labels("train"))
-        ]
+        unseen = [corpus.classes[c] for c in np.setdiff1d(np.arange(len(corpus.classes)), splits.labels("train"))]
         require(not unseen, f"{listing(unseen)} have no training images. Add some, or use --task episodic.")
     elif not splits.novel("test"):
         corpus.found.notes.append("The test episodes use new images of classes that were seen in training.")

@@ -56,27 +56,16 @@ def main(arguments: Sequence[str]) -> str:
         description="List or prune the cache. Data sets are never removed, and pretrained encoders only by name.",
     )
     parser.add_argument("action", nargs="?", choices=["list", "prune"], default="list")
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"an entry as listed, or a kind: {', '.join(KINDS)}"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"an entry as listed, or a kind: {', '.join(KINDS)}")
     parser.add_argument("--older_than", type=float, metavar="DAYS", help="only entries unused for this long")
     options = parser.parse_args(arguments)
     entries = [entry for kind in KINDS for entry in sorted((cache_root() / kind).glob("*")) if entry.is_dir()]
     unknown = set(options.names) - {*KINDS, *map(_name, entries)}
-    require(
-        not unknown, f"The cache has no {listing(sorted(unknown))}. `hypmetric cache list` shows what it has."
-    )
+    require(not unknown, f"The cache has no {listing(sorted(unknown))}. `hypmetric cache list` shows what it has.")
     names = options.names or (KINDS if options.action == "list" else REBUILT_QUICKLY)
     entries = [entry for entry in entries if entry.parent.name in names or _name(entry) in names]
-    entries = [
-        entry for entry in entries if options.older_than is None or _days_unused(entry) >= options.older_than
-    ]
+    entries = [entry for entry in entries if options.older_than is None or _days_unused(entry) >= options.older_than]
     if options.action == "prune":
         return f"Freed {sum(map(_remove, entries)):,.1f} MB in {cache_root()}"
-    lines = [
-        f"{_name(e):30} {_megabytes(e):9,.1f} MB {_days_unused(e):4.0f} days unused  {_about(e)}"
-        for e in entries
-    ]
-    return "\n".join(
-        [*lines, f"{len(entries)} entries, {sum(map(_megabytes, entries)):,.1f} MB in {cache_root()}"]
-    )
+    lines = [f"{_name(e):30} {_megabytes(e):9,.1f} MB {_days_unused(e):4.0f} days unused  {_about(e)}" for e in entries]
+    return "\n".join([*lines, f"{len(entries)} entries, {sum(map(_megabytes, entries)):,.1f} MB in {cache_root()}"])

@@ -23,9 +23,7 @@ def locate(kind: str, name: str, beside: Path = Path()) -> Path:
     path = beside / Path(name).expanduser()
     if not path.is_file():
         hint = suggestion(name, shipped(kind))
-        raise InputError(
-            f"There is no {kind} or file called '{name}'.{hint} `hypmetric list` shows them all."
-        )
+        raise InputError(f"There is no {kind} or file called '{name}'.{hint} `hypmetric list` shows them all.")
     return path
 
 
@@ -35,9 +33,7 @@ def describe() -> str:
     for kind in FOLDERS:
         rows = [[kind.upper(), "DATA", "WHAT", "FIRST RUN"]]
         for name, path in shipped(kind).items():
-            rows.append(
-                [name, *path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ").split(" | ")]
-            )
+            rows.append([name, *path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ").split(" | ")])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         blocks.append("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
     return "\n\n".join(blocks) + "\n\nTimes are rough, for two CPU cores unless they say GPU."

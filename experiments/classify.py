@@ -23,9 +23,7 @@ from hypmetric.predictor import Predictor, encode_images
 
 def add_support_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags that ``classify`` and ``export`` share."""
-    parser.add_argument(
-        "--support", type=Path, metavar="DIR", help="class folders of examples, or a CSV manifest"
-    )
+    parser.add_argument("--support", type=Path, metavar="DIR", help="class folders of examples, or a CSV manifest")
     parser.add_argument("--encoder", help=f"a timm or Hugging Face model; by default {EncoderSettings.name}")
     parser.add_argument("--size", type=int, help="the encoder's input size; by default its own")
     parser.add_argument("--seed", type=int, default=0, help="seed of the cross-validation")
@@ -34,9 +32,7 @@ def add_support_arguments(parser: argparse.ArgumentParser) -> None:
 def _encode(encoder: Encoder, paths: list[Path], what: str) -> tuple[Tensor, dict[Path, str]]:
     """The features of the readable images, and why each of the others is not."""
     failures: dict[Path, str] = {}
-    features = encode_images(
-        encoder, progress(paths, f"Encoding {what}"), lambda p, e: failures.update({p: str(e)})
-    )
+    features = encode_images(encoder, progress(paths, f"Encoding {what}"), lambda p, e: failures.update({p: str(e)}))
     for message in failures.values():
         log.warning("%s", message)
     if failures:
@@ -64,9 +60,7 @@ def make_predictor(options: argparse.Namespace) -> Predictor:
         else build_encoder(EncoderSettings(options.encoder or EncoderSettings.name, options.size))
     )
     if encoder is None:
-        raise InputError(
-            f"{options.model} was trained on features, so it cannot read photos. Use FewShotClassifier."
-        )
+        raise InputError(f"{options.model} was trained on features, so it cannot read photos. Use FewShotClassifier.")
     features, failures = _encode(encoder, [example.path for example in examples], "support images")
     labels = [example.label for example in examples if example.path not in failures]
     lost = sorted(set(names) - set(labels))
@@ -82,9 +76,7 @@ def announce(predictor: Predictor) -> None:
     calibration = predictor.calibration
     log.info("Head: %s.", calibration.method)
     if calibration.accuracy is None:
-        log.info(
-            "Estimated accuracy: unknown, as no support image could be held out. Probabilities are uncalibrated."
-        )
+        log.info("Estimated accuracy: unknown, as no support image could be held out. Probabilities are uncalibrated.")
     else:
         log.info(
             "Estimated accuracy: %.1f%%, on %d held-out support images. Expect less on photos from other occasions.",
@@ -102,9 +94,7 @@ def _queries(paths: list[Path]) -> list[Path]:
 
 def _table(predictor: Predictor, paths: list[Path], top_k: int) -> list[list[object]]:
     if predictor.encoder is None:
-        raise InputError(
-            "That model was trained on features, so it cannot read photos. Use FewShotClassifier."
-        )
+        raise InputError("That model was trained on features, so it cannot read photos. Use FewShotClassifier.")
     features, failures = _encode(predictor.encoder, paths, "queries")
     top_k = min(top_k, len(predictor.classes))
     answers = zip(*(part.tolist() for part in predictor.top(features, top_k)), strict=True)
@@ -116,9 +106,7 @@ def _table(predictor: Predictor, paths: list[Path], top_k: int) -> list[list[obj
             continue
         probabilities, classes, hard = next(answers)
         ranked = [
-            cell
-            for c, p in zip(classes, probabilities, strict=True)
-            for cell in (predictor.classes[c], f"{p:.6f}")
+            cell for c, p in zip(classes, probabilities, strict=True) for cell in (predictor.classes[c], f"{p:.6f}")
         ]
         rows.append([str(path), *ranked, str(hard).lower(), ""])
     return rows
@@ -131,16 +119,10 @@ def main(arguments: Sequence[str]) -> str:
     )
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="images, or folders of them")
     add_support_arguments(parser)
-    parser.add_argument(
-        "--model", type=Path, metavar="RUN_DIR", help="a run, or a saved classifier, whose head to use"
-    )
-    parser.add_argument(
-        "--top_k", "--top-k", type=int, default=1, help="how many classes to give for each image"
-    )
+    parser.add_argument("--model", type=Path, metavar="RUN_DIR", help="a run, or a saved classifier, whose head to use")
+    parser.add_argument("--top_k", "--top-k", type=int, default=1, help="how many classes to give for each image")
     parser.add_argument("--output", type=Path, metavar="FILE.csv", help="write here, not to standard output")
-    parser.add_argument(
-        "--save", type=Path, metavar="FILE", help="keep the classifier, for --model or for export"
-    )
+    parser.add_argument("--save", type=Path, metavar="FILE", help="keep the classifier, for --model or for export")
     options = parser.parse_intermixed_args(arguments)
     require(options.top_k >= 1, "--top_k must be at least 1.")
     require(bool(options.paths or options.save), "Name the images or folders to classify.")
@@ -148,8 +130,7 @@ def main(arguments: Sequence[str]) -> str:
         require(not target.is_dir(), f"{target} is a folder. Give a file name.")
         inputs = [path.resolve() for path in (options.support, *options.paths) if path]
         require(
-            target.resolve() not in inputs,
-            f"{target} is one of the inputs, and would be lost. Choose another name.",
+            target.resolve() not in inputs, f"{target} is one of the inputs, and would be lost. Choose another name."
         )
     paths = _queries(options.paths)
     predictor = make_predictor(options)

@@ -15,6 +15,7 @@ import yaml
 from jsonargparse import ArgumentError, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from omegaconf.errors import OmegaConfBaseException
 
 from hypmetric import checkpoints
 from hypmetric.datamodules.settings import DataSettings
@@ -70,29 +71,16 @@ class ExperimentCLI(LightningCLI):
             load_from_checkpoint_support=False,
             seed_everything_default=0,
             trainer_defaults=TRAINER_DEFAULTS,
-            parser_kwargs={
-                "prog": f"hypmetric {command}",
-                "parser_mode": "omegaconf+",
-                "exit_on_error": False,
-            },
+            parser_kwargs={"prog": f"hypmetric {command}", "parser_mode": "omegaconf+", "exit_on_error": False},
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         task: Any = Literal["classification", "episodic"]
         add = parser.add_argument
-        add(
-            "--experiment",
-            type=str,
-            default="custom",
-            help="The name in results and in the default run folder.",
-        )
+        add("--experiment", type=str, default="custom", help="The name in results and in the default run folder.")
         add("--variant", type=str | None, help="A named set of model settings, such as euclidean or triplet.")
         add("--task", type=task, default="classification", help="Among all classes, or in few-shot episodes.")
-        add(
-            "--run_dir",
-            type=str | None,
-            help="The run folder. By default runs/<experiment>-<hash of settings>.",
-        )
+        add("--run_dir", type=str | None, help="The run folder. By default runs/<experiment>-<hash of settings>.")
         add("--ckpt_path", type=str | None, help="A checkpoint, or a run folder for its best one.")
         add("--analysis", type=bool, default=True, help="Compute the report's figures after the test.")
         for name, settings in SECTIONS.items():
@@ -122,14 +110,10 @@ class ExperimentCLI(LightningCLI):
                 hint = suggestion(key, known) or f" `hypmetric {self.command} --help` lists them."
                 raise InputError(f"There is no setting '{key}'.{hint}")
         try:
-            self.config = parser.parse_args(
-                [f"--config={json.dumps(nest(base), ensure_ascii=False)}", *flags]
-            )
-        except ArgumentError as error:
+            self.config = parser.parse_args([f"--config={json.dumps(nest(base), ensure_ascii=False)}", *flags])
+        except (ArgumentError, OmegaConfBaseException) as error:
             raise InputError(_one_line(error)) from error
-        require(
-            bool(base), f"Say which experiment: hypmetric {self.command} --config NAME. See `hypmetric list`."
-        )
+        require(bool(base), f"Say which experiment: hypmetric {self.command} --config NAME. See `hypmetric list`.")
 
     def _with_checkpoint(self, path: str | None) -> Config:
         """The checkpoint's settings, under those in which the config differs from the one it came from."""
@@ -140,18 +124,14 @@ class ExperimentCLI(LightningCLI):
         self.checkpoint = checkpoints.load(self.checkpoint_path, "checkpoint")
         provenance = self.checkpoint.get("task", {}).get("provenance", {})
         require("config" in provenance, f"{path} is not from a run. Give a run's checkpoints/best.ckpt.")
-        changes = {
-            k: v for k, v in self.recipe.items() if provenance["recipe"].get(k, ...) != v and not _learned(k)
-        }
+        changes = {k: v for k, v in self.recipe.items() if provenance["recipe"].get(k, ...) != v and not _learned(k)}
         self.recipe = provenance["recipe"]
         return overlay(flatten(provenance["config"]), changes)
 
     def instantiate_classes(self) -> None:
         """Only the settings are built here. The data, the task and the Trainer wait for the run folder."""
         seed = self.config["seed_everything"]
-        require(
-            type(seed) is int, "seed_everything must be a whole number, since episodes are drawn from it."
-        )
+        require(type(seed) is int, "seed_everything must be a whole number, since episodes are drawn from it.")
         self.resolved = self._plain_config()
         try:
             self.config_init = self.parser.instantiate(self.config)
@@ -160,26 +140,19 @@ class ExperimentCLI(LightningCLI):
         if self.checkpoint is not None:
             stored = flatten(self.checkpoint["task"]["provenance"]["config"])
             fixed = [
-                k
-                for k, v in flatten(self.resolved).items()
-                if (_learned(k) or k == "task") and stored.get(k, v) != v
+                k for k, v in flatten(self.resolved).items() if (_learned(k) or k == "task") and stored.get(k, v) != v
             ]
             if self.command in ("fit", "run"):
                 fixed = [key for key in fixed if key not in RETRAINABLE]
             require(
-                not fixed,
-                f"The checkpoint was trained with another {listing(fixed)}. Drop the flag, or train anew.",
+                not fixed, f"The checkpoint was trained with another {listing(fixed)}. Drop the flag, or train anew."
             )
 
     def _plain_config(self) -> Config:
-        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False, format="yaml"))
-        defaults = {
-            name: p.default for name, p in inspect.signature(Trainer).parameters.items()
-        } | TRAINER_DEFAULTS
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, format="yaml"))
+        defaults = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()} | TRAINER_DEFAULTS
         # Only what was changed, so that the file outlives arguments that Lightning drops.
-        config["trainer"] = {
-            k: v for k, v in config["trainer"].items() if v != defaults.get(k) or k == "max_epochs"
-        }
+        config["trainer"] = {k: v for k, v in config["trainer"].items() if v != defaults.get(k) or k == "max_epochs"}
         for key in ("data.root", "encoder.checkpoint"):  # So that the config runs from any folder.
             section, name = key.split(".")
             if config[section][name] is not None:

@@ -26,13 +26,9 @@ def read_yaml(path: Path) -> Config:
 
 def flatten(config: Config) -> Config:
     """``{"model": {"rank": 4}}`` → ``{"model.rank": 4}``. Deeper values, such as a logger's, stay whole."""
-    flat = {}
+    flat: Config = {}
     for section, values in config.items():
-        flat |= (
-            {f"{section}.{key}": v for key, v in values.items()}
-            if isinstance(values, dict)
-            else {section: values}
-        )
+        flat |= {f"{section}.{key}": v for key, v in values.items()} if isinstance(values, dict) else {section: values}
     return flat
 
 
@@ -74,6 +70,4 @@ def load_recipe(name: str, beside: Path = Path(), _chain: tuple[Path, ...] = ())
     for parent in parents if isinstance(parents, list) else [parents]:
         recipe = overlay(recipe, load_recipe(str(parent), path.parent, (*_chain, path.resolve())))
     own_name = name if name in shipped("experiment") else path.stem
-    return overlay(
-        overlay(recipe | {"experiment": own_name}, variant(sections.get("variant"))), flatten(sections)
-    )
+    return overlay(overlay(recipe | {"experiment": own_name}, variant(sections.get("variant"))), flatten(sections))

@@ -27,9 +27,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
-MODULES = {name: name for name in ("sweep", "dashboard", "classify", "export", "cache")} | {
-    "report": "report.page"
-}
+MODULES = {name: name for name in ("sweep", "dashboard", "classify", "export", "cache")} | {"report": "report.page"}
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:

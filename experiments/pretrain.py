@@ -26,21 +26,14 @@ from hypmetric.tasks.pretraining import PretrainingTask, PretrainSettings
 
 
 def obtain_encoder(
-    settings: EncoderSettings,
-    recipe: PretrainSettings,
-    data: Data,
-    hardware: dict[str, Any],
-    device: torch.device,
+    settings: EncoderSettings, recipe: PretrainSettings, data: Data, hardware: dict[str, Any], device: torch.device
 ) -> Encoder:
     """The run's encoder: as published or stored, from the cache, or pretrained now.
 
     ``hardware`` holds the Trainer's accelerator, devices, nodes and strategy.
     """
     if data.corpus.holds_features:
-        require(
-            not recipe.epochs,
-            "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0.",
-        )
+        require(not recipe.epochs, "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0.")
         settings = EncoderSettings("identity")
     torch.manual_seed(recipe.seed)
     start = build_encoder(settings, will_pretrain=recipe.epochs > 0)
@@ -54,10 +47,7 @@ def obtain_encoder(
     def finished() -> bool:
         stack.enter_context(entry_lock(folder))
         remove_leftovers(folder)
-        write_json(
-            folder / "about.json",
-            {"about": f"{start.spec.name} on {data.settings.dataset}", **asdict(recipe)},
-        )
+        write_json(folder / "about.json", {"about": f"{start.spec.name} on {data.settings.dataset}", **asdict(recipe)})
         for stale in (folder / "best.ckpt", folder / "last.ckpt"):
             if stale.exists() and checkpoints.load_cached(stale, "checkpoint") is None:
                 log.warning("%s is damaged. Pretraining starts again.", stale)
@@ -66,9 +56,7 @@ def obtain_encoder(
 
     def keep_best() -> None:
         best = checkpoints.load(folder / "best.ckpt", "checkpoint")["state_dict"]
-        weights = {
-            key.removeprefix("network."): value for key, value in best.items() if key.startswith("network.")
-        }
+        weights = {key.removeprefix("network."): value for key, value in best.items() if key.startswith("network.")}
         spec = replace(
             start.spec, weights=f"{recipe.epochs} epochs on {data.settings.dataset} from {start.spec.weights}"
         )
@@ -94,24 +82,17 @@ def _mixed_precision(device: torch.device) -> str:
 
 
 def _train(
-    start: Encoder,
-    recipe: PretrainSettings,
-    data: Data,
-    folder: Path,
-    hardware: dict[str, Any],
-    device: torch.device,
+    start: Encoder, recipe: PretrainSettings, data: Data, folder: Path, hardware: dict[str, Any], device: torch.device
 ) -> None:
     images = PretrainingData(data, start, recipe.batch_size, recipe.seed)
     labels = torch.from_numpy(data.splits.labels("train")).unique()
-    task = PretrainingTask(start, labels, recipe, images.size("val"), images.episodes)
+    batches = len(images.train_dataloader())
+    steps = recipe.epochs * min(batches, recipe.steps_per_epoch or batches)
+    task = PretrainingTask(start, labels, recipe, steps, images.size("val"), images.episodes)
     keeper = BestAndLast(folder)
     resume = keeper.last_path.exists()
     log.info(
-        "%s %s for %d epochs in %s",
-        "Resuming" if resume else "Pretraining",
-        start.spec.name,
-        recipe.epochs,
-        folder,
+        "%s %s for %d epochs in %s", "Resuming" if resume else "Pretraining", start.spec.name, recipe.epochs, folder
     )
     precision: Any = _mixed_precision(device) if recipe.precision == "auto" else recipe.precision
     trainer = Trainer(

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import platform
 import signal
+import sys
 import warnings
 from types import FrameType
 
@@ -25,9 +26,11 @@ _ADVICE = (
 )
 
 
-class _Format(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+class _Messages(logging.Handler):
+    """Prints to whatever standard error is at the moment: a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
 def keep_freed_memory() -> None:
@@ -47,9 +50,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def prepare() -> None:
     """Set up messages, signals and the allocator."""
     if not log.handlers:
-        handler = logging.StreamHandler()
-        handler.setFormatter(_Format())
-        log.addHandler(handler)
+        log.addHandler(_Messages())
     first = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
     log.setLevel(logging.INFO if first else logging.ERROR)
     log.propagate = False

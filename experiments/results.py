@@ -63,9 +63,7 @@ def build_results(
             "fingerprint": data.splits.fingerprint(),
             "images": {split: len(rows) for split, rows in data.splits.rows.items()},
             "classes": len(data.corpus.classes),
-            "episode": {key: config["data"][key] for key in ("ways", "shots", "queries")}
-            if data.episodic
-            else None,
+            "episode": {key: config["data"][key] for key in ("ways", "shots", "queries")} if data.episodic else None,
             "unreadable": found.unreadable,
         },
         "encoder": {
@@ -86,10 +84,7 @@ def build_results(
         },
         "versions": {
             "python": platform.python_version(),
-            **{
-                name: version(name)
-                for name in ("hypmetric", "torch", "lightning", "timm", "scikit-learn", "pillow")
-            },
+            **{name: version(name) for name in ("hypmetric", "torch", "lightning", "timm", "scikit-learn", "pillow")},
         },
     }
 
@@ -99,10 +94,7 @@ def read_results(path: Path) -> Results:
     with reading(path, "Test the run's checkpoint again."):
         results: Results = json.loads(path.read_text(encoding="utf-8-sig"))
         number, _ = results["format"], results["heads"]
-    require(
-        number <= FORMAT,
-        f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade hypmetric.",
-    )
+    require(number <= FORMAT, f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade hypmetric.")
     return results
 
 
@@ -118,17 +110,10 @@ def closing_table(results: Results) -> str:
     """Every head with its interval, and the paired gain over the best control."""
     gain = results["gain"]
     lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<16}accuracy (95% interval)"]
-    lines += [
-        f"{name:<16}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()
-    ]
-    lines += [
-        "",
-        f"paired gain over the best control ({gain['over']}): {gain['points']:+.2f} ± {gain['ci95']:.2f}",
-    ]
+    lines += [f"{name:<16}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()]
+    lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+.2f} ± {gain['ci95']:.2f}"]
     if results["hard_ratio"] is not None:
         lines.append(f"hard queries: {results['hard_ratio']:.1%}")
     if results["validation"]["step"] == 0:
-        lines.append(
-            "Training did not beat the untrained head on validation data, so the untrained head was kept."
-        )
+        lines.append("Training did not beat the untrained head on validation data, so the untrained head was kept.")
     return "\n".join([*lines, *(f"note: {note}" for note in results["notes"])])

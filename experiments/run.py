@@ -31,16 +31,11 @@ from hypmetric.experiments.report.collect import collect_analysis, head_memory
 from hypmetric.experiments.report.page import write_run_report
 from hypmetric.experiments.report.records import read_record
 from hypmetric.experiments.results import Results, build_results, closing_table, leakage_warning
-from hypmetric.experiments.tracking import finishing, log_report, wandb_logger
+from hypmetric.experiments.tracking import log_report, wandb_logger
 from hypmetric.storage import digest, write_json, write_text
-from hypmetric.tasks.classification import ClassificationTask
-from hypmetric.tasks.episodic import EpisodicTask
-from hypmetric.tasks.head_task import HeadTask
+from hypmetric.tasks.kinds import TASKS
 
-TASKS: dict[str, tuple[type[HeadTask[Any]], type[ClassificationData | EpisodicData]]] = {
-    "classification": (ClassificationTask, ClassificationData),
-    "episodic": (EpisodicTask, EpisodicData),
-}
+DATA = {"classification": ClassificationData, "episodic": EpisodicData}
 
 
 @contextmanager
@@ -61,14 +56,12 @@ class Run:
     def __init__(self, cli: ExperimentCLI, stack: ExitStack) -> None:
         self.cli, self.settings, self.config = cli, cli.config_init, cli.resolved
         self.seconds: dict[str, float] = {}
-        task_type, data_type = TASKS[self.config["task"]]
+        task_type, data_type = TASKS[self.config["task"]], DATA[self.config["task"]]
         device = self._launch()
         with self._timed("data"):
             self.data = data_type(self.settings.data, self.config["seed_everything"])
         home = cli.checkpoint_path.parent.parent if cli.checkpoint else None
-        self.folder = distributed.on_first(
-            lambda: run_folder.claim(self.config, self.settings.run_dir, home, stack)
-        )
+        self.folder = distributed.on_first(lambda: run_folder.claim(self.config, self.settings.run_dir, home, stack))
         self.keeper = BestAndLast(self.folder / "checkpoints")
         with self._timed("encoder"):
             restored = task_type.restore(cli.checkpoint, self.settings.model) if cli.checkpoint else None
@@ -76,13 +69,8 @@ class Run:
         with self._timed("features"):
             self.data.use(encoder, device)
         classes, dim = self.data.corpus.classes, self.data.dim
-        self.task = restored or task_type(
-            encoder, self.settings.model, dim, classes, self.config["seed_everything"]
-        )
-        require(
-            self.task.dim == dim,
-            f"The checkpoint takes {self.task.dim} features, not {dim}. Check data.root.",
-        )
+        self.task = restored or task_type(encoder, self.settings.model, dim, classes, self.config["seed_everything"])
+        require(self.task.dim == dim, f"The checkpoint takes {self.task.dim} features, not {dim}. Check data.root.")
         require(
             self.data.episodic or self.task.classes == classes,
             "The checkpoint was trained on other classes. For new classes, use `hypmetric classify --model`.",
@@ -120,9 +108,7 @@ class Run:
     def open_trainer(self, stack: ExitStack) -> None:
         """Make the Trainer, with our loggers and callbacks beside the user's."""
         given = self.settings.trainer
-        self.wandb = wandb_logger(self.settings.wandb, self.folder, self.config)
-        if self.wandb is not None:
-            stack.enter_context(finishing(self.wandb))
+        self.wandb = stack.enter_context(wandb_logger(self.settings.wandb, self.folder, self.config))
         bar = given.enable_progress_bar if given.enable_progress_bar is not None else sys.stderr.isatty()
         ours = [
             self.keeper,
@@ -148,9 +134,7 @@ class Run:
         if all(contents and contents["task"]["provenance"]["inputs"] == self.inputs for contents in stored):
             log.info("Resuming from %s", self.keeper.last_path)
             return self.keeper.last_path
-        log.warning(
-            "The checkpoints in %s are damaged, or the data has changed. Training starts again.", self.folder
-        )
+        log.warning("The checkpoints in %s are damaged, or the data has changed. Training starts again.", self.folder)
         return None
 
     def fit(self) -> None:
@@ -169,10 +153,7 @@ class Run:
     def validate(self) -> dict[str, float]:
         """The head's accuracy on the validation split."""
         self.trainer.validate(self.task, datamodule=self.data, verbose=False)
-        require(
-            hasattr(self.task, "validation_hits"),
-            "Validation is switched off. Raise trainer.limit_val_batches.",
-        )
+        require(hasattr(self.task, "validation_hits"), "Validation is switched off. Raise trainer.limit_val_batches.")
         figures = accuracy(self.task.validation_hits)
         log_now(self.trainer, {"validate/accuracy": figures["accuracy"]})
         return figures
@@ -182,23 +163,17 @@ class Run:
         self.validate()
         with self._timed("test"):
             self.trainer.test(self.task, datamodule=self.data, verbose=False)
-        require(
-            hasattr(self.task, "test_table"), "The test is switched off. Raise trainer.limit_test_batches."
-        )
+        require(hasattr(self.task, "test_table"), "The test is switched off. Raise trainer.limit_test_batches.")
         results = build_results(self.task, self.data, self.config, self.step, self.seconds)
         results["cost"]["memory_mb"] = head_memory(self.task, self.data)
         heads = {f"test/{name}": head["accuracy"] for name, head in results["heads"].items()}
         summary = {"test/accuracy": heads[f"test/{results['head']}"], "test/gain": results["gain"]["points"]}
-        log_now(
-            self.trainer, heads | summary | {f"cost/{key}": value for key, value in results["cost"].items()}
-        )
+        log_now(self.trainer, heads | summary | {f"cost/{key}": value for key, value in results["cost"].items()})
         analysis = collect_analysis(self.task, self.data) if self.config["analysis"] else {}
 
         def write() -> None:
             write_text(self.folder / "analysis.json", json.dumps(analysis))
-            pictures = write_run_report(
-                self.folder / "report.html", read_record(self.folder, results), bool(analysis)
-            )
+            pictures = write_run_report(self.folder / "report.html", read_record(self.folder, results), bool(analysis))
             if self.wandb is not None:
                 log_report(self.wandb, results, pictures)
             write_json(self.folder / "results.json", results)

@@ -25,9 +25,7 @@ def identity(config: Config) -> Config:
 def _only_started(folder: Path) -> bool:
     """Whether a run of ours wrote its config here and stopped before it had anything to lose."""
     written = (folder / "config.yaml").read_bytes().startswith(HEADER.encode())
-    return (
-        written and not any(folder.glob("checkpoints/*.ckpt")) and not (folder / "predictions.csv").exists()
-    )
+    return written and not any(folder.glob("checkpoints/*.ckpt")) and not (folder / "predictions.csv").exists()
 
 
 def _obstacle(folder: Path, config: Config) -> str | None:
@@ -38,9 +36,7 @@ def _obstacle(folder: Path, config: Config) -> str | None:
         return "holds other files" if any(not p.name.startswith(".") for p in folder.iterdir()) else None
     ours, theirs = identity(config), identity(read_yaml(folder / "config.yaml"))
     # A setting that the stored config lacks is newer than it, unless it is one of the Trainer's.
-    changed = [
-        k for k in {*theirs, *(k for k in ours if k.startswith("trainer."))} if ours.get(k) != theirs.get(k)
-    ]
+    changed = [k for k in {*theirs, *(k for k in ours if k.startswith("trainer."))} if ours.get(k) != theirs.get(k)]
     if changed and not _only_started(folder):
         return f"holds a run with another {listing(sorted(changed))}"
     return None

@@ -26,41 +26,23 @@ from hypmetric.storage import digest, write_json
 
 
 def _flags(parameters: Config) -> list[str]:
-    return [
-        f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
-        for name, value in parameters.items()
-    ]
+    return [f"--{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in parameters.items()]
 
 
 class Sweep:
     """Runs trials into ``folder``, and keeps ``sweep.json`` and ``summary.csv`` up to date."""
 
-    def __init__(
-        self, name: str, folder: Path, arguments: list[str], varied: list[str], seeds: list[int]
-    ) -> None:
-        self.name, self.folder, self.arguments, self.varied, self.seeds = (
-            name,
-            folder,
-            arguments,
-            varied,
-            seeds,
-        )
+    def __init__(self, name: str, folder: Path, arguments: list[str], varied: list[str], seeds: list[int]) -> None:
+        self.name, self.folder, self.arguments, self.varied, self.seeds = (name, folder, arguments, varied, seeds)
         self.trials: dict[str, dict[str, Any]] = {}
         self._fitted: set[Path] = set()
-        settings = ExperimentCLI(
-            "run", arguments
-        ).config_init  # A wrong flag stops the sweep before it starts.
-        require(
-            settings.trainer.devices in (1, "1", [0]),
-            "A sweep runs on one device. For more, use `wandb agent`.",
-        )
+        settings = ExperimentCLI("run", arguments).config_init  # A wrong flag stops the sweep before it starts.
+        require(settings.trainer.devices in (1, "1", [0]), "A sweep runs on one device. For more, use `wandb agent`.")
         self._mines = settings.model.mine_in_training
         if (path := folder / "sweep.json").exists():
             with reading(path, "Remove it; finished trials are kept."):
                 earlier = json.loads(path.read_text(encoding="utf-8"))["arguments"]
-            require(
-                earlier == arguments, f"{folder} holds a sweep with other flags. Choose another --run_dir."
-            )
+            require(earlier == arguments, f"{folder} holds a sweep with other flags. Choose another --run_dir.")
 
     def score(self, setting: Config) -> float | None:
         """The mean validation accuracy over the seeds, or ``None`` if any of them failed."""
@@ -89,12 +71,7 @@ class Sweep:
             "gain_ci95": results["gain"]["ci95"],
             "hard_ratio": results["hard_ratio"],
         }
-        self.trials[relative] = {
-            "folder": relative,
-            "parameters": parameters,
-            "error": error,
-            **(figures or {}),
-        }
+        self.trials[relative] = {"folder": relative, "parameters": parameters, "error": error, **(figures or {})}
         self._save()
         return figures["validation"] if figures else None
 
@@ -109,19 +86,11 @@ class Sweep:
         if trained not in self._fitted:
             execute("fit", [*self.arguments, *_flags(training), f"--run_dir={trained}"])
             self._fitted.add(trained)
-        execute(
-            "test", [*self.arguments, *_flags(parameters), f"--ckpt_path={trained}", f"--run_dir={folder}"]
-        )
+        execute("test", [*self.arguments, *_flags(parameters), f"--ckpt_path={trained}", f"--run_dir={folder}"])
 
     def _save(self) -> None:
         trials = list(self.trials.values())
-        state = {
-            "format": 1,
-            "name": self.name,
-            "arguments": self.arguments,
-            "varied": self.varied,
-            "trials": trials,
-        }
+        state = {"format": 1, "name": self.name, "arguments": self.arguments, "varied": self.varied, "trials": trials}
         write_json(self.folder / "sweep.json", state)
         settings: dict[str, list[dict[str, Any]]] = {}
         for trial in trials:
@@ -145,15 +114,11 @@ class Sweep:
         if len(failed) == len(self.trials):
             raise InputError(f"Every trial failed. The first: {failed[0]['error']}")
         write_sweep_report(self.folder / "report.html", self.folder)
-        runs = [
-            read_record(self.folder / trial["folder"]) for trial in self.trials.values() if not trial["error"]
-        ]
+        runs = [read_record(self.folder / trial["folder"]) for trial in self.trials.values() if not trial["error"]]
         rows = next(comparison_tables(group(runs, self.varied))).text()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines += (
-            [f"\n{len(failed)} of {len(self.trials)} trials failed; summary.csv says why."] if failed else []
-        )
+        lines += [f"\n{len(failed)} of {len(self.trials)} trials failed; summary.csv says why."] if failed else []
         return "\n".join(
             [*lines, f"\nSummary: {self.folder / 'summary.csv'}", f"Report: {self.folder / 'report.html'}"]
         )
@@ -171,9 +136,7 @@ def main(arguments: Sequence[str]) -> str:
     parser.add_argument("--run_dir", type=Path, help="the sweep's folder; by default under runs/")
     parser.add_argument("--config", help="the experiment to run in the place of the sweep's own")
     parser.add_argument("--seeds", type=int, nargs="+", help="the seeds to run each setting with")
-    parser.add_argument(
-        "--count", type=int, help="how many settings to try; for random and bayes, 20 by default"
-    )
+    parser.add_argument("--count", type=int, help="how many settings to try; for random and bayes, 20 by default")
     options, overrides = parser.parse_known_args(arguments)
     require(options.count is None or options.count > 0, "--count must be at least 1.")
     file = read_sweep(options.sweep)
@@ -183,9 +146,7 @@ def main(arguments: Sequence[str]) -> str:
     shared = [f"--config={options.config or own.config}", *rest, *overrides]
     pinned = {flag[2:].partition("=")[0] for flag in overrides if flag.startswith("--")}
     spaces = {name: space for name, space in file.parameters.items() if name not in pinned}
-    seeds = (
-        choices(SEED, spaces.pop(SEED)) if SEED in spaces else [ExperimentCLI("run", shared).resolved[SEED]]
-    )
+    seeds = choices(SEED, spaces.pop(SEED)) if SEED in spaces else [ExperimentCLI("run", shared).resolved[SEED]]
     varied = [name for name, space in spaces.items() if "value" not in space]
     folder = options.run_dir or RUNS / f"sweep-{file.name}-{digest(shared, spaces)[:6]}"
     sweep = Sweep(file.name, folder, shared, varied, options.seeds or seeds)
@@ -195,6 +156,4 @@ def main(arguments: Sequence[str]) -> str:
             search(file.method, spaces, options.count or file.count, sweep.score)
             return sweep.conclude()
     except Timeout as error:
-        raise InputError(
-            f"{folder} is in use by another sweep. Wait for it, or choose another --run_dir."
-        ) from error
+        raise InputError(f"{folder} is in use by another sweep. Wait for it, or choose another --run_dir.") from error

@@ -29,19 +29,11 @@ class SweepFile:
 
 
 def _flat(parameters: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    require(
-        isinstance(parameters, dict) and bool(parameters),
-        "A sweep needs `parameters`, each with its `values`.",
-    )
+    require(isinstance(parameters, dict) and bool(parameters), "A sweep needs `parameters`, each with its `values`.")
     for name, space in parameters.items():
-        require(
-            isinstance(space, dict),
-            f"The sweep parameter '{name}' needs `value`, `values`, or `min` and `max`.",
-        )
+        require(isinstance(space, dict), f"The sweep parameter '{name}' needs `value`, `values`, or `min` and `max`.")
         yield from (
-            _flat(space["parameters"], f"{prefix}{name}.")
-            if "parameters" in space
-            else [(prefix + name, space)]
+            _flat(space["parameters"], f"{prefix}{name}.") if "parameters" in space else [(prefix + name, space)]
         )
 
 
@@ -56,8 +48,7 @@ def read_sweep(name: str) -> SweepFile:
         raise InputError(f"{path} needs a `command` such as [hypmetric, run, cifar100, '${{args}}'].")
     metric = contents.get("metric") or {}
     require(
-        metric.get("name", METRIC) in (METRIC, "val/accuracy")
-        and metric.get("goal", "maximize") == "maximize",
+        metric.get("name", METRIC) in (METRIC, "val/accuracy") and metric.get("goal", "maximize") == "maximize",
         f"Sweeps are ranked on validation data only. In {path}, make the metric {METRIC} and its goal maximize.",
     )
     arguments = [word for word in command[start + 1 :] if not word.startswith("${")]
@@ -78,9 +69,7 @@ def choices(name: str, space: dict[str, Any]) -> list[Any]:
         and space.get("distribution") in (None, "int_uniform")
     ):
         return list(range(space["min"], space["max"] + 1))
-    require(
-        isinstance(space.get("values"), list) and bool(space["values"]), f"List the `values` of '{name}'."
-    )
+    require(isinstance(space.get("values"), list) and bool(space["values"]), f"List the `values` of '{name}'.")
     return list(space["values"])
 
 
@@ -90,12 +79,8 @@ def _suggest(trial: optuna.Trial, name: str, space: dict[str, Any]) -> Any:
         return values[trial.suggest_categorical(name, range(len(values)))]
     low, high = space.get("min"), space.get("max")
     if not isinstance(low, int | float) or not isinstance(high, int | float) or low > high:
-        raise InputError(
-            f"The sweep parameter '{name}' needs `values`, or a `min` that is not above its `max`."
-        )
-    kind = space.get("distribution") or (
-        "int_uniform" if isinstance(low, int) and isinstance(high, int) else "uniform"
-    )
+        raise InputError(f"The sweep parameter '{name}' needs `values`, or a `min` that is not above its `max`.")
+    kind = space.get("distribution") or ("int_uniform" if isinstance(low, int) and isinstance(high, int) else "uniform")
     if kind == "int_uniform":
         return trial.suggest_int(name, int(low), int(high))
     plain = kind.removeprefix("q_")
@@ -121,11 +106,7 @@ def search(
         return
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     samplers = optuna.samplers
-    sampler = (
-        samplers.TPESampler(n_startup_trials=5, seed=0)
-        if method == "bayes"
-        else samplers.RandomSampler(seed=0)
-    )
+    sampler = samplers.TPESampler(n_startup_trials=5, seed=0) if method == "bayes" else samplers.RandomSampler(seed=0)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     for _ in range(count or DEFAULT_COUNT):
         trial = study.ask()

@@ -13,7 +13,9 @@ from urllib.parse import urlparse
 from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
 
+from hypmetric import distributed
 from hypmetric.console import log
+from hypmetric.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -52,31 +54,29 @@ def wandb_mode(settings: WandbSettings) -> str:
     return mode if mode in ("online", "disabled") else "offline"
 
 
-def wandb_logger(settings: WandbSettings, folder: Path, config: dict[str, Any]) -> WandbLogger | None:
-    """A logger that has the whole config, unless W&B is disabled."""
-    mode = wandb_mode(settings)
-    if mode == "disabled":
-        return None
-    return WandbLogger(
-        folder.name,
-        folder,
-        project=settings.project,
-        entity=settings.entity,
-        mode=mode,
-        config=config,
-        log_model=False,
-    )
-
-
 @contextmanager
-def finishing(logger: WandbLogger) -> Iterator[None]:
-    """Close the W&B run afterwards, as failed if need be. An open one would swallow a sweep's next trial."""
+def wandb_logger(settings: WandbSettings, folder: Path, config: dict[str, Any]) -> Iterator[WandbLogger | None]:
+    """A logger whose run has the whole config, or ``None`` where W&B is disabled or another process logs.
+
+    The run is closed afterwards, since an open one would swallow a sweep's next trial.
+    """
+    mode: Any = wandb_mode(settings)
+    if mode == "disabled" or distributed.rank() > 0:
+        yield None
+        return
+    import wandb
+
+    try:
+        run = wandb.init(settings.entity, settings.project, folder, name=folder.name, config=config, mode=mode)
+    except wandb.errors.Error as error:
+        raise InputError(f"W&B could not start: {error} Use --wandb.mode offline.") from error
+    run.define_metric("*", step_metric="trainer/global_step")
     failed = True
     try:
-        yield
+        yield WandbLogger(save_dir=folder, experiment=run)
         failed = False
     finally:
-        logger.experiment.finish(int(failed))
+        run.finish(int(failed))
 
 
 def log_report(logger: WandbLogger, results: dict[str, Any], pictures: dict[str, bytes]) -> None:

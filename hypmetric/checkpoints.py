@@ -31,8 +31,7 @@ def load(path: Path, kind: str, *other_kinds: str) -> dict[str, Any]:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     found = contents.get("kind") if isinstance(contents, dict) else None
     require(
-        found in (kind, *other_kinds),
-        f"{path} is not a hypmetric {kind}" + (f", but a {found}." if found else "."),
+        found in (kind, *other_kinds), f"{path} is not a hypmetric {kind}" + (f", but a {found}." if found else ".")
     )
     require(
         contents["format"] <= FORMAT,
@@ -57,6 +56,4 @@ def load_cached(path: Path, kind: str) -> dict[str, Any] | None:
 def weights_digest(module: nn.Module) -> str:
     """A hash of the module's parameters and buffers."""
     tensors = module.state_dict().values()
-    return digest(
-        *(t.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data for t in tensors)
-    )
+    return digest(*(t.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data for t in tensors))

@@ -83,9 +83,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if images and trained is None:
             encoder = build_encoder(EncoderSettings(self.encoder, self.image_size))
         if images and encoder is None:
-            raise InputError(
-                f"{self.model} was trained on features, so it cannot take images. Pass features."
-            )
+            raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
         features = encode_images(encoder, X) if images and encoder else torch.tensor(np.ascontiguousarray(X))
         state = self.random_state
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
@@ -105,15 +103,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not _are_images(X):
             return torch.tensor(np.ascontiguousarray(validate_data(self, X, dtype=np.float32, reset=False)))
         if self._predictor.encoder is None:
-            raise InputError(
-                "This classifier was fitted on features, so it cannot take images. Pass features."
-            )
+            raise InputError("This classifier was fitted on features, so it cannot take images. Pass features.")
         return encode_images(self._predictor.encoder, X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each example, ``(N,)``. Memory does not grow with ``N`` × classes."""
         features = self._features(X)
-        return self.classes_[self._predictor.top(features, 1)[1][:, 0].numpy()]
+        return np.asarray(self.classes_[self._predictor.top(features, 1)[1][:, 0].numpy()])
 
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
         """Probabilities ``(N, classes)``, calibrated on held-out support examples."""
@@ -123,8 +119,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Write one file that holds everything, the encoder's weights too."""
         check_is_fitted(self)
         parameters = {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in self.get_params().items()
+            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
         }
         parameters["model"] = None if self.model is None else str(self.model)
         if not isinstance(parameters["random_state"], int):
@@ -140,6 +135,4 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classifier = cls(**stored.get("parameters", {}))
         if stored.get("feature_names"):
             classifier.feature_names_in_ = np.array(stored["feature_names"], dtype=object)
-        return classifier._adopt(
-            Predictor.from_stored(stored), np.array(stored["classes"], stored.get("dtype"))
-        )
+        return classifier._adopt(Predictor.from_stored(stored), np.array(stored["classes"], stored.get("dtype")))

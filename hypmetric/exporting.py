@@ -31,10 +31,8 @@ class Portable(nn.Module):
         if predictor.encoder is not None:
             predictor.encoder.spec = replace(predictor.encoder.spec, precision="float32")
         head = predictor.head
-        terms = head.distance.terms(head.classes, query=False) if isinstance(head, AdaptiveHead) else {}
-        self.terms = nn.ParameterDict(
-            {name: nn.Parameter(term.clone(), False) for name, term in terms.items()}
-        )
+        terms = head.distance.terms(head.prototypes, query=False) if isinstance(head, AdaptiveHead) else {}
+        self.terms = nn.ParameterDict({name: nn.Parameter(term.clone(), False) for name, term in terms.items()})
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,7 +40,7 @@ class Portable(nn.Module):
         points = head.preparation(inputs if encoder is None else encoder.network(encoder.normalize(inputs)))
         if not isinstance(head, AdaptiveHead):
             return self.predictor.answer(head.classify(points))
-        fixed = head.distance.fixed(points, head.classes)
+        fixed = head.distance.fixed(points, head.prototypes)
         adapted = head.distance.between(head.distance.terms(points, query=True), dict(self.terms))[0]
         if head.shortlist and head.shortlist < fixed.shape[1]:
             nearest = fixed.topk(head.shortlist, largest=False).indices
@@ -89,10 +87,7 @@ def export(predictor: Predictor, folder: Path, formats: list[str]) -> list[Path]
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     shapes = ({0: torch.export.Dim("batch")},)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
-    ):  # The exporters' notes on their own internals.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # The exporters' notes on their own internals.
         program = torch.export.export(Portable(predictor), (example,), dynamic_shapes=shapes)
         if "pt2" in formats:
             written.append(folder / "model.pt2")
@@ -100,7 +95,7 @@ def export(predictor: Predictor, folder: Path, formats: list[str]) -> list[Path]
                 torch.export.save(program, file, extra_files={"model.json": json.dumps(about)})
         if "onnx" in formats:
             written.append(folder / "model.onnx")
-            names = {"input_names": [about["input"]["name"]], "output_names": list(about["outputs"])}
+            names: Any = {"input_names": [about["input"]["name"]], "output_names": list(about["outputs"])}
             onnx: Any = torch.onnx.export(program, (example,), dynamic_shapes=shapes, verbose=False, **names)
             onnx.model.metadata_props["hypmetric"] = json.dumps(about)
             for node in onnx.model.graph:

@@ -50,19 +50,24 @@ class HeldOut(NamedTuple):
         The labels are smoothed by Laplace's rule, so that a few right answers do not mean certainty.
         """
         logits = self.logits.double() - self.logits.amax(-1, keepdim=True)
-        logits = logits.maximum(
-            logits.nan_to_num(neginf=0).amin(-1, keepdim=True)
-        )  # A shortlist leaves -inf.
+        logits = logits.maximum(logits.nan_to_num(neginf=0).amin(-1, keepdim=True))  # A shortlist leaves -inf.
 
         def loss(log_factor: float) -> float:
             return float(
-                cross_entropy(
-                    logits * math.exp(log_factor), self.labels, label_smoothing=2 / (len(logits) + 2)
-                )
+                cross_entropy(logits * math.exp(log_factor), self.labels, label_smoothing=2 / (len(logits) + 2))
             )
 
         best = minimize_scalar(loss, bounds=(-6, 6), method="bounded", options={"xatol": 1e-3})
         return math.exp(best.x), float(best.fun)
+
+
+class Choice(NamedTuple):
+    """A head, how to fit it, and its held-out answers if they are known already."""
+
+    method: str
+    settings: ModelSettings
+    fit: Fit
+    held: HeldOut | None = None
 
 
 def _members(labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,9 +80,7 @@ def _folds(labels: Tensor) -> list[Tensor]:
     """The rows that each fold holds out. A class always keeps one, so a class of one is never held out."""
     order, _, counts = _members(labels)
     spare = order[counts[labels[order]] > 1]
-    return [
-        rows[torch.randperm(len(rows))[:MOST_HELD_OUT]] for k in range(FOLDS) if len(rows := spare[k::FOLDS])
-    ]
+    return [rows[torch.randperm(len(rows))[:MOST_HELD_OUT]] for k in range(FOLDS) if len(rows := spare[k::FOLDS])]
 
 
 def _cross_validate(fit: Fit, features: Tensor, labels: Tensor, folds: list[Tensor]) -> HeldOut:
@@ -126,6 +129,39 @@ def _helps(trained: HeldOut, fixed: HeldOut) -> bool:
     return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
+def _choose(features: Tensor, labels: Tensor, folds: list[Tensor], train_generator: bool | None) -> Choice:
+    """The best preparation, and the generator as asked, or by default where it helps."""
+    recipe, held = Recipe(normalize=True), None
+    if folds:
+        recipes = candidates(features.shape[1])
+        tried = {recipe: _cross_validate(_fresh(recipe, FIXED), features, labels, folds) for recipe in recipes}
+        recipe = min(tried, key=lambda recipe: tried[recipe].sharpness()[1])  # Far less noisy than accuracy.
+        held = tried[recipe]
+    fixed = Choice("the fixed hyperbolic distance", FIXED, _fresh(recipe, FIXED), held)
+    adaptive = Choice("the adaptive distance, trained on the support set", GENERATOR, _fresh(recipe, GENERATOR))
+    if train_generator is not None:
+        return adaptive if train_generator else fixed
+    if held is None or len(held.labels) < LEAST_FOR_GENERATOR or held.hits.mean() > 0.99:
+        return fixed
+    with_generator = _cross_validate(adaptive.fit, features, labels, folds)
+    if _helps(with_generator, held):
+        return adaptive._replace(held=with_generator)
+    return fixed._replace(method=f"{fixed.method}, since training the generator did not help")
+
+
+def _reuse(trained: Predictor, dim: int) -> Choice:
+    """A trained head and its preparation, with only the classes new."""
+    require(
+        isinstance(trained.head, AdaptiveHead),
+        f"The {trained.settings.head} head learns its classes and cannot take new ones. Use an adaptive run.",
+    )
+    require(dim == trained.dim, f"The model takes {trained.dim} features, but the support set has {dim}.")
+    head = copy.deepcopy(trained.head)
+    head.register_parameter("shift", None)  # What it learned of its own classes does not carry over.
+    settings = replace(trained.settings, learn_prototypes=False)
+    return Choice(trained.calibration.method, settings, lambda x, labels: head.fit_classes(head.preparation(x), labels))
+
+
 @torch.no_grad()
 def fit_predictor(
     features: Tensor,
@@ -136,59 +172,14 @@ def fit_predictor(
     train_generator: bool | None = None,
     seed: int = 0,
 ) -> Predictor:
-    """Fit to support features ``[N, n]`` with labels ``0 … P-1``.
-
-    With ``trained``, its head and preparation are kept and only the classes are new. Otherwise the
-    preparation is chosen here, and the generator is trained as asked, or by default where it helps.
-    """
+    """Fit to support features ``[N, n]`` with labels ``0 … P-1``, using the head of ``trained`` if given."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        folds, held = _folds(labels), None
-        if trained is not None:
-            settings, method, fit = (
-                trained.settings,
-                trained.calibration.method,
-                _reused(trained, features.shape[1]),
-            )
-        else:
-            settings, method, recipe = FIXED, "the fixed hyperbolic distance", Recipe(normalize=True)
-            if folds:
-                tried = {
-                    r: _cross_validate(_fresh(r, FIXED), features, labels, folds)
-                    for r in candidates(features.shape[1])
-                }
-                recipe = min(tried, key=lambda r: tried[r].sharpness()[1])  # Far less noisy than accuracy.
-                held = tried[recipe]
-            if (
-                train_generator is None
-                and held
-                and len(held.labels) >= LEAST_FOR_GENERATOR
-                and held.hits.mean() < 0.99
-            ):
-                with_generator = _cross_validate(_fresh(recipe, GENERATOR), features, labels, folds)
-                train_generator = _helps(with_generator, held)
-                held = with_generator if train_generator else held
-                method += ", since training the generator did not help"
-            elif train_generator:
-                held = None
-            if train_generator:
-                settings, method = GENERATOR, "the adaptive distance, trained on the support set"
-            fit = _fresh(recipe, settings)
-        calibration = Calibration(method)
+        folds, dim = _folds(labels), features.shape[1]
+        choice = _choose(features, labels, folds, train_generator) if trained is None else _reuse(trained, dim)
+        calibration = Calibration(choice.method)
         if folds:
-            held = held or _cross_validate(fit, features, labels, folds)
-            review = threshold_for(held.ambiguity, REVIEW_SHARE)
-            calibration = Calibration(
-                method, float(held.hits.mean()), len(held.labels), held.sharpness()[0], review
-            )
-        return Predictor(encoder, fit(features, labels), settings, features.shape[1], classes, calibration)
-
-
-def _reused(trained: Predictor, dim: int) -> Fit:
-    require(
-        isinstance(trained.head, AdaptiveHead),
-        f"The {trained.settings.head} head learns its classes and cannot take new ones. Use an adaptive run.",
-    )
-    require(dim == trained.dim, f"The model takes {trained.dim} features, but the support set has {dim}.")
-    head = copy.deepcopy(trained.head)
-    return lambda features, labels: head.fit_classes(head.preparation(features), labels)
+            held = choice.held or _cross_validate(choice.fit, features, labels, folds)
+            accuracy, review = float(held.hits.mean()), threshold_for(held.ambiguity, REVIEW_SHARE)
+            calibration = Calibration(choice.method, accuracy, len(held.labels), held.sharpness()[0], review)
+        return Predictor(encoder, choice.fit(features, labels), choice.settings, dim, classes, calibration)

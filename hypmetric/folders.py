@@ -9,7 +9,24 @@ from typing import NamedTuple
 from hypmetric.errors import listing, require
 
 SUFFIXES = frozenset(
-    f".{name}" for name in ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "avif", "heic", "heif"]
+    f".{name}"
+    for name in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "webp",
+        "bmp",
+        "tif",
+        "tiff",
+        "gif",
+        "ppm",
+        "pgm",
+        "avif",
+        "heic",
+        "heif",
+    ]
 )
 CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "__pycache__"})
 
@@ -62,13 +79,9 @@ def labelled_images(root: Path) -> list[LabelledFile]:
     require(bool(paths), f"{root} holds no images. Put each class's images in a sub-folder of its own.")
     loose = [path.name for path in paths if path.parent == root]
     require(not loose, f"{listing(loose)} in {root} belong to no class. Move them into class folders.")
-    places = {
-        folder: tuple(map(clean_name, folder.relative_to(root).parts)) for folder in {p.parent for p in paths}
-    }
+    places = {folder: tuple(map(clean_name, folder.relative_to(root).parts)) for folder in {p.parent for p in paths}}
     homes: dict[str, set[tuple[str, ...]]] = {}
     for place in places.values():
         homes.setdefault(place[-1], set()).add(place)
-    labels = {
-        place: place[-1] if len(homes[place[-1]]) == 1 else "/".join(place) for place in places.values()
-    }
+    labels = {place: place[-1] if len(homes[place[-1]]) == 1 else "/".join(place) for place in places.values()}
     return [LabelledFile(path, labels[places[path.parent]], places[path.parent][:-1]) for path in paths]

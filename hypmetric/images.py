@@ -63,9 +63,7 @@ def load_image(source: Path | bytes, name: str | None = None, at_least: int | No
     except MemoryError:
         raise
     except Exception as error:
-        reason = (
-            "it is not an image in a known format" if isinstance(error, UnidentifiedImageError) else error
-        )
+        reason = "it is not an image in a known format" if isinstance(error, UnidentifiedImageError) else error
         if isinstance(source, Path):
             reason = impostor(source) or reason
             if source.suffix.lower() in (".heic", ".heif") and "HEIF" not in _formats():
@@ -112,11 +110,6 @@ class Preprocessing:
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
         x, y = image.width / width, image.height / height
         # Resampling only the kept square bounds the work for a very long, thin image.
-        box = (
-            left * x,
-            top * y,
-            min((left + self.size) * x, image.width),
-            min((top + self.size) * y, image.height),
-        )
+        box = (left * x, top * y, min((left + self.size) * x, image.width), min((top + self.size) * y, image.height))
         square = image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(square)).permute(2, 0, 1)

@@ -40,7 +40,7 @@ class Calibration:
     accuracy: float | None = None
     held_out: int = 0
     sharpness: float = 1.0
-    review_threshold: float = 0.96
+    review_threshold: float = 0.9
 
 
 class Predictor(nn.Module):
@@ -99,9 +99,7 @@ class Predictor(nn.Module):
             head = build_head(settings, stored["dim"], len(stored["classes"]))
             encoder = None if stored["encoder"] is None else Encoder.from_stored(stored["encoder"])
         head.load_state_dict(stored["head"])
-        return cls(
-            encoder, head, settings, stored["dim"], stored["classes"], Calibration(**stored["calibration"])
-        )
+        return cls(encoder, head, settings, stored["dim"], stored["classes"], Calibration(**stored["calibration"]))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -112,15 +110,15 @@ class Predictor(nn.Module):
         stored = checkpoints.load(checkpoints.in_run_folder(path), "checkpoint", "classifier")
         if stored["kind"] == "classifier":
             return cls.from_stored(stored)
-        from hypmetric.tasks.classification import ClassificationTask
+        from hypmetric.tasks.kinds import restore_task
 
         with torch.random.fork_rng(devices=[]):
-            task = ClassificationTask.restore(stored)  # The two tasks differ in their steps, not their state.
+            task = restore_task(stored)
         settings = task.settings
         if settings.curvature == "tuned":
             settings = replace(settings, curvature="fixed", base_curvature=task.tuned["hyperbolic"]["value"])
         encoder = None if task.provenance["on_features"] else task.encoder
-        classes = [] if task.provenance["config"]["task"] == "episodic" else task.classes
+        classes = task.classes if task.stores_classes else []
         method = f"the {settings.head} head of the run {task.provenance['config']['experiment']}"
         return cls(encoder, task.head, settings, task.dim, classes, Calibration(method))
 
@@ -134,9 +132,7 @@ def _as_image(item: Any, at_least: int) -> Image.Image:
     if array.ndim == 3 and array.shape[-1] not in (1, 3, 4) and len(array) in (1, 3, 4):
         array = array.transpose(1, 2, 0)  # PyTorch's channels first.
     if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(
-            f"An image array must be uint8 of shape (H, W) or (H, W, 3), not {array.dtype} {array.shape}."
-        )
+        raise InputError(f"An image array must be uint8 of shape (H, W) or (H, W, 3), not {array.dtype} {array.shape}.")
     return to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array))
 
 

@@ -9,13 +9,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from hypmetric.datamodules.corpus import Pile
-from hypmetric.datamodules.readers.tables import (
-    LABEL_COLUMNS,
-    SPLIT_COLUMNS,
-    find_column,
-    part_name,
-    read_text,
-)
+from hypmetric.datamodules.readers.tables import LABEL_COLUMNS, SPLIT_COLUMNS, find_column, part_name, read_text
 from hypmetric.datamodules.sources import Vectors
 from hypmetric.errors import InputError, reading, require
 from hypmetric.folders import clean_name
@@ -29,9 +23,7 @@ def _npy(path: Path) -> Columns:
     for beside in (path.with_name(stem + suffix) for stem in stems for suffix in (".npy", ".txt")):
         if beside.exists():
             with reading(beside, "Save the labels as numbers or strings, not Python objects."):
-                labels = (
-                    np.load(beside) if beside.suffix == ".npy" else read_text(beside).strip().splitlines()
-                )
+                labels = np.load(beside) if beside.suffix == ".npy" else read_text(beside).strip().splitlines()
             return {"features": np.load(path), "labels": np.asarray(labels)}
     raise InputError(f"{path} has no labels beside it. Add labels.npy, or labels.txt with one label a line.")
 
@@ -47,9 +39,7 @@ def _parquet(path: Path) -> Columns:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if find_column([name], FEATURE_COLUMNS) is not None and pa.types.is_nested(column.type):
-            require(
-                not column.null_count, f"{path} has empty cells in '{name}'. Fill them in or drop the rows."
-            )
+            require(not column.null_count, f"{path} has empty cells in '{name}'. Fill them in or drop the rows.")
             columns[name] = np.stack(column.to_numpy())
         elif find_column([name], LABEL_COLUMNS + SPLIT_COLUMNS) is not None:
             columns[name] = np.array(column.to_pylist(), dtype=object)
@@ -65,10 +55,7 @@ PARSERS = {".npy": _npy, ".npz": _npz, ".parquet": _parquet}
 
 
 def _name(value: Any, path: Path) -> str:
-    require(
-        value is not None and value == value and value != "",
-        f"{path} has an empty label or split. Fill it in.",
-    )
+    require(value is not None and value == value and value != "", f"{path} has an empty label or split. Fill it in.")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return clean_name(value.decode() if isinstance(value, bytes) else str(value))
@@ -79,16 +66,10 @@ def read_features(path: Path, part: str) -> Pile:
     with reading(path, "Save it again, with numbers and strings in the place of Python objects."):
         columns = PARSERS[path.suffix.lower()](path)
     names, values = list(columns), list(columns.values())
-    features, labels, splits = (
-        find_column(names, known) for known in (FEATURE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS)
-    )
+    features, labels, splits = (find_column(names, known) for known in (FEATURE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS))
     if features is None or labels is None:
         raise InputError(f"{path} needs an array or column named 'features' and one named 'label'.")
     classes = [_name(value, path) for value in values[labels].reshape(-1).tolist()]
-    parts = (
-        None
-        if splits is None
-        else [part_name(_name(value, path), str(path)) for value in values[splits].tolist()]
-    )
+    parts = None if splits is None else [part_name(_name(value, path), str(path)) for value in values[splits].tolist()]
     require(parts is None or len(parts) == len(classes), f"{path} must have one split for each label.")
     return Pile(Vectors(values[features], path), classes, part if parts is None else parts)

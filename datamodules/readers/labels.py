@@ -16,9 +16,7 @@ def by_index(labels: ArrayLike, classes: Sequence[str], origin: Path) -> list[st
     """Labels are positions in ``classes``."""
     numbers = np.asarray(labels).reshape(-1).tolist()
     wrong = next((number for number in numbers if number not in range(len(classes))), None)
-    require(
-        wrong is None, f"{origin} has the label {wrong}, outside 0 to {len(classes) - 1}. Check the data set."
-    )
+    require(wrong is None, f"{origin} has the label {wrong}, outside 0 to {len(classes) - 1}. Check the data set.")
     return [classes[number] for number in numbers]
 
 

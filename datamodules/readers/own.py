@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,9 +36,7 @@ def _data_files(root: Path) -> list[Path]:
     require(root.exists(), f"{root} does not exist. Give class folders, a manifest or a file of features.")
     if root.is_file():
         known = (*MANIFESTS, *PARSERS)
-        require(
-            root.suffix.lower() in known, f"Cannot use {root}. Give a folder, or a {listing(known)} file."
-        )
+        require(root.suffix.lower() in known, f"Cannot use {root}. Give a folder, or a {listing(known)} file.")
         return [root]
     files = [Path(entry.path) for entry in entries(root) if entry.is_file()]
     features = [f for f in files if f.suffix.lower() in PARSERS and not f.stem.endswith("labels")]
@@ -80,8 +79,7 @@ def image_examples(root: Path) -> list[Example]:
     """The labelled images of class folders or of manifests."""
     files = _data_files(root)
     require(
-        all(file.suffix.lower() in MANIFESTS for file in files),
-        f"{root} holds features, but images are needed here.",
+        all(file.suffix.lower() in MANIFESTS for file in files), f"{root} holds features, but images are needed here."
     )
     return [example for file in files for example in _manifest_examples(file)] or _folder_examples(root)
 
@@ -104,9 +102,7 @@ def read_own(root: Path) -> Found:
     if files and files[0].suffix.lower() in PARSERS:
         piles = [read_features(file, _part_of(file) if len(files) > 1 else "") for file in files]
         widths = {pile.source.array.shape[1] for pile in piles if isinstance(pile.source, Vectors)}
-        require(
-            len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder."
-        )
+        require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
         return Found("features", piles)
     examples = image_examples(root)
     found, readable = Found("manifest" if files else "class folders", []), []
@@ -120,12 +116,10 @@ def read_own(root: Path) -> Found:
     if not readable:
         raise InputError(f"None of the {len(examples)} images can be read. {found.unreadable[0]}")
     if found.unreadable:
-        found.notes.append(
-            f"{len(found.unreadable)} of {len(examples)} images are unreadable and were left out."
-        )
+        found.notes.append(f"{len(found.unreadable)} of {len(examples)} images are unreadable and were left out.")
     found.notes += _shared_with_training(readable)
     for example in sorted(readable, key=lambda example: example.part != "train"):
-        found.groups.setdefault(example.file.label, example.file.groups)
+        found.groups.setdefault(example.file.label, tuple(accumulate(example.file.groups, "{}/{}".format)))
     source = Files([example.file.path for example in readable])
     found.piles.append(Pile(source, [e.file.label for e in readable], [e.part for e in readable]))
     return found

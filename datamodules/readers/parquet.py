@@ -72,9 +72,7 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     )
     if benchmark.from_imagenet and not split_by_class:
         shards.pop("test", None)  # ILSVRC's validation images, which the benchmark does not use.
-        found.notes.append(
-            "This copy is split by image. It was pooled, and may not hold the standard images."
-        )
+        found.notes.append("This copy is split by image. It was pooled, and may not hold the standard images.")
     for part, paths in shards.items():
         names = pooled[part]
         if names and not isinstance(names[0], str):

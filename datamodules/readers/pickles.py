@@ -20,9 +20,7 @@ class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core").replace("__builtin__", "builtins")
         if name not in _ALLOWED.get(module, ()):
-            raise pickle.UnpicklingError(
-                f"it asks for {module}.{name}; only NumPy and plain types are loaded"
-            )
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}; only NumPy and plain types are loaded")
         return super().find_class(module, name)
 
 

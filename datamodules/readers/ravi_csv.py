@@ -18,9 +18,7 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     images = next((home for home in (folder / "images", folder / "train") if home.is_dir()), None)
     if lists is None or images is None:
         return None
-    if images.name == "train" and not any(
-        (images / name).is_dir() for name in benchmark.split_classes("test")
-    ):
+    if images.name == "train" and not any((images / name).is_dir() for name in benchmark.split_classes("test")):
         return None  # Class folders that are split already, with the lists left beside them.
 
     @cache
@@ -42,6 +40,4 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     absent = [row.path for path, row in zip(paths, rows, strict=True) if path is None]
     require(bool(present), f"None of the images that {lists} lists is in {images}. Copy them there.")
     notes = [f"{len(absent)} listed images are absent: {listing(absent, 3)}."] if absent else []
-    return Found(
-        "CSV lists", [Pile(Files([path for path, _ in present]), [label for _, label in present])], notes
-    )
+    return Found("CSV lists", [Pile(Files([path for path, _ in present]), [label for _, label in present])], notes)

@@ -55,9 +55,7 @@ def read_rows(path: Path) -> list[Row]:
     """The rows under the first line that names a path column and a label column."""
     text = read_text(path).rstrip("\x1a")
     for delimiter in ",;\t|":
-        lines = csv.reader(
-            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t"
-        )
+        lines = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
         with reading(path, "Check its quotation marks."):
             table = [(lines.line_num, cells) for cells in lines if any(cell.strip() for cell in cells)]
         for start, (_, header) in enumerate(table[:20]):

@@ -3,11 +3,14 @@ task: classification
 encoder:
   name: resnet18.a1_in1k
 model:
-  rank: 4
+  rank: 2
   hidden: 64
-  shared_projection: true
-  lr: 1e-3
-  dropout: 0.2
+  learn_prototypes: true
+  temperature: 0.05
+  lr: 2e-3
+  lr_schedule: linear
+  weight_decay: 1
+  dropout: 0.3
   label_smoothing: 0.1
 trainer:
-  max_epochs: 6
+  max_epochs: 15

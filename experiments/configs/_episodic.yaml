@@ -10,5 +10,6 @@ model:
   hidden: 64
   shared_projection: true
   lr: 3e-4
+  dropout: 0.3
 trainer:
   max_epochs: 10

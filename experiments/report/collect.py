@@ -61,11 +61,9 @@ def _panel(task: HeadTask[Any], data: Data) -> Panel:
         support = task.head.preparation(data.features(np.concatenate([rows[:shots] for rows in groups])))
         prototypes = task.head.summarize(support.unflatten(0, (-1, shots)))
     elif isinstance(task.head, AdaptiveHead):
-        prototypes = task.head.classes[classes]
+        prototypes = task.head.prototypes[classes]
     labels = torch.from_numpy(data.corpus.labels[rows])
-    return Panel(
-        classes, prototypes, torch.from_numpy(rows), labels, features, task.head.preparation(features)
-    )
+    return Panel(classes, prototypes, torch.from_numpy(rows), labels, features, task.head.preparation(features))
 
 
 def _thumbnail(data: Data, row: int) -> str | None:
@@ -122,10 +120,7 @@ def collect_analysis(task: HeadTask[Any], data: Data) -> dict[str, Any]:
         }
         analysis["delta"] = {"sample": min(500, len(panel.points)), **deltas}
         if task.dim > 1:
-            analysis["tsne"] = {
-                "points": probes.embedding(panel.points),
-                "levels": hierarchy[:, panel.labels].tolist(),
-            }
+            analysis["tsne"] = {"points": probes.embedding(panel.points), "levels": hierarchy[:, panel.labels].tolist()}
     if not isinstance(head, AdaptiveHead):
         return analysis
     analysis["hard_cases"] = _hard_cases(head, data, panel)
@@ -141,14 +136,9 @@ def collect_analysis(task: HeadTask[Any], data: Data) -> dict[str, Any]:
         if task.settings.curvature == "adaptive" and head.distance.curver is not None:
             terms = head.distance.terms(panel.prototypes, query=False)
             curvature = torch.cat(
-                [
-                    head.distance.between(head.distance.terms(x, True), terms)[1]
-                    for x in panel.points.split(64)
-                ]
+                [head.distance.between(head.distance.terms(x, True), terms)[1] for x in panel.points.split(64)]
             )
-            analysis["tree"] = probes.curvature_by_tree_distance(
-                curvature, panel.labels, panel.classes, hierarchy
-            )
+            analysis["tree"] = probes.curvature_by_tree_distance(curvature, panel.labels, panel.classes, hierarchy)
     if head.distance.projector is not None:
         queries = panel.points[:: max(len(panel.points) // 64, 1)]
         partners = panel.prototypes[(torch.arange(len(queries)) * 7) % len(panel.prototypes)]

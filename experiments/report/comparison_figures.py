@@ -11,15 +11,11 @@ ACCURACY, INTERVAL = ("heads", "HEAD", "accuracy"), ("heads", "HEAD", "ci95")
 def _accuracies(settings: list[Setting]) -> Picture:
     figure, (axis,) = panels(1, 1.2 + 0.3 * len(settings))
     for place, setting in enumerate(settings):
-        head = axis.errorbar(
-            setting.mean(*ACCURACY), place, xerr=setting.mean(*INTERVAL), fmt="o", color="C0"
-        )
+        head = axis.errorbar(setting.mean(*ACCURACY), place, xerr=setting.mean(*INTERVAL), fmt="o", color="C0")
         control = (setting.mean(*ACCURACY) or 0) - (setting.mean("gain", "points") or 0)
         (tick,) = axis.plot(control, place, "|", color="grey", markersize=13)
     axis.set(
-        yticks=range(len(settings)),
-        yticklabels=[shortened(s.label, 60) for s in settings],
-        xlabel="test accuracy (%)",
+        yticks=range(len(settings)), yticklabels=[shortened(s.label, 60) for s in settings], xlabel="test accuracy (%)"
     )
     axis.set_ylim(len(settings) - 0.5, -0.5)
     figure.legend([head, tick], ["trained head", "best control"], loc="outside lower center", ncols=2)
@@ -41,12 +37,7 @@ def _against(key: str, settings: list[Setting]) -> Picture:
         places = [sorted(set(values)).index(value) for value in values]
         axis.errorbar(places, [setting.mean(*path) for setting in ordered], errors, fmt=line, markersize=4)
         every = -(-len(places) // 8)
-        axis.set(
-            xlabel=key,
-            ylabel=label,
-            xticks=places[::every],
-            xticklabels=[f"{v:.3g}" for v in values[::every]],
-        )
+        axis.set(xlabel=key, ylabel=label, xticks=places[::every], xticklabels=[f"{v:.3g}" for v in values[::every]])
     name = key.rpartition(".")[2]
     caption = "The values tried are spaced evenly. Time and memory are as in the table of costs."
     return Picture(f"against_{name}", f"Accuracy, time and memory against {name}", caption, figure)
@@ -61,9 +52,7 @@ def _curves(settings: list[Setting]) -> Picture:
         lines += accuracy.plot(*setting.runs[0].series("val/accuracy"), **look)
     loss.set(xlabel="step", ylabel="training loss")
     accuracy.set(xlabel="step", ylabel="validation accuracy (%)")
-    figure.legend(
-        lines, [f" {shortened(s.label, 45)}" for s in settings], loc="outside lower center", ncols=3
-    )
+    figure.legend(lines, [f" {shortened(s.label, 45)}" for s in settings], loc="outside lower center", ncols=3)
     return Picture("training", "Training", "The first seed of each setting.", figure)
 
 

@@ -23,9 +23,7 @@ from hypmetric.storage import atomic_path, write_text
 PROVENANCE = ("seed", "data", "encoder", "preprocessing", "hardware", "timings", "versions")
 
 
-def _write(
-    path: Path, tables: Iterable[Table], pictures: Iterable[Picture], **text: object
-) -> dict[str, bytes]:
+def _write(path: Path, tables: Iterable[Table], pictures: Iterable[Picture], **text: object) -> dict[str, bytes]:
     """Write the page and the folder beside it, and return the figures as PNG."""
     folder, tables, embedded, pngs = path.with_name(f"{path.stem}_files"), list(tables), [], {}
     for table in tables:
@@ -58,27 +56,15 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     return _write(path, run_tables(run), run_pictures(run) if with_figures else (), **text)
 
 
-def write_comparison(
-    path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]
-) -> None:
+def write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
     """The page of several runs, grouped by the settings ``keys``."""
     settings = group(runs, keys)
     tested = list(dict.fromkeys(f"{run.results['data']['dataset']}, {protocol(run.results)}" for run in runs))
     if len(tested) > 1 or len({run.results["data"]["fingerprint"] for run in runs}) > 1:
-        notes = [
-            *notes,
-            "These runs were not all tested on the same data or episodes, so compare them with care.",
-        ]
+        notes = [*notes, "These runs were not all tested on the same data or episodes, so compare them with care."]
     notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.results["notes"])]))
     summary = f"{len(runs)} runs of {len(settings)} settings on {'; '.join(tested)}."
-    _write(
-        path,
-        comparison_tables(settings),
-        comparison_pictures(settings),
-        title=title,
-        summary=summary,
-        notes=notes,
-    )
+    _write(path, comparison_tables(settings), comparison_pictures(settings), title=title, summary=summary, notes=notes)
 
 
 def write_sweep_report(path: Path, folder: Path) -> None:
@@ -88,24 +74,18 @@ def write_sweep_report(path: Path, folder: Path) -> None:
     runs = [read_record(folder / trial["folder"]) for trial in sweep["trials"] if trial["error"] is None]
     require(bool(runs), f"No trial in {folder} has finished. Run the sweep again.")
     failures = [
-        f"The trial {trial['parameters']} failed: {trial['error']}"
-        for trial in sweep["trials"]
-        if trial["error"]
+        f"The trial {trial['parameters']} failed: {trial['error']}" for trial in sweep["trials"] if trial["error"]
     ]
     write_comparison(path, sweep["name"], runs, sweep["varied"], failures)
 
 
 def main(arguments: Sequence[str]) -> str:
     """``hypmetric report``."""
-    parser = argparse.ArgumentParser(
-        "hypmetric report", description="One page for a run, several runs or a sweep."
-    )
+    parser = argparse.ArgumentParser("hypmetric report", description="One page for a run, several runs or a sweep.")
     parser.add_argument(
         "folders", nargs="+", type=Path, metavar="DIR", help="run or sweep folders, or a folder of runs"
     )
-    parser.add_argument(
-        "--output", type=Path, help="the page; by default report.html in the one DIR, or else here"
-    )
+    parser.add_argument("--output", type=Path, help="the page; by default report.html in the one DIR, or else here")
     options = parser.parse_args(arguments)
     first, alone = options.folders[0], len(options.folders) == 1
     path = options.output or (first if alone else Path()) / "report.html"

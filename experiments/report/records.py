@@ -36,10 +36,7 @@ def read_record(folder: Path, results: Results | None = None) -> Record:
             analysis = json.loads(path.read_text(encoding="utf-8-sig"))
     config = identity(read_yaml(folder / "config.yaml")) if (folder / "config.yaml").exists() else {}
     return Record(
-        config,
-        results or read_results(folder / "results.json"),
-        read_metrics(folder / "metrics.csv"),
-        analysis,
+        config, results or read_results(folder / "results.json"), read_metrics(folder / "metrics.csv"), analysis
     )
 
 
@@ -54,9 +51,7 @@ class Setting:
     def label(self) -> str:
         """The parameters in a few words."""
         shown = [
-            str(value)
-            if key in ("variant", "experiment")
-            else f"{key.removeprefix('model.')}={_short(value)}"
+            str(value) if key in ("variant", "experiment") else f"{key.removeprefix('model.')}={_short(value)}"
             for key, value in self.parameters.items()
         ]
         return ", ".join(shown) or str(self.runs[0].results["experiment"])
@@ -90,9 +85,7 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
     """Group runs by these settings. By default, by as few as tell apart all runs that really differ."""
     if keys is None:
         keys = []
-        every = dict.fromkeys(
-            ["experiment", "variant", *(key for record in records for key in record.config)]
-        )
+        every = dict.fromkeys(["experiment", "variant", *(key for record in records for key in record.config)])
         for key in (key for key in every if key != "seed_everything"):
             if len(group(records, [*keys, key])) > len(group(records, keys)):
                 keys.append(key)

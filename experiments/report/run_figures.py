@@ -23,9 +23,7 @@ def _training(run: Record) -> Picture:
     accuracy.axvline(run.results["validation"]["step"], color="grey", linestyle=":", label="kept")
     accuracy.set(xlabel="step", ylabel="validation accuracy (%)")
     accuracy.legend()
-    return Picture(
-        "training", "Training", "Step 0 is the untrained head. The best validated step is kept.", figure
-    )
+    return Picture("training", "Training", "Step 0 is the untrained head. The best validated step is kept.", figure)
 
 
 def _disk(disk: dict[str, Any]) -> Picture:
@@ -38,14 +36,10 @@ def _disk(disk: dict[str, Any]) -> Picture:
     # Up to a factor that all prototypes share, this rises with the Poincaré distance.
     nearest = (np.square(grid[..., None, :] - anchors).sum(-1) / (1 - np.square(anchors).sum(-1))).argmin(-1)
     regions = np.ma.masked_where(np.square(grid).sum(-1) >= 1, nearest)
-    for axis, stage, title in zip(
-        axes, ("before", "after"), ("Fixed distance", "Adapted distance"), strict=True
-    ):
+    for axis, stage, title in zip(axes, ("before", "after"), ("Fixed distance", "Adapted distance"), strict=True):
         points, wrong = np.array(disk[stage]["points"]), np.array(disk[stage]["predicted"]) != labels
         shade: dict[str, Any] = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(anchors) - 0.5}
-        axis.imshow(
-            regions, extent=(-reach, reach) * 2, origin="lower", alpha=0.15, interpolation="nearest", **shade
-        )
+        axis.imshow(regions, extent=(-reach, reach) * 2, origin="lower", alpha=0.15, interpolation="nearest", **shade)
         axis.add_patch(Circle((0, 0), 1, fill=False, linewidth=0.8))
         axis.scatter(*points[~wrong].T, c=colours[labels[~wrong]], s=16)
         axis.scatter(*points[wrong].T, c=colours[labels[wrong]], s=34, marker="x")
@@ -53,14 +47,8 @@ def _disk(disk: dict[str, Any]) -> Picture:
             axis.scatter(*a, color=c, s=190, marker="*", edgecolors="black")
             for a, c in zip(anchors, colours, strict=True)
         ]
-        axis.set(
-            title=f"{title}: {(~wrong).sum()} of {len(wrong)} right",
-            xlim=(-reach, reach),
-            ylim=(-reach, reach),
-        )
-    figure.legend(
-        stars, [f" {shortened(name)}" for name in disk["classes"]], loc="outside lower center", ncols=5
-    )
+        axis.set(title=f"{title}: {(~wrong).sum()} of {len(wrong)} right", xlim=(-reach, reach), ylim=(-reach, reach))
+    figure.legend(stars, [f" {shortened(name)}" for name in disk["classes"]], loc="outside lower center", ncols=5)
     caption = (
         "Test queries (dots) and prototypes (stars) of a few random classes, flattened by HoroPCA and shown as far out "
         "in the unit disk as they reach. Shading marks the nearest prototype in the disk. A cross is a query that the "
@@ -91,7 +79,9 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
         bars.set(yticks=places, yticklabels=[shortened(name, 16) for name in case["classes"]], xlim=(0, 1))
         bars.invert_yaxis()
     figure.legend(drawn, ["fixed probability", "adapted probability"], loc="outside lower center", ncols=2)
-    caption = "Hard test queries whose prediction adaptation changes, for the better and for the worse. They are not typical."
+    caption = (
+        "Hard test queries whose prediction adaptation changes, for the better and for the worse. They are not typical."
+    )
     return Picture("hard_cases", "Hard cases", caption, figure)
 
 
@@ -102,21 +92,17 @@ def _tsne(tsne: dict[str, Any]) -> Picture:
         names, index = np.unique(groups, return_inverse=True)
         palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
         axis.scatter(
-            *np.array(tsne["points"]).T,
-            c=palette(index % palette.N),
-            s=3 + 8 / count,
-            linewidths=0,
-            rasterized=True,
+            *np.array(tsne["points"]).T, c=palette(index % palette.N), s=3 + 8 / count, linewidths=0, rasterized=True
         )
         axis.set(title=f"level {number}: {len(names)} groups", xticks=[], yticks=[], box_aspect=1)
-    caption = "One t-SNE of prepared test features, coloured by each level of the class tree. Past 20 groups, colours repeat."
+    caption = (
+        "One t-SNE of prepared test features, coloured by each level of the class tree. Past 20 groups, colours repeat."
+    )
     return Picture("tsne", "Features by hierarchy level", caption, figure)
 
 
 def _curvature(run: Record) -> Picture | None:
-    bins = sorted(
-        {name for row in run.metrics.values() for name in row if name.startswith("val/curvature_bin_")}
-    )
+    bins = sorted({name for row in run.metrics.values() for name in row if name.startswith("val/curvature_bin_")})
     tree = run.analysis.get("tree")
     if not tree:
         return None
@@ -129,17 +115,10 @@ def _curvature(run: Record) -> Picture | None:
             shares, origin="lower", aspect="auto", extent=extent, cmap="Blues", interpolation="nearest"
         )
         every = max(len(steps) // 6, 1)
-        axes[0].set(
-            xticks=range(0, len(steps), every),
-            xticklabels=steps[::every],
-            xlabel="step",
-            ylabel="curvature c",
-        )
+        axes[0].set(xticks=range(0, len(steps), every), xticklabels=steps[::every], xlabel="step", ylabel="curvature c")
         figure.colorbar(image, label="share of validation pairs")
     keys = ("whislo", "q1", "med", "q3", "whishi")
-    boxes = [
-        {"label": str(level["steps"]), **dict(zip(keys, level["quantiles"], strict=True))} for level in tree
-    ]
+    boxes = [{"label": str(level["steps"]), **dict(zip(keys, level["quantiles"], strict=True))} for level in tree]
     axes[-1].bxp(boxes, showfliers=False)
     axes[-1].set(xlabel="levels between the two classes (0: the same class)", ylabel="curvature c")
     caption = (
@@ -152,13 +131,7 @@ def _curvature(run: Record) -> Picture | None:
 def _low_rank(errors: list[dict[str, float]]) -> Picture:
     figure, (axis,) = panels(1, 2.6)
     for name in ("worst", "mean"):
-        axis.plot(
-            [row["rank"] for row in errors],
-            [row[name] for row in errors],
-            marker="o",
-            markersize=3,
-            label=name,
-        )
+        axis.plot([row["rank"] for row in errors], [row[name] for row in errors], marker="o", markersize=3, label=name)
     axis.set(xlabel="rank kept", ylabel="|M ⊗ x − M′ ⊗ x|")
     axis.locator_params(axis="x", integer=True)
     axis.legend()

@@ -46,16 +46,7 @@ class Table:
         )
         columns = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
         return "\n".join(
-            [
-                rf"\begin{{tabular}}{{{columns}}}",
-                r"\hline",
-                header,
-                r"\hline",
-                *rows,
-                r"\hline",
-                r"\end{tabular}",
-                "",
-            ]
+            [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
         )
 
 
@@ -66,9 +57,7 @@ def _shown(cell: Cell) -> str:
 
 
 def _recipe(recipe: dict[str, float]) -> str:
-    steps = [f"power {recipe['power']:g}"] * (recipe["power"] != 1) + [
-        s for s in ("normalize", "centre") if recipe[s]
-    ]
+    steps = [f"power {recipe['power']:g}"] * (recipe["power"] != 1) + [s for s in ("normalize", "centre") if recipe[s]]
     return ", ".join(steps + [f"whiten {recipe['whiten']:g}"] * bool(recipe["whiten"])) or "scale only"
 
 
@@ -100,16 +89,14 @@ def run_tables(run: Record) -> Iterator[Table]:
             "Easy and hard queries",
             f"A query is hard when the ratio of its two nearest fixed distances exceeds {results['threshold']:.4f}.",
             ["queries", "share (%)", "fixed distance (%)", "this head (%)"],
-            [
-                [name, 100 * shares[name], row["fixed"], row["adapted"]]
-                for name, row in results["mining"].items()
-            ],
+            [[name, 100 * shares[name], row["fixed"], row["adapted"]] for name, row in results["mining"].items()],
         )
     if "levels" in results:
         yield Table(
             "levels",
             "Hierarchy levels",
-            "Accuracy (%) when a prediction counts as right if it lies in the true class's group. Level 0 is the coarsest.",
+            "Accuracy (%) when a prediction counts as right if it lies in the true class's group. "
+            "Level 0 is the coarsest.",
             ["level", "groups", *results["heads"]],
             [
                 [number, level["groups"], *(head["accuracy"] for head in level["heads"].values())]
@@ -120,8 +107,9 @@ def run_tables(run: Record) -> Iterator[Table]:
         yield Table(
             "hyperbolicity",
             "Relative δ-hyperbolicity",
-            f"2δ / diameter under the Euclidean distance, over {len(delta['encoded'])} subsets of {delta['sample']} test "
-            "features. A tree has 0. So, nearly, have points that are all equally far apart, as whitened ones tend to be.",
+            f"2δ / diameter under the Euclidean distance, over {len(delta['encoded'])} subsets of "
+            f"{delta['sample']} test features. A tree has 0. So, nearly, have points that are all equally far apart, "
+            "as whitened ones tend to be.",
             ["features", "relative δ", "standard deviation"],
             [[name, fmean(delta[name]), pstdev(delta[name])] for name in ("encoded", "prepared")],
         )
@@ -147,17 +135,7 @@ def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
         "Settings",
         "Ranked by validation accuracy. Figures are means over seeds. ± is one run's 95% interval, and the gain "
         "over the run's best control is paired.",
-        [
-            "setting",
-            "seeds",
-            "validation (%)",
-            "test (%)",
-            "±",
-            "s.d. over seeds",
-            "gain (points)",
-            "± gain",
-            "over",
-        ],
+        ["setting", "seeds", "validation (%)", "test (%)", "±", "s.d. over seeds", "gain (points)", "± gain", "over"],
         [
             [
                 *(s.label, len(s.runs), s.mean("validation", "accuracy")),
@@ -173,36 +151,20 @@ def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
         "Mining and cost",
         "Accuracy (%) by the queries' difficulty. Time is the head's, for one episode or image. Memory is its weights "
         "and its work on one episode or 256 images.",
-        [
-            "setting",
-            "hard (%)",
-            "easy",
-            "hard, fixed",
-            "hard, adapted",
-            "all, fixed",
-            "all, adapted",
-            "ms",
-            "MB",
-        ],
+        ["setting", "hard (%)", "easy", "hard, fixed", "hard, adapted", "all, fixed", "all, adapted", "ms", "MB"],
         [
             [
                 s.label,
                 None if (ratio := s.mean("hard_ratio")) is None else 100 * ratio,
                 s.mean("mining", "easy", "fixed"),
-                *(
-                    s.mean("mining", queries, kind)
-                    for queries in ("hard", "all")
-                    for kind in ("fixed", "adapted")
-                ),
+                *(s.mean("mining", queries, kind) for queries in ("hard", "all") for kind in ("fixed", "adapted")),
                 *(s.mean("cost", "ms_per_unit"), s.mean("cost", "memory_mb")),
             ]
             for s in settings
         ],
     )
     depth = max(len(run.results.get("levels", ())) for setting in settings for run in setting.runs)
-    if deep := [
-        s for s in settings if depth and all(len(r.results.get("levels", ())) == depth for r in s.runs)
-    ]:
+    if deep := [s for s in settings if depth and all(len(r.results.get("levels", ())) == depth for r in s.runs)]:
         yield Table(
             "levels",
             "Hierarchy levels",
@@ -213,6 +175,4 @@ def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
 
 
 def _level(setting: Setting, number: int) -> float:
-    return fmean(
-        run.results["levels"][number]["heads"][run.results["head"]]["accuracy"] for run in setting.runs
-    )
+    return fmean(run.results["levels"][number]["heads"][run.results["head"]]["accuracy"] for run in setting.runs)

@@ -12,8 +12,9 @@ class TensorMemory(TorchDispatchMode):
     """Inside ``with``: ``peak`` is the most bytes alive at once, and ``largest`` the largest one tensor."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.peak = self.largest = self._alive = 0
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.peak: int = 0
+        self.largest = self._alive = 0
 
     def _free(self, size: int) -> None:
         self._alive -= size

@@ -90,6 +90,5 @@ def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> l
     images = expmap0(torch.cat([start[..., None], steps], -1).cumsum(-1).mT, 1.0)
     errors = (images - images[:, -1:]).norm(dim=-1)
     return [
-        {"rank": rank, "mean": float(error.mean()), "worst": float(error.max())}
-        for rank, error in enumerate(errors.mT)
+        {"rank": rank, "mean": float(error.mean()), "worst": float(error.max())} for rank, error in enumerate(errors.mT)
     ]

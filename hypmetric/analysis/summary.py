@@ -13,9 +13,7 @@ def accuracy(hits: Tensor) -> dict[str, float]:
     return dict(zip(("accuracy", "ci95"), interval(hits), strict=True))
 
 
-def summarize(
-    table: dict[str, Tensor], head: str, controls: Sequence[str], hierarchy: Tensor | None
-) -> dict[str, Any]:
+def summarize(table: dict[str, Tensor], head: str, controls: Sequence[str], hierarchy: Tensor | None) -> dict[str, Any]:
     """The figures of ``results.json``.
 
     Args:
@@ -26,10 +24,7 @@ def summarize(
     """
     labels = table["label"]
     hits = {name: (table[name] == labels).double().mean(1) for name in (head, *controls)}
-    gains = {
-        name: dict(zip(("points", "ci95"), interval(hits[head] - hits[name]), strict=True))
-        for name in controls
-    }
+    gains = {name: dict(zip(("points", "ci95"), interval(hits[head] - hits[name]), strict=True)) for name in controls}
     # The control that did best on these very episodes: the hardest comparison for our head.
     best = max(controls, key=lambda name: float(hits[name].mean()))
     summary: dict[str, Any] = {
@@ -52,9 +47,7 @@ def summarize(
         summary["levels"] = [
             {
                 "groups": len(groups.unique()),
-                "heads": {
-                    name: accuracy((groups[table[name]] == groups[labels]).double().mean(1)) for name in hits
-                },
+                "heads": {name: accuracy((groups[table[name]] == groups[labels]).double().mean(1)) for name in hits},
             }
             for groups in hierarchy
         ]

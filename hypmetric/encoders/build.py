@@ -26,9 +26,7 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False) -> Enc
             f"{name} has no published weights. Set pretrain.epochs, or give encoder.checkpoint.",
         )
         size = settings.size or NETWORKS[name][1]
-        spec = EncoderSpec(
-            name, "hypmetric", Preprocessing(size, size), {"size": size} if name == "lenet" else {}
-        )
+        spec = EncoderSpec(name, "hypmetric", Preprocessing(size, size), {"size": size} if name == "lenet" else {})
         network = spec.network()
     elif "/" in name or Path(name).is_dir():
         spec, network = _from_transformers(name, pretrained)
@@ -68,18 +66,12 @@ def _from_file(path: Path, preset: str | None) -> tuple[EncoderSpec, nn.Module]:
             raise InputError(f"{error} For a ResNet-12 from another project, set encoder.preset.") from error
         return encoder.spec, encoder.network
     weights, widths, preprocessing = imported.read_resnet12(path, preset)
-    spec = EncoderSpec(
-        "resnet12", "hypmetric", preprocessing, {"widths": widths}, weights=f"{preset}: {path.name}"
-    )
+    spec = EncoderSpec("resnet12", "hypmetric", preprocessing, {"widths": widths}, weights=f"{preset}: {path.name}")
     network = spec.network()
     expected = network.state_dict()
     # Older versions of PyTorch kept no batch counter, and a frozen BatchNorm never reads it.
     weights = {key: value for key, value in expected.items() if key.endswith("num_batches_tracked")} | weights
-    wrong = sorted(expected.keys() ^ weights.keys()) or [
-        k for k in expected if expected[k].shape != weights[k].shape
-    ]
-    require(
-        not wrong, f"{path} does not fit ResNet-12 at {listing(wrong)}. Check encoder.preset and the file."
-    )
+    wrong = sorted(expected.keys() ^ weights.keys()) or [k for k in expected if expected[k].shape != weights[k].shape]
+    require(not wrong, f"{path} does not fit ResNet-12 at {listing(wrong)}. Check encoder.preset and the file.")
     network.load_state_dict(weights)
     return spec, network

@@ -54,13 +54,11 @@ def read_resnet12(path: Path, preset_name: str) -> tuple[dict[str, Tensor], list
     preset = PRESETS[preset_name]
     with reading(path), torch.serialization.safe_globals([argparse.Namespace]):
         contents = torch.load(path, map_location="cpu", weights_only=True)
-        stored = next((contents[key] for key in preset.containers if isinstance(contents.get(key), dict)), {})
+        stored: dict[str, Tensor] = next((contents[key] for key in preset.containers if isinstance(contents.get(key), dict)), {})
     weights = {}
     for key, tensor in stored.items():
         name = re.sub(r"(^|\.)module\.", r"\1", key)  # Left by training on several GPUs.
-        if name.startswith(preset.prefix) and not (name := name.removeprefix(preset.prefix)).startswith(
-            preset.ignored
-        ):
+        if name.startswith(preset.prefix) and not (name := name.removeprefix(preset.prefix)).startswith(preset.ignored):
             weights[re.sub(r"^(layer\d)\.0\.", r"\1.", name)] = tensor
     try:
         widths = [len(weights[f"layer{number}.conv1.weight"]) for number in range(1, 5)]

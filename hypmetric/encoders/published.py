@@ -53,11 +53,7 @@ def timm_description(name: str, known: list[str]) -> tuple[Preprocessing, bool, 
     size = config.input_size[-1]
     resize = max(size, int(size / config.crop_pct))  # Some models pad; we only crop.
     preprocessing = Preprocessing(size, resize, config.interpolation, tuple(config.mean), tuple(config.std))
-    return (
-        preprocessing,
-        config.fixed_input_size,
-        any(mark in (config.tag or "") for mark in _IMAGENET_LABELS),
-    )
+    return (preprocessing, config.fixed_input_size, any(mark in (config.tag or "") for mark in _IMAGENET_LABELS))
 
 
 class TransformersNetwork(nn.Module):

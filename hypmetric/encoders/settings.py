@@ -36,6 +36,4 @@ class EncoderSettings:
 
     def __post_init__(self) -> None:
         require(self.size is None or self.size >= 1, "encoder.size must be at least 1.")
-        require(
-            self.preset is None or self.checkpoint is not None, "encoder.preset needs encoder.checkpoint."
-        )
+        require(self.preset is None or self.checkpoint is not None, "encoder.preset needs encoder.checkpoint.")

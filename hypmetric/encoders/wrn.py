@@ -14,9 +14,7 @@ class Block(nn.Module):
         super().__init__()
         self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU())
         self.residual = nn.Sequential(
-            *conv_norm(inputs, width, stride=stride),
-            nn.ReLU(),
-            nn.Conv2d(width, width, 3, padding=1, bias=False),
+            *conv_norm(inputs, width, stride=stride), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1, bias=False)
         )
         self.shortcut = None if inputs == width else nn.Conv2d(inputs, width, 1, stride, bias=False)
 

@@ -34,7 +34,5 @@ def relative_delta(points: Tensor, sample: int = 500, repeats: int = 5, seed: in
     for _ in range(repeats):
         subset = points[torch.randperm(len(points), generator=generator)[:sample]].double()
         distances = torch.cdist(subset, subset).to(points.dtype)
-        values.append(
-            2 * delta_hyperbolicity(distances) / distances.max().clamp_min(TINY)
-        )  # Equal points: 0.
+        values.append(2 * delta_hyperbolicity(distances) / distances.max().clamp_min(TINY))  # Equal points: 0.
     return torch.stack(values)

@@ -86,9 +86,7 @@ def tangent_midpoint(x: Tensor, c: Curvature) -> Tensor:
     total = weight.mT @ x  # V / (s·exp(peak)), [..., 1, n]
     size = norm(total)
     direction = total / size
-    versine = (
-        torch.linalg.vector_norm(torch.addcdiv(-direction, x, length), dim=-1, keepdim=True).square() / 2
-    )
+    versine = torch.linalg.vector_norm(torch.addcdiv(-direction, x, length), dim=-1, keepdim=True).square() / 2
     # An angle within rounding is no angle: sinh(t) would blow it up past e⁻ᵗ.
     versine = torch.where(versine <= (8 * torch.finfo(x.dtype).eps) ** 2, 0, versine)
     off_axis = t + safe_log(t * _damped_sinh(t) * versine)

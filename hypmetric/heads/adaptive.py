@@ -26,6 +26,7 @@ class AdaptiveHead(Head):
         temperature: Where both temperatures start.
         restore_radius: See ``prototypes``.
         shortlist: In evaluation, adapt a hard query against only this many of its nearest stored classes.
+        learned_classes: How many stored prototypes get a learned shift from their midpoint.
     """
 
     def __init__(
@@ -34,11 +35,21 @@ class AdaptiveHead(Head):
         temperature: float = 0.1,
         restore_radius: bool = True,
         shortlist: int | None = None,
+        learned_classes: int = 0,
     ) -> None:
         super().__init__()
         self.distance, self.miner = distance, Miner()
         self.restore_radius, self.shortlist = restore_radius, shortlist
         self.log_temperature = nn.Parameter(torch.full((2,), math.log(temperature)))
+        self.shift = nn.Parameter(torch.zeros(learned_classes, distance.dim)) if learned_classes else None
+
+    @property
+    def prototypes(self) -> Tensor:
+        """The stored classes' prototypes, ``[P, n]``."""
+        return self.classes if self.shift is None else self.classes + self.shift
+
+    def classify(self, points: Tensor) -> Scores:
+        return self.compare(points, self.prototypes)
 
     @contextmanager
     def without_mining(self) -> Iterator[None]:
@@ -62,13 +73,9 @@ class AdaptiveHead(Head):
             return self._scores(fixed, hard, self._adapt_to_classes(queries[hard], classes, fixed[hard]))
         fixed = self.distance.fixed(queries, classes)
         hard = self.miner(fixed)
-        index = (
-            torch.arange(queries[..., 0].numel(), device=hard.device).view(queries.shape[:-1]).expand_as(hard)
-        )
+        index = torch.arange(queries[..., 0].numel(), device=hard.device).view(queries.shape[:-1]).expand_as(hard)
         classes = classes.expand(*hard.shape[:-1], -1, -1).flatten(0, -3)
-        pairs = self._adapt_episodes(
-            queries.flatten(0, -2), index.flatten(0, -2), classes, hard.flatten(0, -2)
-        )
+        pairs = self._adapt_episodes(queries.flatten(0, -2), index.flatten(0, -2), classes, hard.flatten(0, -2))
         return self._scores(fixed, hard, pairs)
 
     def fixed_episodes(self, points: Tensor, support: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,13 +117,9 @@ class AdaptiveHead(Head):
                 parts.append(self.distance.between(self.distance.terms(chunk, query=True), theirs))
                 continue
             nearest = near.topk(short, largest=False).indices  # Each query becomes an episode of its own.
-            d, c = self.distance.between(
-                self.distance.terms(chunk[:, None], query=True), _rows(theirs, nearest)
-            )
+            d, c = self.distance.between(self.distance.terms(chunk[:, None], query=True), _rows(theirs, nearest))
             blank = torch.full_like(near, math.inf)
-            parts.append(
-                (blank.scatter(1, nearest, d[:, 0]), (blank * math.nan).scatter(1, nearest, c[:, 0]))
-            )
+            parts.append((blank.scatter(1, nearest, d[:, 0]), (blank * math.nan).scatter(1, nearest, c[:, 0])))
         return _concatenated(parts)
 
     def _adapt_episodes(self, points: Tensor, queries: Tensor, classes: Tensor, hard: Tensor) -> Pairs:
@@ -135,13 +138,9 @@ class AdaptiveHead(Head):
         padded = torch.zeros_like(queries).masked_scatter_(filled, slots)
         per_episode = factor * (len(slots) // len(queries) + classes.shape[1])
         step, parts = len(queries) if self.training else max(4 * CHUNK // per_episode, 1), []
-        for index, mask, ours in zip(
-            padded.split(step), filled.split(step), classes.split(step), strict=True
-        ):
+        for index, mask, ours in zip(padded.split(step), filled.split(step), classes.split(step), strict=True):
             most = int(mask.sum(1).max())
-            d, c = self.distance.between(
-                _rows(table, index[:, :most]), self.distance.terms(ours, query=False)
-            )
+            d, c = self.distance.between(_rows(table, index[:, :most]), self.distance.terms(ours, query=False))
             parts.append((d[mask[:, :most]], c[mask[:, :most]]))
         return _concatenated(parts)
 

@@ -31,7 +31,7 @@ def joined(parts: Iterable[Scores]) -> Scores:
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
     """``rows[index]``, by the faster kernel whose gradient is also summed in a fixed order."""
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
 
 
 def episode_chunks(support: Tensor, queries: Tensor, width: int) -> Iterable[tuple[Tensor, Tensor]]:

@@ -15,19 +15,15 @@ CURVATURES = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0)
 
 
 def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
-    """The head that is trained."""
+    """The head that is trained. ``classes`` is how many it may learn parameters for: 0 for episodes."""
     if settings.head == "hyperbolic_mlr":
         return HyperbolicMLR(dim, classes, settings.base_curvature)
     if settings.head == "hnn++":
         return UnidirectionalMLR(dim, classes, settings.base_curvature)
     if settings.head == "busemann":
         return BusemannHead(dim, classes)
-    if (
-        settings.head == "protonet"
-    ):  # Hyp-ProtoNet: one linear map, then plain midpoints and the fixed distance.
-        settings = replace(
-            settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=False
-        )
+    if settings.head == "protonet":  # Hyp-ProtoNet: one linear map, then plain midpoints and the fixed distance.
+        settings = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=False)
     distance = AdaptiveDistance(
         dim,
         settings.rank,
@@ -43,7 +39,8 @@ def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
         geometry=settings.geometry,
         swap=settings.swap,
     )
-    return AdaptiveHead(distance, settings.temperature, settings.restore_radius, settings.shortlist)
+    learned = classes if settings.learn_prototypes and settings.head == "adaptive" else 0
+    return AdaptiveHead(distance, settings.temperature, settings.restore_radius, settings.shortlist, learned)
 
 
 def control_values(name: str, settings: ModelSettings) -> list[float]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
-from hypmetric.geometry.numerics import safe_sqrt, without_autocast
+from hypmetric.geometry.numerics import norm, safe_sqrt, without_autocast
 from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
 from hypmetric.heads.generators import CurvatureGenerator, ProjectionGenerator, Terms
 from hypmetric.heads.scalar_form import own_terms, projected_squares
@@ -27,7 +27,7 @@ class AdaptiveDistance(nn.Module):
         curvature: ``adaptive`` for each pair, one ``learned`` value, or ``fixed`` at the base.
         curvature_range: The bounds of an adaptive or learned ``c``.
         projection: Whether each pair gets a projection.
-        shared_projection: Whether one learned ``n × n`` matrix is applied to all points first.
+        shared_projection: Whether one learned ``n × n`` matrix first turns all points, keeping their norms.
         residual: ``M = I + A Bᵀ``, or else ``A Bᵀ``.
         symmetric: ``A Aᵀ`` in the place of ``A Bᵀ``.
         both_points: Whether ``f_a`` and ``f_b`` each see both points of a pair.
@@ -59,9 +59,7 @@ class AdaptiveDistance(nn.Module):
             ("swap", swap, ("none", "projection", "curvature")),
         ):
             require(value in known, f"{name} must be one of {', '.join(known)}, not {value!r}.")
-        require(
-            min(dim, rank, 1 if hidden is None else hidden) >= 1, "dim, rank and hidden must be at least 1."
-        )
+        require(min(dim, rank, 1 if hidden is None else hidden) >= 1, "dim, rank and hidden must be at least 1.")
         require(base_curvature > 0, "base_curvature must be positive: the curvature of the space is -c.")
         self.dim, self.base_curvature, self.residual, self.swap = dim, base_curvature, residual, swap
         self.hyperbolic = geometry == "hyperbolic"
@@ -72,19 +70,14 @@ class AdaptiveDistance(nn.Module):
         self.curver = None
         if self.hyperbolic and curvature != "fixed":
             low, high = curvature_range
-            require(
-                0 <= low < base_curvature < high,
-                "curvature_range must enclose base_curvature, from 0 or more.",
-            )
+            require(0 <= low < base_curvature < high, "curvature_range must enclose base_curvature, from 0 or more.")
             self.curver = CurvatureGenerator(dim, base_curvature, low, high, per_pair=curvature == "adaptive")
 
     def forward(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         """``[..., Q, n]`` and ``[..., P, n]`` → distances ``[..., Q, P]``."""
         for name, points in (("queries", queries), ("prototypes", prototypes)):
             if points.dim() < 2 or points.shape[-1] != self.dim:
-                require(
-                    False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}."
-                )
+                require(False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}.")
         return self.between(self.terms(queries, query=True), self.terms(prototypes, query=False))[0]
 
     def terms(self, points: Tensor, query: bool) -> Terms:
@@ -93,13 +86,12 @@ class AdaptiveDistance(nn.Module):
         seen = expmap0(points, self.base_curvature).to(points.dtype) if self.hyperbolic else points
         factors = {} if self.projector is None else self.projector(seen, query != (self.swap == "projection"))
         bilinear = {} if self.curver is None else self.curver(seen, query != (self.swap == "curvature"))
-        factors, bilinear = (
-            {name: term.to(wide) for name, term in terms.items()} for terms in (factors, bilinear)
-        )
+        factors, bilinear = ({name: term.to(wide) for name, term in terms.items()} for terms in (factors, bilinear))
         with without_autocast(points.device):
             point = points.to(wide)
             if self.shared is not None:
-                point = point + point @ self.shared.to(wide).mT
+                turned = point + point @ self.shared.to(wide).mT
+                point = turned * (norm(point) / norm(turned))
             return {"point": point, **factors, **bilinear, **own_terms(point, factors)}
 
     def between(self, queries: Terms, prototypes: Terms) -> tuple[Tensor, Tensor]:

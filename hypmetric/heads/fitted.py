@@ -15,12 +15,8 @@ class Fitted(nn.Module):
         for name in buffers:
             self.register_buffer(name, torch.empty(0))
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name in self._fitted:
             if prefix + name in state_dict and getattr(self, name).shape != state_dict[prefix + name].shape:
-                setattr(
-                    self, name, torch.empty_like(state_dict[prefix + name], device=getattr(self, name).device)
-                )
+                setattr(self, name, torch.empty_like(state_dict[prefix + name], device=getattr(self, name).device))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

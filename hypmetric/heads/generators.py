@@ -43,9 +43,7 @@ class ProjectionGenerator(nn.Module):
     def forward(self, points: Tensor, first: bool) -> Terms:
         """Ball points ``[..., N, n]`` → the parts of ``a`` and ``b`` that they give, ``[..., N, k, n]``."""
         layers = self.first if first else self.second
-        factors = {
-            name: layer(points).unflatten(-1, (self.rank, points.shape[-1])) for name, layer in layers.items()
-        }
+        factors = {name: layer(points).unflatten(-1, (self.rank, points.shape[-1])) for name, layer in layers.items()}
         return factors | ({"b": factors["a"]} if self.symmetric and factors else {})
 
 

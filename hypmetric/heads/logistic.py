@@ -35,9 +35,7 @@ class LogisticHead(Head):
         logits = []
         for s, q in zip(support.split(step), queries.split(step), strict=True):
             classes = self.summarize(points[s])
-            logits += [
-                self.compare(points[i], w).logits for i, w in zip(q.split(32), classes.split(32), strict=True)
-            ]
+            logits += [self.compare(points[i], w).logits for i, w in zip(q.split(32), classes.split(32), strict=True)]
         return Scores(torch.cat(logits))
 
     def fit_classes(self, points: Tensor, labels: Tensor) -> Self:

@@ -30,9 +30,7 @@ class MLPHead(Head):
 
     def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
         generator = torch.Generator(points.device).manual_seed(0)
-        gain = (
-            points.shape[1] ** 0.5
-        )  # Prepared features have norm 1; the layers expect entries of that size.
+        gain = points.shape[1] ** 0.5  # Prepared features have norm 1; the layers expect entries of that size.
 
         def random(*shape: int) -> Tensor:
             return torch.rand(shape, generator=generator, device=points.device)
@@ -47,9 +45,7 @@ class MLPHead(Head):
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
         with torch.enable_grad():
             for _ in range(steps):
-                rows = torch.randint(
-                    len(points), (min(BATCH, len(points)),), generator=generator, device=points.device
-                )
+                rows = torch.randint(len(points), (min(BATCH, len(points)),), generator=generator, device=points.device)
                 logits = _affine(dropped(_affine(dropped(gain * points[rows]), hidden).relu()), output)
                 optimizer.zero_grad()
                 cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()

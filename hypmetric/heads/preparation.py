@@ -32,9 +32,7 @@ def candidates(dim: int, **fixed: Any) -> list[Recipe]:
     strengths = (0.0, 0.2, 0.5, 0.9) if dim <= WHITENING_LIMIT else (0.0,)
     full = [Recipe(power, True, True, whiten) for whiten in strengths for power in (1.0, 0.5)]
     pinned = {name: value for name, value in fixed.items() if value is not None}
-    return list(
-        dict.fromkeys(Recipe(**asdict(r) | pinned) for r in (Recipe(), Recipe(normalize=True), *full))
-    )
+    return list(dict.fromkeys(Recipe(**asdict(r) | pinned) for r in (Recipe(), Recipe(normalize=True), *full)))
 
 
 class FeaturePreparation(Fitted):

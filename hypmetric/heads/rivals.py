@@ -41,9 +41,7 @@ class HyperbolicMLR(LearnedClasses):
         super().__init__()
         self.c = c
         self.normals = nn.Parameter(torch.randn(classes, dim) / dim**0.5)  # Transported to the origin.
-        self.anchors = nn.Parameter(
-            torch.zeros(classes, dim)
-        )  # In the tangent space, so no step leaves the ball.
+        self.anchors = nn.Parameter(torch.zeros(classes, dim))  # In the tangent space, so no step leaves the ball.
 
     def logits(self, points: Tensor) -> Tensor:
         # With -p ⊕ x written out, its denominator cancels and only inner products remain.
@@ -66,10 +64,7 @@ class UnidirectionalMLR(LearnedClasses):
     def logits(self, points: Tensor) -> Tensor:
         s, x = self.c**0.5, expmap0(points, self.c)
         conformal, shift = 2 / (1 - self.c * x.square().sum(-1, keepdim=True)), 2 * s * self.offsets
-        inside = (
-            conformal * s * products(x, normalize(self.normals)) * shift.cosh()
-            - (conformal - 1) * shift.sinh()
-        )
+        inside = conformal * s * products(x, normalize(self.normals)) * shift.cosh() - (conformal - 1) * shift.sinh()
         return 2 * norm(self.normals).mT / s * torch.asinh(inside)  # type: ignore[no-any-return]
 
 

@@ -33,9 +33,7 @@ def _times_points(name: str, queries: Terms, prototypes: Terms) -> tuple[Tensor,
         on_y.append((factor.flatten(-3, -2) @ prototypes["point"].mT).unflatten(-2, factor.shape[-3:-1]))
     if name in prototypes:
         factor = prototypes[name]
-        on_x.append(
-            (queries["point"] @ factor.flatten(-3, -2).mT).unflatten(-1, factor.shape[-3:-1]).mT.contiguous()
-        )
+        on_x.append((queries["point"] @ factor.flatten(-3, -2).mT).unflatten(-1, factor.shape[-3:-1]).mT.contiguous())
         on_y.append(prototypes[f"{name}_own"].mT[..., None, :, :].contiguous())
     return reduce(torch.add, on_x), reduce(torch.add, on_y)
 
@@ -64,8 +62,4 @@ def projected_squares(queries: Terms, prototypes: Terms, residual: bool) -> tupl
     squares = [(u * big_u).sum(-2), (v * big_v).sum(-2), ((u - v) * (big_u - big_v)).sum(-2)]
     if residual:
         squares = [extra + base for extra, base in zip(squares, (xx, yy, gap), strict=True)]
-    return (
-        squares[0],
-        squares[1],
-        torch.where(gap <= 0, 0, squares[2]),
-    )  # Equal points stay equal under any M.
+    return (squares[0], squares[1], torch.where(gap <= 0, 0, squares[2]))  # Equal points stay equal under any M.

@@ -16,7 +16,7 @@ class ModelSettings:
         rank: The rank of each pair's projection.
         hidden: Width of a bottleneck in the projection generator. null, as in the paper, has none.
         projection: Whether each pair gets a projection.
-        shared_projection: Whether one learned full-rank projection is applied to all points first.
+        shared_projection: Whether one learned full-rank projection first turns all points, keeping their norms.
         residual: M = I + A B^T, or else A B^T.
         symmetric: A A^T in the place of A B^T.
         both_points: Feed both points of a pair to each projection generator.
@@ -26,6 +26,7 @@ class ModelSettings:
         base_curvature: The c of the fixed distance. The space has curvature -c and radius 1/sqrt(c).
         curvature_range: Bounds of an adaptive or learned c.
         restore_radius: Put each midpoint back at the mean norm of its support.
+        learn_prototypes: In classification, train the prototypes, starting from the midpoints.
         threshold: A query is hard when its two nearest distances have a ratio above this. 0 turns mining off.
         hard_share: The share of validation queries that should be hard, turned into a stored threshold.
             With neither, the share that validates best is taken.
@@ -42,6 +43,7 @@ class ModelSettings:
         label_smoothing: Label smoothing of the cross-entropy.
         dropout: Share of feature values dropped in training.
         lr: AdamW's learning rate.
+        lr_schedule: constant, or linear down to 0 at the last step.
         weight_decay: AdamW's weight decay.
         controls: Which controls to score. By default all: hyperbolic, cosine, euclidean, logistic, and for
             classification mlp.
@@ -61,6 +63,7 @@ class ModelSettings:
     base_curvature: float = 0.5
     curvature_range: tuple[float, float] = (0.0, 1.0)
     restore_radius: bool = True
+    learn_prototypes: bool = False
     threshold: float | None = None
     hard_share: float | None = None
     mine_in_training: bool = False
@@ -76,6 +79,7 @@ class ModelSettings:
     label_smoothing: float = 0.0
     dropout: float = 0.0
     lr: float = 1e-4
+    lr_schedule: Literal["constant", "linear"] = "constant"
     weight_decay: float = 0.1
     controls: list[Literal["hyperbolic", "cosine", "euclidean", "logistic", "mlp"]] | None = None
 

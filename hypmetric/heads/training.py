@@ -1,6 +1,7 @@
 """The pieces of a training step that Lightning's tasks and ``FewShotClassifier`` share."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +15,16 @@ TEMPERATURE_LR = 1e-2  # Two numbers that must travel far in a few hundred steps
 
 
 def make_optimizer(head: Head, settings: ModelSettings) -> torch.optim.Optimizer:
-    """AdamW, with a faster rate and no decay for the temperatures."""
+    """AdamW, with a faster rate for the temperatures, and no decay for them or for learned prototypes."""
     named = dict(head.named_parameters())
     temperatures = [named.pop("log_temperature")] if "log_temperature" in named else []
     rate = 0 if settings.loss == "triplet" else TEMPERATURE_LR  # The triplet loss does not depend on them.
-    groups = [{"params": list(named.values())}, {"params": temperatures, "lr": rate, "weight_decay": 0}]
+    shifts = [named.pop("shift")] if "shift" in named else []
+    groups: list[dict[str, Any]] = [
+        {"params": list(named.values())},
+        {"params": shifts, "weight_decay": 0},
+        {"params": temperatures, "lr": rate, "weight_decay": 0},
+    ]
     return torch.optim.AdamW(
         [g for g in groups if g["params"]], settings.lr, weight_decay=settings.weight_decay, fused=True
     )

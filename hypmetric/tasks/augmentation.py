@@ -28,9 +28,7 @@ def augment(pixels: Tensor, kind: str, size: int) -> Tensor:
     else:
         reach = 0 if kind == "none" else SHIFT * pixels.shape[-1]
         # Whole pixels, since interpolation would blur what the test images keep sharp.
-        centre = (
-            torch.stack([uniform(-reach, reach), uniform(-reach, reach)], 1).round() * 2 / pixels.shape[-1]
-        )
+        centre = torch.stack([uniform(-reach, reach), uniform(-reach, reach)], 1).round() * 2 / pixels.shape[-1]
         extent = torch.ones_like(centre)
     if kind in ("flip", "crop"):
         extent[:, 0] *= torch.where(uniform(0, 1) < 0.5, -1, 1)
@@ -39,9 +37,7 @@ def augment(pixels: Tensor, kind: str, size: int) -> Tensor:
         grid = affine_grid(boxes, [len(pixels), 3, size, size], align_corners=False)
         images = grid_sample(pixels.float(), grid, padding_mode="reflection", align_corners=False)
     if kind == "crop":
-        brightness, saturation, contrast = (
-            uniform(1 - JITTER, 1 + JITTER).view(-1, 1, 1, 1) for _ in range(3)
-        )
+        brightness, saturation, contrast = (uniform(1 - JITTER, 1 + JITTER).view(-1, 1, 1, 1) for _ in range(3))
         images = images * brightness
         grey = images.mean(1, keepdim=True)
         images = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(images, saturation), contrast)

@@ -10,6 +10,7 @@ from hypmetric.tasks.head_task import HeadTask
 class ClassificationTask(HeadTask[Examples]):
     """Scores are ``[B, P]``, and each image counts as one measurement."""
 
+    stores_classes = True
     default_controls = (*HeadTask.default_controls, "mlp")
 
     def fit_head(self, data: TuningSet) -> None:

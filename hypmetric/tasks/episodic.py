@@ -13,16 +13,12 @@ from hypmetric.tasks.head_task import HeadTask
 class EpisodicTask(HeadTask[Episodes]):
     """Scores are ``[E, Q, P]``, and each episode counts as one measurement."""
 
-    def __init__(
-        self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0
-    ) -> None:
+    def __init__(self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0) -> None:
         require(
             settings.head in ("adaptive", "protonet"),
             f"The {settings.head} head learns its classes, so it cannot score episodes. Use --task classification.",
         )
-        require(
-            settings.shortlist is None, "model.shortlist is for classification. Make it null for episodes."
-        )
+        require(settings.shortlist is None, "model.shortlist is for classification. Make it null for episodes.")
         super().__init__(encoder, settings, dim, classes, seed)
 
     def score(self, head: Head, points: Tensor, batch: Episodes) -> Scores:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.encoders.encoder import Encoder, EncoderSpec
-from hypmetric.errors import InputError, require
+from hypmetric.errors import InputError
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head, Scores
 from hypmetric.heads.build import build_control, build_head
@@ -38,15 +38,14 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
     """
 
     learning_rate_flag = "model.lr"
+    stores_classes = False
     default_controls: tuple[str, ...] = ("hyperbolic", "cosine", "euclidean", "logistic")
 
-    def __init__(
-        self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0
-    ) -> None:
+    def __init__(self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0) -> None:
         super().__init__()
         self.encoder, self.settings, self.dim, self.classes, self.seed = encoder, settings, dim, classes, seed
         torch.manual_seed(seed)
-        self.head = build_head(settings, dim, len(classes))
+        self.head = build_head(settings, dim, len(classes) if self.stores_classes else 0)
         self.controls = nn.ModuleDict()
         self.tuned: dict[str, dict[str, float]] = {}  # Control → its chosen value and validation accuracy.
         self.provenance: dict[str, Any] = {}  # Plain values that the driver wants kept in checkpoints.
@@ -80,21 +79,15 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         # The hyperbolic control is always tuned, since the head takes its preparation.
         names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls)]))
         found = tune_controls(names, self.settings, data)
-        self._adopt(
-            {name: {k: control[k] for k in ("value", "validation")} for name, control in found.items()}
-        )
+        self._adopt({name: {k: control[k] for k in ("value", "validation")} for name, control in found.items()})
         for name, control in self.controls.items():
             control.load_state_dict(found[name]["state"])
-        self.head.preparation.load_state_dict(
-            self.controls["hyperbolic"].get_submodule("preparation").state_dict()
-        )
+        self.head.preparation.load_state_dict(self.controls["hyperbolic"].get_submodule("preparation").state_dict())
         self.fit_head(data)
 
     def _adopt(self, tuned: dict[str, dict[str, float]]) -> None:
         self.tuned = tuned
-        self.controls = nn.ModuleDict(
-            {n: build_control(n, t["value"], self.settings) for n, t in tuned.items()}
-        )
+        self.controls = nn.ModuleDict({n: build_control(n, t["value"], self.settings) for n, t in tuned.items()})
         if isinstance(self.head, AdaptiveHead) and self.settings.curvature == "tuned":
             self.head.distance.base_curvature = tuned["hyperbolic"]["value"]
 
@@ -108,14 +101,16 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         head.miner.calibrate(ambiguity(fixed), self.settings.hard_share)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_optimizer(self.head, self.settings)
+        optimizer = make_optimizer(self.head, self.settings)
+        self._rates = [(group["lr"], group["weight_decay"]) for group in optimizer.param_groups]
+        return optimizer
 
-    def on_train_start(self) -> None:
-        # A checkpoint restores its own rates, but the ones asked for now must win.
-        for group, asked in zip(
-            self.trainer.optimizers[0].param_groups, self.configure_optimizers().param_groups, strict=True
-        ):
-            group.update(lr=asked["lr"], weight_decay=asked["weight_decay"])
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Set from the step alone, so that the rates asked for now win over those that a checkpoint restores.
+        done = self.global_step / self.trainer.estimated_stepping_batches
+        factor = 1 - done if self.settings.lr_schedule == "linear" else 1
+        for group, (lr, weight_decay) in zip(self.trainer.optimizers[0].param_groups, self._rates, strict=True):
+            group.update(lr=factor * lr, weight_decay=weight_decay)
 
     # Steps. Each returns the hard mask and the curvatures, for the callbacks.
 
@@ -123,10 +118,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         points = perturbed(self.head.preparation(self.encoder(batch.inputs)), self.settings)
         with mining(self.head, self.settings.mine_in_training):
             scores = self.score(self.head, points, batch)
-        return {
-            "loss": self.finite(training_loss(self.head, scores, batch.labels, self.settings)),
-            **_seen(scores),
-        }
+        return {"loss": self.finite(training_loss(self.head, scores, batch.labels, self.settings)), **_seen(scores)}
 
     @property
     def _choosing_share(self) -> bool:
@@ -138,10 +130,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
             scores = self(batch)
         columns = {"hit": self._predicted(scores) == batch.labels}
         if self._choosing_share:
-            columns |= {
-                "fixed_hit": scores.fixed.argmin(-1) == batch.labels,
-                "ambiguity": ambiguity(scores.fixed),
-            }
+            columns |= {"fixed_hit": scores.fixed.argmin(-1) == batch.labels, "ambiguity": ambiguity(scores.fixed)}
         self.outcomes.update(self.data.size("val"), batch.ids, columns)
         return _seen(scores)
 
@@ -152,9 +141,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
             assert isinstance(self.head, AdaptiveHead)
             ratios = table["ambiguity"]
             thresholds = {share: threshold_for(ratios, share) or -1 for share in HARD_SHARES}
-            mixed = {
-                share: hits.where(ratios > value, table["fixed_hit"]) for share, value in thresholds.items()
-            }
+            mixed = {share: hits.where(ratios > value, table["fixed_hit"]) for share, value in thresholds.items()}
             share = max(mixed, key=lambda share: float(mixed[share].sum()))
             self.head.miner.calibrate(ratios, share)
             hits = mixed[share]
@@ -185,9 +172,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
     def _predicted(self, scores: Scores) -> Tensor:
         best = scores.logits.max(-1)
         if not torch.isfinite(best.values).all():
-            raise InputError(
-                f"The head's scores became NaN or infinite by step {self.global_step}. Lower model.lr."
-            )
+            raise InputError(f"The head's scores became NaN or infinite by step {self.global_step}. Lower model.lr.")
         return best.indices
 
     # Checkpoints
@@ -202,17 +187,10 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
     @classmethod
     def restore(cls, checkpoint: dict[str, Any], settings: ModelSettings | None = None) -> Self:
         """Rebuild a task from its checkpoint alone. ``settings`` take the place of the stored ones."""
-        require(
-            "task" in checkpoint, "That is a checkpoint of pretraining. Give a run's checkpoints/best.ckpt."
-        )
         stored = checkpoint["task"]
         encoder = Encoder(EncoderSpec.from_dict(stored["encoder"]))
         task = cls(
-            encoder,
-            settings or ModelSettings(**stored["settings"]),
-            stored["dim"],
-            stored["classes"],
-            stored["seed"],
+            encoder, settings or ModelSettings(**stored["settings"]), stored["dim"], stored["classes"], stored["seed"]
         )
         task.provenance = stored["provenance"]
         task._adopt(stored["tuned"])

@@ -59,9 +59,7 @@ class PretrainSettings:
         floors = {"epochs": 0, "seed": 0, "weight_decay": 0, "lr": 0, "batch_size": 2}
         for name, value in vars(self).items():
             if isinstance(value, int | float):
-                require(
-                    value >= floors.get(name, 1), f"pretrain.{name} must be at least {floors.get(name, 1)}."
-                )
+                require(value >= floors.get(name, 1), f"pretrain.{name} must be at least {floors.get(name, 1)}.")
         require(all(size >= 16 for size in self.sizes or ()), "pretrain.sizes must be at least 16.")
 
 
@@ -72,6 +70,8 @@ class PretrainingTask(Reproducible):
         encoder: The starting point. It is left as it is.
         labels: The class numbers that occur in training, ``[C]``, sorted.
         settings: The recipe.
+        steps: How many steps there will be. Asking Lightning would start the loader before a resumed run
+            knows its epoch.
         validation_size: How many validation images there are.
         episodes: Where validation classes are new, one-shot episodes ``[E, ways, 1 + queries]`` over them.
     """
@@ -84,15 +84,16 @@ class PretrainingTask(Reproducible):
         encoder: Encoder,
         labels: Tensor,
         settings: PretrainSettings,
+        steps: int,
         validation_size: int,
         episodes: Tensor | None,
     ) -> None:
         super().__init__()
-        self.settings, self.seed, self.episodes = settings, settings.seed, episodes
+        self.settings, self.seed, self.steps, self.episodes = settings, settings.seed, steps, episodes
         self.size = encoder.spec.preprocessing.size
         self.normalize = copy.deepcopy(encoder.normalize).train()
         self.network = copy.deepcopy(encoder.network).requires_grad_().train()
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         self.classifier = nn.Linear(encoder.dim, len(labels), bias=settings.classifier == "linear")
         self.register_buffer("labels", labels, persistent=False)
         # Each validation image leaves its features for the episodes, or else whether it was right.
@@ -106,17 +107,13 @@ class PretrainingTask(Reproducible):
 
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
         sizes = self.settings.sizes or [self.size]
-        size = sizes[self.global_step * len(sizes) // self._steps]
+        size = sizes[self.global_step * len(sizes) // self.steps]
         features = self.network(self.normalize(augment(batch.inputs, self.settings.augmentation, size)))
-        return self.finite(
-            cross_entropy(self._logits(features), torch.searchsorted(self.labels, batch.labels))
-        )
+        return self.finite(cross_entropy(self._logits(features), torch.searchsorted(self.labels, batch.labels)))
 
     def validation_step(self, batch: Examples, batch_idx: int) -> None:
         start = round((batch.inputs.shape[-1] - self.size) / 2)
-        features = self.network(
-            self.normalize(batch.inputs[..., start : start + self.size, start : start + self.size])
-        )
+        features = self.network(self.normalize(batch.inputs[..., start : start + self.size, start : start + self.size]))
         if self.episodes is None:
             features = (self.labels[self._logits(features).argmax(-1)] == batch.labels)[:, None]
         self.outcomes.update(batch.ids, features)
@@ -129,30 +126,22 @@ class PretrainingTask(Reproducible):
         self.log("val/accuracy", 100 * outcomes.float().mean(), prog_bar=True, logger=False)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        self._steps = int(self.trainer.estimated_stepping_batches)
-        settings, steps = self.settings, self._steps
+        settings, steps = self.settings, self.steps
         optimizer: torch.optim.Optimizer
         if settings.optimizer == "sgd":
-            optimizer = torch.optim.SGD(
-                self.parameters(), settings.lr, 0.9, 0, settings.weight_decay, nesterov=True
-            )
+            optimizer = torch.optim.SGD(self.parameters(), settings.lr, 0.9, 0, settings.weight_decay, nesterov=True)
         else:
             from timm.optim.muon import Muon
 
             groups: list[dict[str, Any]] = [
                 {"params": [p for p in self.network.parameters() if p.dim() > 1]},
                 {
-                    "params": [
-                        *(p for p in self.network.parameters() if p.dim() <= 1),
-                        *self.classifier.parameters(),
-                    ],
+                    "params": [*(p for p in self.network.parameters() if p.dim() <= 1), *self.classifier.parameters()],
                     "use_fallback": True,
                     "weight_decay": 0,
                 },
             ]
-            optimizer = Muon(
-                groups, settings.lr, settings.weight_decay, momentum=0.9, nesterov=True, ns_steps=3
-            )
+            optimizer = Muon(groups, settings.lr, settings.weight_decay, momentum=0.9, nesterov=True, ns_steps=3)
 
         def factor(step: int) -> float:
             if settings.decay_every is not None:

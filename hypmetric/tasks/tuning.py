@@ -41,9 +41,7 @@ class _Prepared:
         else:
             assert self.training is not None
             head.fit_classes(self.training[rows], self.data.labels[rows])
-            predicted = torch.cat(
-                [head.classify(chunk).logits.argmax(-1) for chunk in self.validation.split(1024)]
-            )
+            predicted = torch.cat([head.classify(chunk).logits.argmax(-1) for chunk in self.validation.split(1024)])
         return float((predicted == batch.labels).double().mean())
 
 
@@ -54,9 +52,7 @@ def _screening_rows(labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _search(
-    names: list[str], recipes: list[Recipe], settings: ModelSettings, data: TuningSet
-) -> dict[str, Any]:
+def _search(names: list[str], recipes: list[Recipe], settings: ModelSettings, data: TuningSet) -> dict[str, Any]:
     screened: dict[str, dict[Recipe, float]] = {name: {} for name in names}
     sample = _screening_rows(data.labels)
     for recipe in progress(recipes if len(recipes) > 1 else [], "Choosing feature preparation"):
@@ -71,11 +67,7 @@ def _search(
         accuracies = {value: prepared.accuracy(head) for value, head in heads.items()}
         value = max(accuracies, key=accuracies.__getitem__)
         heads[value].preparation = prepared.preparation
-        found[name] = {
-            "value": value,
-            "validation": 100 * accuracies[value],
-            "state": heads[value].state_dict(),
-        }
+        found[name] = {"value": value, "validation": 100 * accuracies[value], "state": heads[value].state_dict()}
     return found
 
 
@@ -86,9 +78,7 @@ def tune_controls(names: list[str], settings: ModelSettings, data: TuningSet) ->
     folders, found = {}, {}
     for name in names:
         options = (control_values(name, settings), name == "hyperbolic" and settings.restore_radius)
-        folders[name] = cache_entry(
-            "controls", digest(__version__, data.key, name, options, [*map(asdict, recipes)])
-        )
+        folders[name] = cache_entry("controls", digest(__version__, data.key, name, options, [*map(asdict, recipes)]))
         found[name] = checkpoints.load_cached(folders[name] / "control.pt", "control") or {}
     if missing := [name for name in names if not found[name]]:
         log.info("Tuning %s on validation data.", ", ".join(missing))

@@ -1,0 +1,82 @@
+"""The paper's head (float32, n = 512, k = 16) against straightforward implementations on geoopt."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from geoopt.manifolds.stereographic import math as ball
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from benchmarks.timing import Line, compare, megabytes
+from hypmetric import AdaptiveDistance
+from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.heads.mining import ambiguity
+
+N, HARD_SHARE = 512, 0.21
+
+
+def make_distance() -> AdaptiveDistance:
+    """A distance whose weights are as large as trained ones."""
+    torch.manual_seed(0)
+    distance = AdaptiveDistance(N)
+    for parameter in distance.parameters():
+        parameter.data += 0.002 * torch.randn_like(parameter)
+    return distance
+
+
+def points(*shape: int) -> Tensor:
+    """Random features of norm 1."""
+    return normalize(torch.randn(*shape, N), dim=-1)
+
+
+def on_geoopt(distance: AdaptiveDistance, x: Tensor, y: Tensor, dense: bool) -> Tensor:
+    """The same generators, then ``Mx`` and ``My`` as ``[Q, P, n]``, by a dense ``M`` or by its factors."""
+    assert distance.projector is not None
+    assert distance.curver is not None
+    seen_x, seen_y = (ball.expmap0(v, k=v.new_tensor(-0.5)) for v in (x, y))
+    a, b = distance.projector(seen_x, True)["a"], distance.projector(seen_y, False)["b"]
+    k = -distance.curver.curvature(distance.curver(seen_x, True), distance.curver(seen_y, False))[..., None]
+    if dense:
+        matrix = torch.eye(N, device=x.device) + a[:, None].mT @ b
+        mx, my = (matrix @ x[:, None, :, None])[..., 0], (matrix @ y[..., None])[..., 0]
+    else:
+        mx = x[:, None] + torch.einsum("pkn,qn->qpk", b, x) @ a
+        my = y + torch.einsum("pkn,pn->pk", b, y) @ a
+    result: Tensor = ball.dist(ball.expmap0(mx, k=k), ball.expmap0(my, k=k), k=k, keepdim=True)[..., 0]
+    return result
+
+
+def _step(forward: Callable[[], Tensor]) -> None:
+    with torch.enable_grad():
+        forward().sum().backward()
+
+
+def measure(device: torch.device) -> Iterator[Line]:
+    """The head alone, and with mining."""
+    distance = make_distance().to(device)
+    for queries, classes, target in ((75, 5, 40), (256, 100, 10), (256, 1000, 25)):
+        x, y, dense = points(queries).to(device), points(classes).to(device), classes == 5
+        ours, theirs = partial(distance, x, y), partial(on_geoopt, distance, x, y, dense)
+        torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=1e-3)
+        name = f"Head, {queries} × {classes}"
+        yield compare(f"{name} / {'a dense M' if dense else 'low-rank factors'} on geoopt", ours, theirs, target)
+        if not dense:
+            yield Line("  peak memory", megabytes(ours), megabytes(theirs), "MB")
+            steps = partial(_step, ours), partial(_step, theirs)
+            yield compare("  forward and backward", *steps)
+            yield Line("  peak memory, forward and backward", megabytes(steps[0]), megabytes(steps[1]), "MB")
+
+    x, y, projector = points(32, 75).to(device), points(32, 5).to(device), distance.projector
+    assert projector is not None
+    yield compare(
+        "Head, 32 five-way episodes / its two generator products",
+        lambda: distance(x, y),
+        lambda: (projector(x, True), projector(y, False)),
+        target=1 / 1.25,
+    )
+    mining, plain = (AdaptiveHead(distance).to(device).eval() for _ in range(2))
+    mining.miner.calibrate(ambiguity(distance.fixed(x, y)), HARD_SHARE)
+    yield compare(
+        "Mining at 21% hard, 32 episodes / no mining", lambda: mining.compare(x, y), lambda: plain.compare(x, y), 3.5
+    )

@@ -1,0 +1,111 @@
+"""Episodes from cached features, feature extraction and start-up."""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Sampler
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from benchmarks.head import HARD_SHARE, N, make_distance
+from benchmarks.timing import Line, compare
+from hypmetric.datamodules.discovery import load_corpus
+from hypmetric.datamodules.episodes import EpisodeSampler
+from hypmetric.datamodules.feature_cache import CachedFeatures, encode, pack_rows
+from hypmetric.datamodules.modules import load_episodes
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.settings import EncoderSettings
+from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.heads.base import Head
+from hypmetric.heads.controls import HyperbolicHead
+from hypmetric.heads.mining import ambiguity
+from hypmetric.heads.preparation import Recipe
+
+EPISODES, IMAGES, SIZE = 10_000, 512, 112
+
+
+def _easyfsl_seconds(features: torch.Tensor, labels: list[int], device: torch.device) -> float:
+    from easyfsl.datasets import FeaturesDataset
+    from easyfsl.methods import PrototypicalNetworks
+    from easyfsl.samplers import TaskSampler
+    from easyfsl.utils import evaluate
+
+    Sampler.__init__ = lambda *_, **__: None  # type: ignore[method-assign]  # It passes an argument that PyTorch dropped.
+    random.seed(0)
+    dataset = FeaturesDataset(labels, features, [str(label) for label in sorted(set(labels))])
+    sampler = TaskSampler(dataset, n_way=5, n_shot=5, n_query=15, n_tasks=EPISODES)
+    loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn)
+    started = time.perf_counter()
+    evaluate(PrototypicalNetworks().to(device), loader, device=str(device), use_tqdm=False)
+    return time.perf_counter() - started
+
+
+def episodes(device: torch.device) -> Iterator[Line]:
+    """Drawing, loading, preparing and scoring, on a split the size of mini-ImageNet's test classes."""
+    labels = torch.arange(12_000) // 600
+    features = torch.randn(12_000, N) + 0.3 * torch.randn(20, N)[labels]
+    sampler = EpisodeSampler(labels.numpy(), [], "test", 5, 5, 15, 0)
+    adaptive = AdaptiveHead(make_distance()).eval()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "features.f32")
+        path.write_bytes(pack_rows(features.numpy(), 0))
+        cached = CachedFeatures(path, N)
+
+        def score(head: Head, count: int) -> Any:
+            batch = load_episodes(cached, np.arange(12_000), sampler, (np.arange(count), 0))
+            inputs, support, queries, truth = (t.to(device) for t in (*batch[:3], batch.labels))
+            scores = head.episodes(head.preparation(inputs), support, queries)
+            float((scores.logits.argmax(-1) == truth).float().mean())
+            return scores
+
+        theirs = _easyfsl_seconds(features, labels.tolist(), device)
+        for name, head, target in (("fixed head", HyperbolicHead(), 10), ("adaptive, 21% hard", adaptive, 1)):
+            head.preparation.fit(Recipe(0.5, True, True, 0.2), features, labels)
+            warm = score(head.to(device), 200)
+            if head is adaptive:
+                adaptive.miner.calibrate(ambiguity(warm.fixed), HARD_SHARE)
+            started = time.perf_counter()
+            score(head, EPISODES)
+            ours = time.perf_counter() - started
+            yield Line(f"10,000 5-shot episodes, {name} / easyfsl", 1000 * ours, 1000 * theirs, target=target)
+
+
+def extraction(device: torch.device) -> Iterator[Line]:
+    """ResNet-18 on 32 px PNG files enlarged to 112 px, as for CIFAR."""
+    encoder = build_encoder(EncoderSettings("resnet18", SIZE, pretrained=False))
+    plain = timm.create_model("resnet18", num_classes=0).eval().to(device)
+    steps = encoder.spec.preprocessing
+    resize = transforms.Resize(SIZE, transforms.InterpolationMode.BICUBIC)
+    transform = transforms.Compose([resize, transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)])
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "class").mkdir()
+        for number, pixels in enumerate(
+            np.random.default_rng(0).integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8)
+        ):
+            Image.fromarray(pixels).save(Path(folder, "class", f"{number}.png"))
+        corpus, loader = load_corpus(DataSettings("folder", folder)), DataLoader(ImageFolder(folder, transform), 64)
+        yield compare(
+            f"Extraction of {IMAGES} images / a plain timm loop",
+            lambda: list(encode(corpus, np.arange(IMAGES), encoder, device, workers=0)),
+            lambda: [plain(images.to(device)).cpu() for images, _ in loader],
+            target=1.3,
+        )
+
+
+def start_up() -> Iterator[Line]:
+    """The commands that must not wait for PyTorch."""
+    for command in ("--help", "list"):
+        started = time.perf_counter()
+        subprocess.run([Path(sys.executable).with_name("hypmetric"), command], check=True, capture_output=True)
+        yield Line(f"hypmetric {command} / one second", 1000 * (time.perf_counter() - started), 1000, target=1)

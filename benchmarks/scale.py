@@ -1,0 +1,93 @@
+"""Time and peak memory as the work grows. Each case runs in a fresh process, on the CPU."""
+
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+from lightning import Trainer
+
+from benchmarks.head import HARD_SHARE, N, make_distance, points
+from hypmetric.datamodules.corpus import Corpus, Found, Pile
+from hypmetric.datamodules.feature_cache import entry_folder, pack_rows
+from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.sources import Pixels
+from hypmetric.datamodules.splitting import Splits
+from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.settings import EncoderSettings
+from hypmetric.experiments import process
+from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.heads.mining import ambiguity
+from hypmetric.heads.settings import ModelSettings
+from hypmetric.predictor import Calibration, Predictor
+from hypmetric.tasks.episodic import EpisodicTask
+
+TIERED = {"train": (448_695, 351), "val": (124_261, 97), "test": (206_209, 160)}
+
+
+def many_classes(classes: int, queries: int, shortlist: int | None) -> float:
+    """Seconds to find each query's best class, with 21% of them hard."""
+    head, x = AdaptiveHead(make_distance(), shortlist=shortlist), points(queries)
+    head.classes = points(classes)
+    head.miner.calibrate(ambiguity(head.distance.fixed(x[:1000], head.classes)), HARD_SHARE)
+    predictor = Predictor(None, head, ModelSettings(), N, list(range(classes)), Calibration(""))
+    started = time.perf_counter()
+    predictor.top(x, 1)
+    return time.perf_counter() - started
+
+
+def large_cache(divisor: int, episodes: int) -> float:
+    """Seconds to check a feature cache, tune, train for 50 steps and test, at tiered-ImageNet's size / divisor."""
+    labels, rows, first = np.empty(0, np.int64), {}, 0
+    for split, (images, classes) in TIERED.items():
+        rows[split] = len(labels) + np.arange(images // divisor)
+        labels, first = np.append(labels, first + np.arange(images // divisor) % classes), first + classes
+    # One pixel stands in for each image, since all their features are in the cache already.
+    pile = Pile(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
+    corpus = Corpus(Found("generated", [pile]), list(map(str, range(first))))
+    encoder, centres = build_encoder(EncoderSettings("resnet11", pretrained=False)), torch.randn(first, N)
+    with (entry_folder(corpus, encoder) / "features.f32").open("wb") as file:
+        for start in range(0, len(labels), 8192):
+            means = 0.3 * centres[labels[start : start + 8192]]
+            file.write(pack_rows((means + torch.randn_like(means)).numpy(), start))
+    started = time.perf_counter()
+    settings = DataSettings(shots=5, val_episodes=200, test_episodes=episodes)
+    model = ModelSettings(hard_share=HARD_SHARE, power=1, whiten=0.2, controls=["cosine"])
+    data, task = EpisodicData(settings, splits=Splits(corpus, rows)), EpisodicTask(encoder, model, N, corpus.classes)
+    trainer = Trainer(accelerator="cpu", max_epochs=1, barebones=True)
+    trainer.fit(task, datamodule=data)
+    trainer.test(task, datamodule=data, verbose=False)
+    return time.perf_counter() - started
+
+
+def _isolated(case: Callable[..., float], *arguments: int | None) -> tuple[float, float]:
+    process.keep_freed_memory()
+    process.quiet_lightning()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HYPMETRIC_CACHE"] = folder
+        seconds = case(*arguments)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def measure() -> Iterator[str]:
+    """A line for each case: seconds, and the whole process's peak resident memory."""
+    cases: list[tuple[str, Callable[..., float], tuple[int | None, ...]]] = [
+        ("1,000 classes × 10,000 queries", many_classes, (1000, 10_000, None)),
+        ("10,000 classes × 10,000 queries", many_classes, (10_000, 10_000, None)),
+        ("10,000 classes × 100,000 queries", many_classes, (10_000, 100_000, None)),
+        ("10,000 classes × 100,000 queries, shortlist of 10", many_classes, (10_000, 100_000, 10)),
+        ("77,915 cached images, 1,000 test episodes", large_cache, (10, 1000)),
+        ("779,165 cached images, 1,000 test episodes", large_cache, (1, 1000)),
+        ("779,165 cached images, 10,000 test episodes", large_cache, (1, 10_000)),
+    ]
+    for name, case, arguments in cases:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, gigabytes = pool.submit(_isolated, case, *arguments).result()
+        yield f"{name:<52}{seconds:8.1f} s{gigabytes:7.2f} GB"

@@ -1,0 +1,53 @@
+"""Timing two things side by side."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+import torch
+
+from hypmetric.analysis.memory import TensorMemory
+
+Work = Callable[[], object]
+
+
+class Line(NamedTuple):
+    """One comparison. The ratio is theirs over ours, so higher is better."""
+
+    work: str
+    ours: float
+    theirs: float
+    unit: str = "ms"
+    target: float | None = None
+
+    def __str__(self) -> str:
+        ratio = self.theirs / self.ours
+        verdict = (
+            "" if self.target is None else f"target {self.target:g}×: {'met' if ratio >= self.target else 'MISSED'}"
+        )
+        return f"{self.work:<66}{self.ours:10.1f}{self.theirs:10.1f} {self.unit:<3}{ratio:8.2f}×  {verdict}"
+
+
+def _once(work: Work) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return 1000 * (time.perf_counter() - started)
+
+
+def compare(name: str, ours: Work, theirs: Work, target: float | None = None, seconds: float = 3.0) -> Line:
+    """Median milliseconds after a warm-up. The two alternate, so that a slow spell hits both."""
+    first = (_once(ours), _once(theirs))
+    if first[1] > 1000 * seconds:  # Too slow to repeat, and long enough to need no warm-up.
+        return Line(name, median(_once(ours) for _ in range(5)), first[1], target=target)
+    times = [(_once(ours), _once(theirs)) for _ in range(max(min(int(1000 * seconds / sum(first)), 50), 3))]
+    return Line(name, median(pair[0] for pair in times), median(pair[1] for pair in times), target=target)
+
+
+def megabytes(work: Work) -> float:
+    """The most memory that the work's tensors hold at once."""
+    with TensorMemory() as memory:
+        work()
+    return memory.peak / 2**20

@@ -1,0 +1,109 @@
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+# Before PyTorch loads. The tests run two at a time and need no network.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="disabled")
+os.environ.update(WANDB_ERROR_REPORTING="false")
+for inherited in ("WANDB_API_KEY", "WANDB_SWEEP_ID"):
+    os.environ.pop(inherited, None)
+
+import pytest  # noqa: E402
+import samples  # noqa: E402
+
+from hypmetric.experiments.main import main  # noqa: E402
+
+ROOT = Path(__file__).parent.parent
+HYPMETRIC = str(Path(sys.executable).with_name("hypmetric"))
+
+# Flags that make a run take about a second.
+QUICK = [
+    "--analysis=false",
+    "--trainer.max_epochs=2",
+    "--model.power=1",
+    "--model.normalize=true",
+    "--model.centre=true",
+    "--model.whiten=0.2",
+    "--data.train_episodes=4",
+    "--data.val_episodes=6",
+    "--data.test_episodes=9",
+]
+PIXELS = ["digits", "--encoder.name=identity", "--encoder.size=8", "--pretrain.epochs=0", *QUICK]
+CLASSIFICATION = [*PIXELS, "--model.controls=[hyperbolic,cosine]"]
+EPISODES = [*PIXELS, "--task=episodic", "--data.queries=5"]
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own folders, and can reach no other machine."""
+    monkeypatch.setenv("HYPMETRIC_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HYPMETRIC_DATA", str(tmp_path / "data"))
+    for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb-home" / name))
+    monkeypatch.chdir(tmp_path)
+    resolve = socket.getaddrinfo
+
+    def only_loopback(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost", None), f"a test tried to reach {host}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Call the command's entry point, and check that it ends with the expected status."""
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        outcome = Outcome(main([str(argument) for argument in arguments]), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture
+def refused(cli):
+    """Call the command with bad input, and return its one message."""
+
+    def call(*arguments):
+        outcome = cli(*arguments, status=2)
+        (message,) = [line for line in outcome.err.splitlines() if line.startswith("error: ")]
+        assert outcome.err.endswith(message + "\n")
+        assert not outcome.out
+        return message
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """A folder for $HYPMETRIC_DATA with a few images of every class of every standard set."""
+    return samples.write_standard_sets(tmp_path_factory.mktemp("standard"))
+
+
+@pytest.fixture
+def real_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real sample images are not beside this checkout")
+    return folder
+
+
+def results_of(folder):
+    return json.loads((Path(folder) / "results.json").read_text())
+
+
+def figures_of(folder):
+    """The part of a run's results that must repeat exactly."""
+    return {key: value for key, value in results_of(folder).items() if key not in ("timings", "cost", "hardware")}

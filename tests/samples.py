@@ -1,0 +1,132 @@
+"""Generated images, and writers for each layout in which people hold a data set."""
+
+import gzip
+import io
+import json
+import pickle
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from hypmetric.datamodules.benchmarks import get_benchmark
+
+SPLITS = ("train", "val", "test")
+
+
+def pictures(classes, each, size=8, seed=0, noise=60):
+    """Noisy copies of one pattern for each class: uint8 (N, size, size, 3), and the labels."""
+    patterns = np.random.default_rng(99).integers(60, 196, (classes, size, size, 3))
+    labels = np.repeat(np.arange(classes), each)
+    jitter = np.random.default_rng(seed).integers(-noise, noise, (len(labels), size, size, 3))
+    return (patterns[labels] + jitter).clip(0, 255).astype(np.uint8), labels
+
+
+def png(pixels):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def dump(path, value):
+    write(path, pickle.dumps(value, protocol=2))
+
+
+def folders(root, images, names, file="{name}{number:08d}.png"):
+    counts = {}
+    for image, name in zip(images, names, strict=True):
+        counts[name] = counts.get(name, 0) + 1
+        write(root / name / file.format(name=name.split("/")[-1], number=counts[name]), png(image))
+
+
+def photos(root, names, each, seed=0):
+    images, labels = pictures(len(names), each, seed=seed)
+    folders(root, images, [names[label] for label in labels], "{number}.png")
+    return root
+
+
+def parquet(path, images, labels, columns=("image", "label"), names=None):
+    table = pa.table({columns[0]: [{"bytes": png(image), "path": None} for image in images], columns[1]: labels})
+    if names:
+        card = {"info": {"features": {columns[1]: {"names": list(names)}}}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps(card)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
+def cifar(root, name, layout, train, test):
+    """``train`` and ``test`` are (images, labels)."""
+    classes, hundred = get_benchmark(name).classes, name == "cifar100"
+    for part, (images, labels) in (("train", train), ("test", test)):
+        if layout == "parquet":
+            columns, card = ("img", "fine_label" if hundred else "label"), [c[:3] for c in classes]
+            parquet(root / name / f"{part}-00000-of-00001.parquet", images, labels, columns, card)
+        elif layout == "folders":
+            folders(root / part, images, [classes[label] for label in labels])
+        else:
+            files = (
+                [part] if hundred else ["test_batch"] if part == "test" else [f"data_batch_{i}" for i in range(1, 6)]
+            )
+            for file, rows in zip(files, np.array_split(np.arange(len(labels)), len(files)), strict=True):
+                planes = images[rows].transpose(0, 3, 1, 2).reshape(len(rows), -1)
+                if layout == "pickles":
+                    key = b"fine_labels" if hundred else b"labels"
+                    dump(root / "batches-py" / file, {b"data": planes, key: labels[rows].tolist()})
+                else:
+                    records = np.column_stack([*[labels[rows] % 20] * hundred, labels[rows], planes])
+                    write(root / "batches-bin" / f"{file}.bin", records.astype(np.uint8).tobytes())
+
+
+def mnist(root, layout, train, test):
+    for part, prefix, (images, labels) in (("train", "train", train), ("test", "t10k", test)):
+        if layout == "parquet":
+            parquet(root / f"{part}-00000-of-00001.parquet", images[..., 0], labels)
+        elif layout == "folders":
+            folders(root / f"{part}ing", images[..., 0], [str(label) for label in labels])
+        else:
+            pack, end = (gzip.compress, ".gz") if layout == "gzip" else (bytes, "")
+            header = struct.pack(">4i", 2051, *images.shape[:3])
+            write(root / f"MNIST/raw/{prefix}-images-idx3-ubyte{end}", pack(header + images[..., 0].tobytes()))
+            header = struct.pack(">2i", 2049, len(labels))
+            write(root / f"MNIST/raw/{prefix}-labels-idx1-ubyte{end}", pack(header + bytes(labels.tolist())))
+
+
+def by_split(name, images, labels):
+    """Yield each split with its images, their class names and their numbers within the split."""
+    benchmark = get_benchmark(name)
+    names = np.array(benchmark.classes)[labels]
+    for split in SPLITS:
+        mine = np.isin(names, benchmark.split_classes(split))
+        yield split, images[mine], names[mine].tolist(), np.unique(names[mine], return_inverse=True)[1]
+
+
+def tiered_npz(root, images, labels):
+    root.mkdir(parents=True, exist_ok=True)
+    for split, pixels, _, numbers in by_split("tiered_imagenet", images, labels):
+        np.savez_compressed(root / f"{split}_images.npz", images=pixels[..., ::-1])
+        dump(root / f"{split}_labels.pkl", {"labels": numbers.tolist()})
+
+
+def ren(root, images, labels):
+    for split, pixels, names, _ in by_split("mini_imagenet", images, labels):
+        rows = {name.encode(): [i for i, other in enumerate(names) if other == name] for name in set(names)}
+        file = f"mini-imagenet-cache-{split.replace('val', 'validation')}.pkl"
+        dump(root / file, {b"image_data": pixels, b"class_dict": rows})
+
+
+def write_standard_sets(root):
+    cifar(root / "cifar100", "cifar100", "binary", pictures(100, 5, 32), pictures(100, 1, 32, seed=1))
+    cifar(root / "cifar10", "cifar10", "pickles", pictures(10, 8, 32), pictures(10, 2, 32, seed=1))
+    mnist(root / "mnist", "gzip", pictures(10, 8, 28), pictures(10, 2, 28, seed=1))
+    ren(root / "mini_imagenet", *pictures(100, 6))
+    tiered_npz(root / "tiered_imagenet", *pictures(608, 6))
+    photos(root / "folder", ["ant", "bee", "cat"], 8)
+    return root

@@ -1,0 +1,118 @@
+import csv
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import samples
+import torch
+from conftest import CLASSIFICATION, EPISODES, ROOT
+
+from hypmetric.encoders import published
+from hypmetric.images import load_image
+from hypmetric.predictor import Predictor
+
+NAMES = ["=1+1", "two words", "猫"]
+PLAIN = ["--encoder=identity", "--size=8"]
+
+
+@pytest.fixture(autouse=True)
+def photos(isolated):
+    samples.photos(Path("examples"), NAMES, 4)
+    samples.photos(Path("photos"), NAMES, 2, seed=1)
+
+
+def rows(text):
+    return list(csv.DictReader(text.splitlines()))
+
+
+def test_every_query_gets_its_row(cli):
+    samples.write(Path("photos/broken.JPG"), b"\xff\xd8 and no more")
+    samples.write(Path("examples/猫/empty.png"), b"")
+    outcome = cli("classify", "--support=examples", *PLAIN, "photos", "--top_k=2")
+    table = {row["path"]: row for row in rows(outcome.out)}
+    broken = table.pop("photos/broken.JPG")
+    assert list(broken) == ["path", "label", "probability", "label_2", "probability_2", "hard", "error"]
+    assert (broken["label"], broken["hard"], "broken.JPG" in broken["error"]) == ("", "true", True)
+    assert [row["label"] for row in table.values()] == ["'=1+1"] * 2 + ["two words"] * 2 + ["猫"] * 2
+    assert all(float(row["probability"]) > 0.5 > float(row["probability_2"]) for row in table.values())
+    for words in (
+        "empty.png",
+        "1 of 13 support images",
+        "1 of 7 queries",
+        "Head: the fixed",
+        "Estimated accuracy: 100",
+    ):
+        assert words in outcome.err
+
+
+def test_an_ambiguous_photo_is_flagged(cli):
+    one, other = (np.asarray(load_image(Path(f"examples/{name}/1.png"))) for name in NAMES[:2])
+    samples.write(Path("pair/a/1.png"), samples.png(one))
+    samples.write(Path("pair/b/1.png"), samples.png(other))
+    samples.write(Path("between.png"), samples.png(one // 2 + other // 2))
+    outcome = cli("classify", "--support=pair", *PLAIN, "pair/a/1.png", "between.png")
+    assert [row["hard"] for row in rows(outcome.out)] == ["false", "true"]
+    assert "uncalibrated" in outcome.err
+
+
+def test_mistakes(refused):
+    assert "There is no nowhere" in refused("classify", "--support=examples", *PLAIN, "nowhere")
+    assert "--support DIR" in refused("classify", "photos")
+    assert "belong to no class" in refused("classify", "--support=examples/猫", *PLAIN, "photos")
+    assert "would be lost" in refused("classify", "--support=examples", "photos/猫/1.png", "--output=photos/猫/1.png")
+    samples.write(Path("examples/lost/1.png"), b"")
+    assert "No image of lost" in refused("classify", "--support=examples", *PLAIN, "photos")
+
+
+def check_export(folder, predictor):
+    about = json.loads((folder / "model.json").read_text())
+    session, program = (
+        onnxruntime.InferenceSession(folder / "model.onnx"),
+        torch.export.load(folder / "model.pt2").module(),
+    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["hypmetric"]) == about
+    assert about["classes"] == predictor.classes
+    for count in (1, 33):
+        images = predictor.encoder.probe(count)
+        probabilities, hard = predictor(predictor.encoder(images))
+        for outputs in (session.run(None, {"images": images.numpy()}), program(images)):
+            np.testing.assert_allclose(outputs[0], probabilities, atol=1e-4)
+            np.testing.assert_array_equal(outputs[1], hard)
+
+
+def test_a_classification_run_exports_with_its_own_classes(cli):
+    cli("fit", *CLASSIFICATION, "--model.threshold=0.97", "--model.shortlist=4", "--run_dir=run")
+    cli("export", "run")
+    check_export(Path("run/export"), Predictor.load(Path("run")))
+
+
+def test_an_episodic_run_labels_classes_it_has_never_seen(cli, refused):
+    cli("fit", *EPISODES, "--run_dir=run")
+    assert "--support DIR" in refused("export", "run")
+    shutil.rmtree("cache")
+    outcome = cli("classify", "--support=examples", "--model=run", "photos")
+    assert "Head: the adaptive head of the run digits" in outcome.err
+    assert all(Path(row["path"]).parent.name == row["label"].lstrip("'") for row in rows(outcome.out))
+
+
+def test_the_guide(cli, monkeypatch):
+    """Runs the guide's commands and code as they are written. A tiny network stands in for the download."""
+    create = published.timm_network
+    monkeypatch.setattr(published, "timm_network", lambda name, options, pretrained=False: create("test_resnet", {}))
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/your-photos.md").read_text(), re.DOTALL)
+    shutil.copy("photos/猫/1.png", "photos/new.jpg")
+    variables = {}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, variables)
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("hypmetric"):
+                cli(*shlex.split(line, comments=True)[1:])
+    labels = {row["path"]: row["label"] for row in rows(Path("labels.csv").read_text(encoding="utf-8-sig"))}
+    assert variables["label"] == labels["photos/new.jpg"].lstrip("'")
+    check_export(Path("exported"), Predictor.load(Path("classifier.pt")))

@@ -1,0 +1,212 @@
+"""Mining, preparation, the controls and the rival heads."""
+
+import pytest
+import torch
+from geoopt.manifolds.stereographic import math as oracle
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestCentroid
+from torch.nn.functional import normalize, triplet_margin_with_distance_loss
+from torch.testing import assert_close
+
+from hypmetric.analysis import probes
+from hypmetric.analysis.summary import summarize
+from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
+from hypmetric.heads import adaptive, base
+from hypmetric.heads.build import build_control, build_head
+from hypmetric.heads.mining import ambiguity, threshold_for
+from hypmetric.heads.preparation import FeaturePreparation, Recipe, candidates
+from hypmetric.heads.rivals import penalised_busemann
+from hypmetric.heads.settings import ModelSettings
+from hypmetric.heads.training import training_loss
+
+N = 16
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def trained(threshold=0.93, **settings):
+    head = build_head(ModelSettings(rank=3, **settings), N, 5).eval()
+    for parameter in head.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    if isinstance(head, adaptive.AdaptiveHead):
+        head.miner.threshold = threshold
+    return head
+
+
+def any_head(name):
+    return trained() if name == "adaptive" else build_control(name, 1.0, ModelSettings())
+
+
+def unit(*shape):
+    return normalize(torch.randn(*shape, N), dim=-1)
+
+
+@pytest.mark.parametrize("name", ["adaptive", "hyperbolic", "cosine", "euclidean", "logistic"])
+def test_a_query_is_scored_alone(name):
+    head, support, queries = any_head(name), unit(2, 3, 4, 5), unit(2, 3, 7)
+    together = head(support, queries)
+    assert together.shape == (2, 3, 7, 4)
+    for number in range(7):
+        assert_close(head(support[1, 2], queries[1, 2, number, None])[0], together[1, 2, number], atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["adaptive", "cosine", "logistic"])
+def test_indexed_episodes_equal_gathered_ones_however_they_are_chunked(name, monkeypatch):
+    head, points = any_head(name), unit(30)
+    support, queries = torch.randint(30, (11, 4, 2)), torch.randint(30, (11, 6))
+    expected = head(points[support], points[queries])
+    for module in (adaptive, base):
+        monkeypatch.setattr(module, "CHUNK", 500)
+    monkeypatch.setattr(adaptive, "TABLE", 500)
+    assert_close(head.episodes(points, support, queries).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_generator_sees_each_hard_image_once_and_no_easy_one():
+    head, points, seen = trained(), unit(60), []
+    head.distance.projector.first["a"].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel() // N))
+    support, queries = torch.randint(30, (4, 3, 2)), torch.randint(30, 60, (4, 20))
+    scores = head.episodes(points, support, queries)
+    assert 0 < sum(seen) == len(queries[scores.hard].unique()) < len(queries.unique())
+    assert torch.equal(scores.curvature.isfinite().all(-1), scores.hard)
+    assert torch.equal(scores.logits.argmax(-1)[~scores.hard], scores.fixed.argmin(-1)[~scores.hard])
+
+
+@pytest.mark.parametrize("episodes", [(), (2,)])
+def test_every_weight_has_a_gradient_when_no_query_is_hard(episodes):
+    head = trained(1.0, hidden=4, shared_projection=True).train()
+    head(unit(*episodes, 3, 2), unit(*episodes, 5)).sum().backward()
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in head.parameters())
+
+
+@pytest.mark.parametrize("share", [0, 0.21, 0.5, 1])
+def test_a_hard_share_becomes_a_threshold(share):
+    ratios = ambiguity(torch.rand(1000, 5) + 0.1)
+    assert int((ratios > threshold_for(ratios, share)).sum()) == round(1000 * share)
+
+
+def test_shortlist_adapts_the_nearest_classes_only():
+    head, classes, queries = trained(0.0), unit(9), unit(20)
+    full = head.compare(queries, classes)
+    head.shortlist = 3
+    short = head.compare(queries, classes).logits
+    kept = full.fixed <= full.fixed.kthvalue(3, keepdim=True).values
+    assert_close(short, full.logits.where(kept, -torch.inf))
+
+
+def test_at_equal_radii_the_fixed_head_predicts_as_cosine():
+    support, queries = unit(20, 5, 4), unit(20, 30)
+    assert torch.equal(*(any_head(name)(support, queries).argmax(-1) for name in ("hyperbolic", "cosine")))
+
+
+def test_euclidean_control_is_nearest_centroid():
+    support, queries, labels = unit(4, 5), unit(50), torch.arange(20) // 5
+    expected = NearestCentroid().fit(support.flatten(0, 1), labels).predict(queries)
+    assert any_head("euclidean")(support, queries).argmax(-1).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("inverse_penalty", [0.3, 30])
+@pytest.mark.parametrize(("ways", "shots"), [(5, 1), (5, 5), (2, 4)])
+def test_logistic_control_matches_scikit_learn(inverse_penalty, ways, shots):
+    support, queries = unit(ways, shots) + unit(ways, 1) + 0.5, unit(30) + 0.5
+    flat, labels = support.flatten(0, 1), torch.arange(ways * shots) // shots
+    model = LogisticRegression(C=inverse_penalty * (2 if ways == 2 else 1), tol=1e-9, max_iter=2000).fit(
+        flat.double(), labels
+    )
+    expected = torch.tensor(model.predict_proba(queries)).float()
+    head = build_control("logistic", inverse_penalty, ModelSettings())
+    assert_close(head(support, queries).softmax(-1), expected, atol=2e-3, rtol=0)
+    # Whole classes are fitted at scikit-learn's own, looser, stopping tolerance.
+    assert_close(head.fit_classes(flat, labels).classify(queries).logits.softmax(-1), expected, atol=3e-2, rtol=0)
+
+
+def test_mlp_control_learns_what_no_line_can():
+    x = torch.randn(600, 2)
+    labels = (x.prod(1) > 0).long()
+    head = build_control("mlp", 0.05, ModelSettings()).fit_classes(x[:400], labels[:400])
+    assert (head.classify(x[400:]).logits.argmax(-1) == labels[400:]).float().mean() > 0.9
+
+
+def test_whitening_evens_out_the_spread_within_classes():
+    labels = torch.arange(3000) % 3
+    x = torch.randn(3000, 4) @ (torch.eye(4) + torch.rand(4, 4)) + 9 * torch.randn(3, 4)[labels]
+    prepared = FeaturePreparation().fit(Recipe(centre=True, whiten=0.99999, scale=2), x, labels)(x)
+    within = torch.cat([prepared[labels == k] - prepared[labels == k].mean(0) for k in range(3)]).T.cov()
+    assert_close(within / within[0, 0], torch.eye(4), atol=0.01, rtol=0)
+    assert_close(prepared.norm(dim=1).mean(), torch.tensor(2.0))
+    assert prepared.mean(0).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("recipe", candidates(N), ids=str)
+def test_preparation_is_stored_whole_and_survives_degenerate_data(recipe):
+    fitted, restored = FeaturePreparation().fit(recipe, unit(40), torch.arange(40) % 4), FeaturePreparation()
+    restored.load_state_dict(fitted.state_dict())
+    x = torch.cat([unit(3), torch.zeros(1, N)])
+    assert_close(restored(x), fitted(x), rtol=0, atol=0)
+    assert FeaturePreparation().fit(recipe, torch.ones(2, N), torch.arange(2))(x).isfinite().all()
+
+
+def test_triplet_loss_matches_pytorchs():
+    settings, head = ModelSettings(loss="triplet"), build_head(ModelSettings(), N, 4)
+    queries, classes, labels = unit(10), unit(4), torch.arange(10) % 4
+    losses = [
+        triplet_margin_with_distance_loss(
+            queries,
+            classes[labels],
+            classes[(labels + shift) % 4],
+            distance_function=lambda x, y: head.distance(x, y).diagonal(),
+            margin=settings.margin,
+        )
+        for shift in (1, 2, 3)
+    ]
+    assert_close(training_loss(head, head.compare(queries, classes), labels, settings), sum(losses) / 3)
+
+
+@pytest.mark.parametrize("name", ["hyperbolic_mlr", "hnn++"])
+def test_rival_logits_are_scaled_distances_to_hyperplanes(name):
+    head, x, k = trained(head=name).double(), unit(6).double(), torch.tensor(-0.5).double()
+    anchors = head.anchors if name == "hyperbolic_mlr" else head.offsets[:, None] * normalize(head.normals)
+    distances = oracle.dist2plane(
+        oracle.expmap0(x, k=k)[:, None], oracle.expmap0(anchors, k=k), head.normals, k=k, signed=True
+    )
+    assert_close(head.classify(x).logits, 2 * head.normals.norm(dim=1) * distances)
+
+
+def test_busemann_loss_matches_its_definition():
+    v, ideals = torch.randn(6, N).double() / 3, unit(4).double()
+    z = oracle.expmap0(v, k=torch.tensor(-1.0).double())
+    room = 1 - z.square().sum(1, keepdim=True)
+    expected = ((ideals - z[:, None]).square().sum(-1) / room).log() - 0.7 * room.log()
+    assert_close(penalised_busemann(v, ideals, 0.7), expected, atol=1e-6, rtol=1e-6)
+
+
+@torch.no_grad()
+def test_low_rank_error_matches_a_dense_svd():
+    head, x, y = trained(), unit(1), unit(1)
+    residual = head.distance.terms(x, True)["a"][0].T @ head.distance.terms(y, False)["b"][0]
+    u, s, vh = torch.linalg.svd(residual)
+    images = [oracle.expmap0(x[0] + u[:, :r] * s[:r] @ vh[:r] @ x[0], k=torch.tensor(-1.0)) for r in range(4)]
+    expected = [float((image - images[-1]).norm()) for image in images]
+    assert [row["mean"] for row in probes.low_rank_error(head, x, y)] == pytest.approx(expected, abs=1e-5)
+
+
+def test_summary_pairs_the_gain_and_counts_levels():
+    table = {"label": [0, 1, 2, 3], "ours": [0, 1, 2, 2], "weak": [1, 0, 0, 0], "strong": [0, 1, 0, 0]}
+    table = {name: torch.tensor(column)[:, None] for name, column in table.items()}
+    summary = summarize(table, "ours", ["weak", "strong"], torch.tensor([[0, 0, 1, 1], [0, 1, 2, 3]]))
+    assert summary["heads"]["ours"] == pytest.approx({"accuracy": 75, "ci95": 1.96 * 50 / 2})
+    assert summary["gain"] == {"over": "strong", "points": 25, "ci95": pytest.approx(1.96 * 50 / 2)}
+    assert [head["accuracy"] for head in summary["levels"][0]["heads"].values()] == [100, 50, 50]
+
+
+def test_callbacks_count_without_reading_values_on_the_host():
+    outputs = {
+        "curvature": torch.tensor([[0.0, 0.5], [1.0, 0.6], [torch.nan] * 2]),
+        "hard": torch.tensor([1, 1, 0]) > 0,
+    }
+    for callback, expected in ((CurvatureHistogram(bins=4), [1, 0, 2, 1]), (HardPairRatio(), [2, 3])):
+        assert callback.count(outputs).tolist() == expected
+        for _ in range(2):  # A meta tensor has no values, so any transfer would raise.
+            callback.add("train", {name: tensor.to("meta") for name, tensor in outputs.items()})
