@@ -72,7 +72,7 @@ def measure(device: torch.device) -> Iterator[Line]:
     yield compare(
         "Head, 32 five-way episodes / its two generator products",
         lambda: distance(x, y),
-        lambda: (projector(x, True), projector(y, False)),
+        lambda: [len(projector(chunk, True)) for chunk in x.split(6)] + [len(projector(y, False))],  # As it chunks.
         target=1 / 1.25,
     )
     mining, plain = (AdaptiveHead(distance).to(device).eval() for _ in range(2))

@@ -162,3 +162,22 @@ def test_importing_it_loads_neither_lightning_nor_wandb():
         "import sys; from hypmetric import AdaptiveDistance; print({'lightning', 'wandb', 'timm'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_fast_kernel_for_inference_agrees_with_the_one_for_training():
+    module, x, y = AdaptiveDistance(256, 8), normalize(torch.randn(300, 256)), normalize(torch.randn(130, 256))
+    torch.nn.init.normal_(module.projector.first["a"].weight, std=0.1)
+    with torch.no_grad(), TensorMemory() as memory:
+        fast = module(x, y)
+    assert_close(fast, module(x, y))
+    assert memory.largest == 300 * 256 * 8 * 4  # The factors A.
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [((), ()), ((5,), (5,)), ((5,), ()), ((5,), (1,)), ((1,), (5,)), ((), (5,))]
+)
+def test_inference_in_chunks_changes_nothing(ours, theirs):
+    module, x, y = shaken(), torch.randn(*ours, 200 if ours else 600, 12).double(), torch.randn(*theirs, 3, 12).double()
+    with torch.no_grad():
+        chunked = module(x, y)
+    assert_close(chunked, module(x, y))

@@ -13,6 +13,7 @@ command:
   - --analysis=false
   - --data.test_episodes=2000
   - --model.threshold=0
+  - --data.val_episodes=500
   - ${args}
 parameters:
   variant:

@@ -11,9 +11,12 @@ command:
   - run
   - cifar100
   - --analysis=false
+  - --trainer.max_epochs=4
+  - --model.weight_decay=0.01
+  - --model.threshold=0
   - ${args}
 parameters:
   model.head:
     values: [adaptive, protonet, hyperbolic_mlr, hnn++, busemann]
   model.lr:
-    values: [0.001, 0.01, 0.03]
+    values: [0.002, 0.02, 0.1]

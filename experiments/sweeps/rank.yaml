@@ -1,4 +1,4 @@
-# CIFAR-100 | Table 5: rank 4 to 64, and full rank | 15 min
+# CIFAR-100 | Table 5: rank 4 to 64 | 4 min
 name: rank
 program: hypmetric
 method: grid
@@ -11,10 +11,11 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
-  - --data.test_episodes=300
-  - --data.val_episodes=100
+  - --data.test_episodes=1000
+  - --data.val_episodes=300
   - --model.threshold=0
+  - --trainer.max_epochs=4
   - ${args}
 parameters:
   model.rank:
-    values: [4, 8, 16, 32, 64, 512]
+    values: [4, 8, 16, 32, 64]

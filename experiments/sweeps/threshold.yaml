@@ -12,6 +12,7 @@ command:
   - cifar_fs_1shot
   - --analysis=false
   - --data.test_episodes=2000
+  - --data.val_episodes=500
   - ${args}
 parameters:
   model.threshold:

@@ -1,8 +1,8 @@
-# CIFAR-100 | Bayesian search of the training settings | 5 min
+# CIFAR-100 | Bayesian search of the training settings | 2 min
 name: tune
 program: hypmetric
 method: bayes
-run_cap: 8
+run_cap: 7
 metric:
   name: validate/accuracy
   goal: maximize
@@ -13,6 +13,8 @@ command:
   - cifar_fs_1shot
   - --analysis=false
   - --data.test_episodes=2000
+  - --data.val_episodes=500
+  - --trainer.max_epochs=4
   - ${args}
 parameters:
   model.lr:

@@ -21,10 +21,16 @@ class TensorMemory(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        given = {id(x.untyped_storage()) for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
-        for storage in (x.untyped_storage() for x in tree_leaves(result) if isinstance(x, Tensor)):
-            if id(storage) not in given:  # Views and in-place results allocate nothing.
-                self._alive += storage.nbytes()
-                self.peak, self.largest = max(self.peak, self._alive), max(self.largest, storage.nbytes())
-                weakref.finalize(storage, self._free, storage.nbytes())
+        given = {id(owner) for owner, _ in _allocations((args, kwargs))}
+        for owner, size in _allocations(result):
+            if id(owner) not in given:  # Views and in-place results allocate nothing.
+                self._alive += size
+                self.peak, self.largest = max(self.peak, self._alive), max(self.largest, size)
+                weakref.finalize(owner, self._free, size)
         return result
+
+
+def _allocations(values: Any) -> list[tuple[object, int]]:
+    """What owns each tensor's memory, and its bytes. oneDNN's tensors have no storage, and own theirs."""
+    tensors = [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+    return [(x, x.nbytes) if x.is_mkldnn else (x.untyped_storage(), x.untyped_storage().nbytes()) for x in tensors]

@@ -54,7 +54,9 @@ def read_resnet12(path: Path, preset_name: str) -> tuple[dict[str, Tensor], list
     preset = PRESETS[preset_name]
     with reading(path), torch.serialization.safe_globals([argparse.Namespace]):
         contents = torch.load(path, map_location="cpu", weights_only=True)
-        stored: dict[str, Tensor] = next((contents[key] for key in preset.containers if isinstance(contents.get(key), dict)), {})
+        stored: dict[str, Tensor] = next(
+            (contents[key] for key in preset.containers if isinstance(contents.get(key), dict)), {}
+        )
     weights = {}
     for key, tensor in stored.items():
         name = re.sub(r"(^|\.)module\.", r"\1", key)  # Left by training on several GPUs.

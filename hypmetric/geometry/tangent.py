@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from hypmetric.geometry.numerics import Curvature, full_precision, norm, root, safe_log, safe_sqrt
+from hypmetric.geometry.products import eager_on_cpu, inner_products
 
 
 def _damped_sinh(z: Tensor) -> Tensor:
@@ -48,6 +49,12 @@ def tangent_distance(x: Tensor, y: Tensor, c: Curvature) -> Tensor:
     return _law_of_cosines(a[..., 0], b[..., 0], across[..., 0], c)
 
 
+def _squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    xx = torch.linalg.vector_norm(x, dim=-1).square()[..., :, None]
+    yy = torch.linalg.vector_norm(y, dim=-1).square()[..., None, :]
+    return xx, yy, torch.sub(xx + yy, inner_products(x, y), alpha=2)
+
+
 @full_precision
 def pairwise_squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """``[..., Q, n]``, ``[..., P, n]`` → ``|x|² [..., Q, 1]``, ``|y|² [..., 1, P]``, ``|x - y|² [..., Q, P]``.
@@ -55,20 +62,28 @@ def pairwise_squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     The last cancels for near points, so it is formed in float64 (Apple's GPUs have only float32). What is
     left below that rounding is set to 0, which makes ``d(x, x)`` exactly 0.
     """
-    dtype = x.dtype
-    if x.device.type != "mps":
-        x, y = x.double(), y.double()
-    xx = torch.linalg.vector_norm(x, dim=-1).square()[..., :, None]
-    yy = torch.linalg.vector_norm(y, dim=-1).square()[..., None, :]
-    lengths = xx + yy
-    gap = torch.sub(lengths, x @ y.mT, alpha=2)
-    gap = torch.where(gap <= 64 * torch.finfo(gap.dtype).eps * lengths, 0, gap)
-    return xx.to(dtype), yy.to(dtype), gap.to(dtype)
+    if eager_on_cpu(x):  # Here it costs nothing to look first whether any pair is near.
+        xx, yy, gap = _squares(x, y)
+        if (gap > (xx + yy) / 20).all():
+            return xx, yy, gap
+    xx, yy, gap = _squares(x, y) if x.device.type == "mps" else _squares(x.double(), y.double())
+    gap = torch.where(gap <= 64 * torch.finfo(gap.dtype).eps * (xx + yy), 0, gap)
+    return xx.to(x.dtype), yy.to(x.dtype), gap.to(x.dtype)
 
 
 def pairwise_tangent_distance(x: Tensor, y: Tensor, c: Curvature) -> Tensor:
     """``tangent_distance`` of all pairs: ``[..., Q, n]``, ``[..., P, n]`` → ``[..., Q, P]``, as is ``c``."""
     return distance_from_squares(*pairwise_squares(x, y), c)
+
+
+@full_precision
+def midpoint_direction(x: Tensor, length: Tensor, c: Curvature) -> Tensor:
+    """``V = Σ sinh(t)·x/|x|`` over ``s·exp(max t)``, with ``t = 2s|x|``, which points at the midpoint.
+
+    ``x [..., S, n]`` and its norms ``[..., S, 1]`` → ``[..., 1, n]``.
+    """
+    t = 2 * root(c, x)[..., None, None] * length
+    return (2 * _damped_sinh(t) * (t - t.amax(-2, keepdim=True).detach()).exp()).mT @ x
 
 
 @full_precision
@@ -82,8 +97,7 @@ def tangent_midpoint(x: Tensor, c: Curvature) -> Tensor:
     s, length = root(c, x)[..., None, None], norm(x)
     t = 2 * s * length
     peak = t.amax(-2, keepdim=True).detach()
-    weight = 2 * _damped_sinh(t) * (t - peak).exp()  # sinh(t) / (s·|x|·exp(peak))
-    total = weight.mT @ x  # V / (s·exp(peak)), [..., 1, n]
+    total = midpoint_direction(x, length, c)
     size = norm(total)
     direction = total / size
     versine = torch.linalg.vector_norm(torch.addcdiv(-direction, x, length), dim=-1, keepdim=True).square() / 2

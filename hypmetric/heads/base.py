@@ -36,7 +36,7 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
 
 def episode_chunks(support: Tensor, queries: Tensor, width: int) -> Iterable[tuple[Tensor, Tensor]]:
     """Split the index tensors ``[E, P, S]`` and ``[E, Q]`` so that the gathered features stay small."""
-    step = max(CHUNK // 2 // (width * (support[0].numel() + queries.shape[1])), 1)
+    step = max(2 * CHUNK // (width * (support[0].numel() + queries.shape[1])), 1)
     return zip(support.split(step), queries.split(step), strict=True)
 
 

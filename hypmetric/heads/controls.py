@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from hypmetric.geometry.numerics import full_precision, norm
-from hypmetric.geometry.tangent import pairwise_squares, pairwise_tangent_distance, tangent_midpoint
+from hypmetric.geometry.products import inner_products
+from hypmetric.geometry.tangent import midpoint_direction, pairwise_squares, pairwise_tangent_distance, tangent_midpoint
 from hypmetric.heads.base import Head, Scores
 
 
@@ -15,14 +16,17 @@ def prototypes(support: Tensor, c: float | None, restore_radius: bool) -> Tensor
     """
     if support.shape[-2] == 1:
         return support[..., 0, :]
-    middle = support.mean(-2) if c is None else tangent_midpoint(support, c)
-    return middle * (norm(support).mean(-2) / norm(middle)) if restore_radius else middle
+    if not restore_radius:
+        return support.mean(-2) if c is None else tangent_midpoint(support, c)
+    length = norm(support)
+    direction = support.mean(-2) if c is None else midpoint_direction(support, length, c)[..., 0, :]
+    return direction * (length.mean(-2) / norm(direction))
 
 
 @full_precision
 def products(x: Tensor, y: Tensor) -> Tensor:
     """``[..., Q, n]`` and ``[..., P, n]`` → inner products ``[..., Q, P]``, untouched by autocast."""
-    return x @ y.mT
+    return inner_products(x, y)
 
 
 class HyperbolicHead(Head):

@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
 from hypmetric.geometry.numerics import norm, safe_sqrt, without_autocast
+from hypmetric.geometry.products import eager_on_cpu, inner_products
 from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
 from hypmetric.heads.generators import CurvatureGenerator, ProjectionGenerator, Terms
 from hypmetric.heads.scalar_form import own_terms, projected_squares
+
+CACHED_QUERIES = 512
 
 
 class AdaptiveDistance(nn.Module):
@@ -78,7 +81,17 @@ class AdaptiveDistance(nn.Module):
         for name, points in (("queries", queries), ("prototypes", prototypes)):
             if points.dim() < 2 or points.shape[-1] != self.dim:
                 require(False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}.")
-        return self.between(self.terms(queries, query=True), self.terms(prototypes, query=False))[0]
+        theirs = self.terms(prototypes, query=False)
+        if torch.is_grad_enabled() or not eager_on_cpu(queries) or queries.dim() < prototypes.dim():
+            return self.between(self.terms(queries, query=True), theirs)[0]
+        # A few hundred queries at a time, so that their factors are used while still in the processor's cache.
+        step = max(CACHED_QUERIES // max(queries.shape[1:-1].numel(), 1), 1)
+        paired = queries.dim() == prototypes.dim() > 2 and len(queries) == len(prototypes)
+        parts = []
+        for number, chunk in enumerate(queries.split(step)):
+            ours = {name: term[number * step :][:step] for name, term in theirs.items()} if paired else theirs
+            parts.append(self.between(self.terms(chunk, query=True), ours)[0])
+        return torch.cat(parts)
 
     def terms(self, points: Tensor, query: bool) -> Terms:
         """All that depends on one point alone, for ``points [..., N, n]``. The generators run here."""
@@ -90,7 +103,7 @@ class AdaptiveDistance(nn.Module):
         with without_autocast(points.device):
             point = points.to(wide)
             if self.shared is not None:
-                turned = point + point @ self.shared.to(wide).mT
+                turned = point + inner_products(point, self.shared.to(wide))
                 point = turned * (norm(point) / norm(turned))
             return {"point": point, **factors, **bilinear, **own_terms(point, factors)}
 

@@ -5,9 +5,18 @@ import math
 import torch
 from torch import Tensor, nn
 
+from hypmetric.geometry.products import inner_products
+
 Terms = dict[str, Tensor]  # What one side of the pairs contributes, by name. Each is [..., points, *].
 
 CURVATURE_WIDTH = 32
+
+
+class Linear(nn.Linear):
+    """``nn.Linear`` on the fastest kernel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return inner_products(input, self.weight, self.bias)
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -33,12 +42,12 @@ class ProjectionGenerator(nn.Module):
             for side in sides[: 2 if both_points else 1]:
                 if factor == "b" and symmetric:
                     continue
-                last = nn.Linear(hidden or dim, rank * dim)
+                last = Linear(hidden or dim, rank * dim)
                 if factor == "a" and residual:
                     # A = 0 makes M = I. A Aᵀ would have no gradient there, so it starts just off 0.
                     for parameter in last.parameters():
                         parameter.data *= 0.01 if symmetric else 0
-                side[factor] = last if hidden is None else nn.Sequential(nn.Linear(dim, hidden), last)
+                side[factor] = last if hidden is None else nn.Sequential(Linear(dim, hidden), last)
 
     def forward(self, points: Tensor, first: bool) -> Terms:
         """Ball points ``[..., N, n]`` → the parts of ``a`` and ``b`` that they give, ``[..., N, k, n]``."""

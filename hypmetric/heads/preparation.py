@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY, norm, without_autocast
+from hypmetric.geometry.products import inner_products
 from hypmetric.heads.fitted import Fitted
 
 WHITENING_LIMIT = 4096  # Wider features would need a matrix larger than the rest of the head.
@@ -73,7 +74,7 @@ class FeaturePreparation(Fitted):
             if self.recipe.centre:
                 x = x - self.mean
             if self.recipe.whiten:
-                x = x @ self.whitening
+                x = inner_products(x, self.whitening)
             return x * (self.gain / norm(x) if self.recipe.normalize else self.gain)
 
 

@@ -14,6 +14,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from hypmetric.geometry.products import inner_products
 from hypmetric.geometry.tangent import pairwise_squares
 from hypmetric.heads.generators import Terms
 
@@ -30,10 +31,12 @@ def _times_points(name: str, queries: Terms, prototypes: Terms) -> tuple[Tensor,
     if name in queries:
         factor = queries[name]
         on_x.append(queries[f"{name}_own"][..., None])
-        on_y.append((factor.flatten(-3, -2) @ prototypes["point"].mT).unflatten(-2, factor.shape[-3:-1]))
+        on_y.append(inner_products(factor.flatten(-3, -2), prototypes["point"]).unflatten(-2, factor.shape[-3:-1]))
     if name in prototypes:
         factor = prototypes[name]
-        on_x.append((queries["point"] @ factor.flatten(-3, -2).mT).unflatten(-1, factor.shape[-3:-1]).mT.contiguous())
+        on_x.append(
+            inner_products(queries["point"], factor.flatten(-3, -2)).unflatten(-1, factor.shape[-3:-1]).mT.contiguous()
+        )
         on_y.append(prototypes[f"{name}_own"].mT[..., None, :, :].contiguous())
     return reduce(torch.add, on_x), reduce(torch.add, on_y)
 
