@@ -58,8 +58,8 @@ def _try(folder: Path, config: Config, stack: ExitStack) -> str | None:
 def claim(config: Config, requested: str | None, preferred: Path | None, stack: ExitStack) -> Path:
     """Lock a folder until ``stack`` closes, and write the config into it.
 
-    It is the ``requested`` one or an error. Without a request it is ``preferred`` if that is free, and
-    otherwise one named after the settings, so that the same command finds it again.
+    It is the ``requested`` one or an error. Without a request it is the given checkpoint's own, ``preferred``,
+    if that is free, and otherwise one named after the settings, so that the same command finds it again.
     """
     if requested is not None:
         folder = Path(requested).expanduser()
@@ -68,6 +68,8 @@ def claim(config: Config, requested: str | None, preferred: Path | None, stack: 
         return folder
     if preferred is not None and (preferred / "config.yaml").exists() and not _try(preferred, config, stack):
         return preferred
-    name = f"{config['experiment'].replace('/', '-')}-{digest(identity(config))[:6]}"
+    # A checkpoint's results must not land in another run's folder just because the settings are the same.
+    key = digest(identity(config), preferred and str(preferred.resolve()))
+    name = f"{config['experiment'].replace('/', '-')}-{key[:6]}"
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not _try(folder, config, stack))

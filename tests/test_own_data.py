@@ -132,3 +132,12 @@ def test_bad_features_are_named(refused):
     assert "NaN or infinite features in rows [1]" in refused(*RUN, "--data.root=set.npz")
     np.savez("set.npz", features=np.ones((3, 2)), labels=[0, 1])
     assert "3 examples but 2 labels" in refused(*RUN, "--data.root=set.npz")
+
+
+def test_labels_that_differ_only_in_case_draw_a_warning(cli):
+    paths = sorted(samples.photos(Path("photos"), ["fig", "pear"], 3).rglob("*.png"))
+    labels = ["fig", "Fig", "fig", "pear", "pear", "pear"]
+    Path("list.csv").write_text(
+        "path,label\n" + "".join(f"{p},{name}\n" for p, name in zip(paths, labels, strict=True))
+    )
+    assert "Fig / fig" in cli("classify", "--support=list.csv", "--encoder=identity", "photos").err

@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from hypmetric.console import progress
+from hypmetric.console import log, progress
 from hypmetric.datamodules.corpus import PART_NAMES, Found, Pile
 from hypmetric.datamodules.readers.feature_files import PARSERS, read_features
 from hypmetric.datamodules.readers.tables import read_rows
@@ -81,7 +81,13 @@ def image_examples(root: Path) -> list[Example]:
     require(
         all(file.suffix.lower() in MANIFESTS for file in files), f"{root} holds features, but images are needed here."
     )
-    return [example for file in files for example in _manifest_examples(file)] or _folder_examples(root)
+    examples = [example for file in files for example in _manifest_examples(file)] or _folder_examples(root)
+    spellings: dict[str, set[str]] = {}
+    for label in {example.file.label for example in examples}:
+        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(" ."), set()).add(label)
+    if alike := sorted(" / ".join(sorted(labels)) for labels in spellings.values() if len(labels) > 1):
+        log.warning("These count as different classes, though they differ only in spelling: %s", listing(alike))
+    return examples
 
 
 def _shared_with_training(examples: Sequence[Example]) -> list[str]:

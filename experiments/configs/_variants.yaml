@@ -1,12 +1,12 @@
 # Named changes to the model section, for --variant and for sweeps.
 adaptive: {}
-paper_head: {rank: 16, hidden: null, shared_projection: false, lr: 1e-4}
-fixed: {projection: false, shared_projection: false, curvature: fixed}
-curvature_only: {projection: false, shared_projection: false}
+paper_head: {rank: 16, hidden: null, shared_projection: false, learn_prototypes: false, dropout: 0, lr: 1e-4}
+fixed: {learn_prototypes: false, projection: false, shared_projection: false, curvature: fixed}
+curvature_only: {learn_prototypes: false, projection: false, shared_projection: false}
 projection_only: {curvature: fixed}
-tuned_curvature: {projection: false, shared_projection: false, curvature: tuned}
-learned_curvature: {projection: false, shared_projection: false, curvature: learned}
-shared_only: {projection: false, shared_projection: true, curvature: fixed}
+tuned_curvature: {learn_prototypes: false, projection: false, shared_projection: false, curvature: tuned}
+learned_curvature: {learn_prototypes: false, projection: false, shared_projection: false, curvature: learned}
+shared_only: {learn_prototypes: false, projection: false, shared_projection: true, curvature: fixed}
 euclidean: {geometry: euclidean}
 no_residual: {residual: false}
 symmetric: {symmetric: true}
