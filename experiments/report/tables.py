@@ -87,7 +87,9 @@ def run_tables(run: Record) -> Iterator[Table]:
         yield Table(
             "mining",
             "Easy and hard queries",
-            f"A query is hard when the ratio of its two nearest fixed distances exceeds {results['threshold']:.4f}.",
+            f"A query is hard when the ratio of its two nearest fixed distances exceeds {results['threshold']:.4f}."
+            if results["threshold"]
+            else "Mining is off, so every query counts as hard.",
             ["queries", "share (%)", "fixed distance (%)", "this head (%)"],
             [[name, 100 * shares[name], row["fixed"], row["adapted"]] for name, row in results["mining"].items()],
         )

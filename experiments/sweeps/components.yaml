@@ -14,6 +14,7 @@ command:
   - --data.test_episodes=2000
   - --model.threshold=0
   - --data.val_episodes=500
+  - --trainer.max_epochs=6
   - ${args}
 parameters:
   variant:

@@ -13,6 +13,7 @@ command:
   - --analysis=false
   - --data.test_episodes=2000
   - --data.val_episodes=500
+  - --trainer.max_epochs=6
   - ${args}
 parameters:
   model.threshold:

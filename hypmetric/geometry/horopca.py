@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from hypmetric.geometry.ball import distance, expmap0, logmap0, mobius_add
+from hypmetric.geometry.ball import distance, einstein_midpoint, logmap0, mobius_add
 from hypmetric.geometry.numerics import TINY, safe_sqrt
-from hypmetric.geometry.tangent import tangent_midpoint
 
 
 def horospherical_projection(x: Tensor, ideals: Tensor) -> Tensor:
@@ -22,14 +21,18 @@ def horospherical_projection(x: Tensor, ideals: Tensor) -> Tensor:
     return (t - e) / (1 + t)
 
 
+def _centred(x: Tensor) -> Tensor:
+    """Unit-ball points ``[N, n]`` moved, distances unchanged, so that their midpoint is the origin."""
+    return mobius_add(-einstein_midpoint(x, 1.0), x, 1.0)
+
+
 def horopca(points: Tensor, c: float, steps: int = 200) -> Tensor:
     """Points ``[N, n]`` of the ball with curvature ``c`` → ``[N, 2]`` in the unit disk.
 
-    The points are moved so that their midpoint is the origin. The two ideal points start from tangent PCA,
-    and gradient ascent then maximises the mean squared distance between the projections.
+    The points are centred, before and after. The two ideal points start from tangent PCA, and gradient
+    ascent then maximises the mean squared distance between the projections.
     """
-    x = points.detach().double() * c**0.5
-    x = mobius_add(-expmap0(tangent_midpoint(logmap0(x, 1.0), 1.0), 1.0), x, 1.0)
+    x = _centred(points.detach().double() * c**0.5)
     x = torch.nn.functional.pad(x, (0, max(2 - x.shape[1], 0)))
     with torch.inference_mode(False), torch.enable_grad():
         x = x.clone()
@@ -46,4 +49,4 @@ def horopca(points: Tensor, c: float, steps: int = 200) -> Tensor:
             flat = flatten()
             distance(flat[:, None], flat, 1.0).square().mean().backward()
             optimizer.step()
-        return flatten().detach().to(points.dtype)
+        return _centred(flatten().detach()).to(points.dtype)
