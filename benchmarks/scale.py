@@ -52,7 +52,7 @@ def large_cache(divisor: int, episodes: int) -> float:
     # One pixel stands in for each image, since all their features are in the cache already.
     pile = Pile(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
     corpus = Corpus(Found("generated", [pile]), list(map(str, range(first))))
-    encoder, centres = build_encoder(EncoderSettings("resnet11", pretrained=False)), torch.randn(first, N)
+    encoder, centres = build_encoder(EncoderSettings("resnet12", pretrained=False)), torch.randn(first, N)
     with (entry_folder(corpus, encoder) / "features.f32").open("wb") as file:
         for start in range(0, len(labels), 8192):
             means = 0.3 * centres[labels[start : start + 8192]]

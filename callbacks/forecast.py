@@ -9,6 +9,7 @@ from hypmetric.console import duration, log
 
 WARMUP_STEPS = 2
 MEASURE_SECONDS = 5
+WORTH_SAYING = 20  # Seconds
 
 
 class Forecast(Callback):
@@ -31,4 +32,5 @@ class Forecast(Callback):
             total = int(trainer.estimated_stepping_batches)
             ahead = [self.costs[step * len(self.costs) // total] for step in range(trainer.global_step - 1, total)]
             seconds = elapsed / (self._steps - WARMUP_STEPS) * sum(ahead) / ahead[0]
-            log.info("%s takes about %s on this device (%s).", self.what, duration(seconds), pl_module.device.type)
+            if seconds > WORTH_SAYING:
+                log.info("%s takes about %s on this device (%s).", self.what, duration(seconds), pl_module.device.type)

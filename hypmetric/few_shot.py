@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.errors import require
+from hypmetric.errors import InputError, require
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
 from hypmetric.heads.build import build_head
@@ -152,13 +152,11 @@ def _choose(features: Tensor, labels: Tensor, folds: list[Tensor], train_generat
 
 def _reuse(trained: Predictor, dim: int) -> Choice:
     """A trained head and its preparation, with only the classes new."""
-    require(
-        isinstance(trained.head, AdaptiveHead),
-        f"The {trained.settings.head} head learns its classes and cannot take new ones. Use an adaptive run.",
-    )
+    if not isinstance(trained.head, AdaptiveHead):
+        raise InputError(f"The {trained.settings.head} head cannot take new classes. Use an adaptive run.")
     require(dim == trained.dim, f"The model takes {trained.dim} features, but the support set has {dim}.")
     head = copy.deepcopy(trained.head)
-    head.register_parameter("shift", None)  # What it learned of its own classes does not carry over.
+    head.shift = None  # What it learned of its own classes does not carry over.
     settings = replace(trained.settings, learn_prototypes=False)
     return Choice(trained.calibration.method, settings, lambda x, labels: head.fit_classes(head.preparation(x), labels))
 

@@ -115,8 +115,9 @@ class Predictor(nn.Module):
         with torch.random.fork_rng(devices=[]):
             task = restore_task(stored)
         settings = task.settings
-        if settings.curvature == "tuned":
-            settings = replace(settings, curvature="fixed", base_curvature=task.tuned["hyperbolic"]["value"])
+        if settings.head == "adaptive":  # Pin what validation chose, since the controls are left behind.
+            chosen = task.tuned["hyperbolic"]["options"]
+            settings = replace(settings, base_curvature=chosen["curvature"], restore_radius=chosen["restore_radius"])
         encoder = None if task.provenance["on_features"] else task.encoder
         classes = task.classes if task.stores_classes else []
         method = f"the {settings.head} head of the run {task.provenance['config']['experiment']}"

@@ -80,7 +80,7 @@ def test_values_and_gradients(options):
 
 
 def test_head_with_mining_follows_algorithm_1():
-    head = AdaptiveHead(shaken(), restore_radius=False).double()
+    head = AdaptiveHead(shaken(), restore_radius=0).double()
     head.miner.threshold, k = 0.9, torch.tensor(-0.5).double()
     support, queries = torch.randn(2, 4, 3, 12).double() / 4, torch.randn(2, 9, 12).double() / 4
     rows, hard = [], []

@@ -20,7 +20,7 @@ from hypmetric.tasks.augmentation import augment
     [
         ("lenet", 28, 128),
         ("conv4", 84, 1600),
-        ("resnet11", 32, 512),
+        ("resnet11", 32, 768),
         ("resnet12", 16, 512),
         ("resnet12_wide", 16, 640),
         ("wrn28_2", 16, 128),

@@ -11,8 +11,9 @@ from torch.testing import assert_close
 from hypmetric.analysis import probes
 from hypmetric.analysis.summary import summarize
 from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
+from hypmetric.geometry import tangent_midpoint
 from hypmetric.heads import adaptive, base
-from hypmetric.heads.build import build_control, build_head
+from hypmetric.heads.build import CONTROLS, build_head
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.heads.preparation import FeaturePreparation, Recipe, candidates
 from hypmetric.heads.rivals import penalised_busemann
@@ -37,7 +38,7 @@ def trained(threshold=0.93, **settings):
 
 
 def any_head(name):
-    return trained() if name == "adaptive" else build_control(name, 1.0, ModelSettings())
+    return trained() if name == "adaptive" else CONTROLS[name]()
 
 
 def unit(*shape):
@@ -101,6 +102,13 @@ def test_at_equal_radii_the_fixed_head_predicts_as_cosine():
     assert torch.equal(*(any_head(name)(support, queries).argmax(-1) for name in ("hyperbolic", "cosine")))
 
 
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_restored_prototype_lies_that_share_of_the_way_out(share):
+    support = 2 * unit(4, 5)
+    middle = tangent_midpoint(support, 0.5)
+    assert_close(CONTROLS["hyperbolic"](0.5, share).summarize(support), middle.lerp(2 * normalize(middle), share))
+
+
 def test_euclidean_control_is_nearest_centroid():
     support, queries, labels = unit(4, 5), unit(50), torch.arange(20) // 5
     expected = NearestCentroid().fit(support.flatten(0, 1), labels).predict(queries)
@@ -116,7 +124,7 @@ def test_logistic_control_matches_scikit_learn(inverse_penalty, ways, shots):
         flat.double(), labels
     )
     expected = torch.tensor(model.predict_proba(queries)).float()
-    head = build_control("logistic", inverse_penalty, ModelSettings())
+    head = CONTROLS["logistic"](inverse_penalty)
     assert_close(head(support, queries).softmax(-1), expected, atol=2e-3, rtol=0)
     # Whole classes are fitted at scikit-learn's own, looser, stopping tolerance.
     assert_close(head.fit_classes(flat, labels).classify(queries).logits.softmax(-1), expected, atol=3e-2, rtol=0)
@@ -125,7 +133,7 @@ def test_logistic_control_matches_scikit_learn(inverse_penalty, ways, shots):
 def test_mlp_control_learns_what_no_line_can():
     x = torch.randn(600, 2)
     labels = (x.prod(1) > 0).long()
-    head = build_control("mlp", 0.05, ModelSettings()).fit_classes(x[:400], labels[:400])
+    head = CONTROLS["mlp"](0.05).fit_classes(x[:400], labels[:400])
     assert (head.classify(x[400:]).logits.argmax(-1) == labels[400:]).float().mean() > 0.9
 
 

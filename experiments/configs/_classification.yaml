@@ -5,6 +5,7 @@ encoder:
 model:
   rank: 2
   hidden: 64
+  restore_radius: 1
   learn_prototypes: true
   temperature: 0.05
   lr: 2e-3

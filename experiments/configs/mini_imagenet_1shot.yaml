@@ -13,4 +13,4 @@ pretrain:
   weight_decay: 0.1
   augmentation: crop
   sizes: [32, 48, 48, 64, 64, 80]
-  validate_every: 4
+  validate_every: 40  # Only the last epoch, at the full size and the lowest rate, is validated.

@@ -19,7 +19,7 @@ from hypmetric.storage import digest
 NETWORKS: dict[str, tuple[Callable[..., nn.Module], int]] = {
     "lenet": (convnets.lenet, 28),
     "conv4": (convnets.conv4, 84),
-    "resnet11": (resnet11.resnet11, 84),
+    "resnet11": (resnet11.ResNet11, 84),
     "resnet12": (resnet12.resnet12, 84),
     "resnet12_wide": (lambda: resnet12.resnet12(resnet12.WIDE), 84),
     "wrn28_2": (wrn.wrn28_2, 32),

@@ -6,7 +6,9 @@ residual block. It needs about a twentieth of ResNet-12's arithmetic.
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from hypmetric.encoders.convnets import GlobalMean, conv_norm
 
@@ -29,13 +31,28 @@ class Block(nn.Module):
         return y.relu()
 
 
-def resnet11() -> nn.Module:
-    """``[B, 3, H, W]`` → ``[B, 512]``."""
-    return nn.Sequential(
-        *conv_norm(3, WIDTHS[0], kernel=4, stride=2),
-        nn.ReLU(inplace=True),
-        *(Block(*pair) for pair in pairwise(WIDTHS)),
-        *conv_norm(WIDTHS[-1], 512, kernel=1),
-        nn.ReLU(inplace=True),
-        GlobalMean(),
-    )
+class ResNet11(nn.Sequential):
+    """``[B, 3, H, W]`` → ``[B, 768]``: the means of the last layer and of the last block, with equal weight.
+
+    Pretraining classifies from the last layer alone, which fits it closely to the training classes. The
+    block's features are more general, and the two together serve new classes better than either.
+    """
+
+    classified_features = 512
+
+    def __init__(self) -> None:
+        super().__init__(
+            *conv_norm(3, WIDTHS[0], kernel=4, stride=2),
+            nn.ReLU(inplace=True),
+            *(Block(*pair) for pair in pairwise(WIDTHS)),
+            *conv_norm(WIDTHS[-1], self.classified_features, kernel=1),
+            nn.ReLU(inplace=True),
+            GlobalMean(),
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        *body, conv, norm, relu, mean = self
+        for layer in body:
+            input = layer(input)
+        parts = [normalize(mean(maps).float()) for maps in (relu(norm(conv(input))), input)]
+        return torch.cat(parts, 1) * self.classified_features**0.5  # Entries near 1, as a linear classifier needs.

@@ -33,7 +33,7 @@ class AdaptiveHead(Head):
         self,
         distance: AdaptiveDistance,
         temperature: float = 0.1,
-        restore_radius: bool = True,
+        restore_radius: float = 1.0,
         shortlist: int | None = None,
         learned_classes: int = 0,
     ) -> None:

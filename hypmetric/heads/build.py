@@ -1,5 +1,6 @@
 """From settings to heads."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from hypmetric.heads.adaptive import AdaptiveHead
@@ -12,6 +13,14 @@ from hypmetric.heads.rivals import BusemannHead, HyperbolicMLR, UnidirectionalML
 from hypmetric.heads.settings import ModelSettings
 
 CURVATURES = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0)
+RESTORED_SHARES = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
+CONTROLS: dict[str, Callable[..., Head]] = {
+    "hyperbolic": HyperbolicHead,
+    "cosine": CosineHead,
+    "euclidean": EuclideanHead,
+    "logistic": LogisticHead,
+    "mlp": MLPHead,
+}
 
 
 def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
@@ -23,7 +32,7 @@ def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
     if settings.head == "busemann":
         return BusemannHead(dim, classes)
     if settings.head == "protonet":  # Hyp-ProtoNet: one linear map, then plain midpoints and the fixed distance.
-        settings = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=False)
+        settings = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=0.0)
     distance = AdaptiveDistance(
         dim,
         settings.rank,
@@ -40,20 +49,16 @@ def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
         swap=settings.swap,
     )
     learned = classes if settings.learn_prototypes and settings.head == "adaptive" else 0
-    return AdaptiveHead(distance, settings.temperature, settings.restore_radius, settings.shortlist, learned)
+    restored = 1.0 if settings.restore_radius is None else settings.restore_radius
+    return AdaptiveHead(distance, settings.temperature, restored, settings.shortlist, learned)
 
 
-def control_values(name: str, settings: ModelSettings) -> list[float]:
-    """The values to try for a control's one setting, the likeliest first."""
+def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]]:
+    """The keywords to try for a control, the likeliest first."""
     if name == "hyperbolic":
-        return [settings.base_curvature, *(CURVATURES if settings.curvature == "tuned" else ())]
-    return {"logistic": [3.0, 0.3, 1.0, 10.0, 30.0], "mlp": [0.2, 0.05, 0.35]}.get(name, [0.0])
-
-
-def build_control(name: str, value: float, settings: ModelSettings) -> Head:
-    """A control with its curvature, its inverse penalty ``C`` or its dropout."""
-    if name == "hyperbolic":
-        return HyperbolicHead(value, settings.restore_radius)
-    if name in ("cosine", "euclidean"):
-        return CosineHead() if name == "cosine" else EuclideanHead()
-    return LogisticHead(value) if name == "logistic" else MLPHead(value)
+        curvatures = [settings.base_curvature, *(CURVATURES if settings.curvature == "tuned" else ())]
+        shares = RESTORED_SHARES if settings.restore_radius is None else [settings.restore_radius]
+        return [{"curvature": c, "restore_radius": share} for c in curvatures for share in shares]
+    if name == "logistic":
+        return [{"inverse_penalty": value} for value in (3.0, 0.3, 1.0, 10.0, 30.0)]
+    return [{"dropout": value} for value in (0.2, 0.05, 0.35)] if name == "mlp" else [{}]

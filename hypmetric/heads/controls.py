@@ -8,19 +8,23 @@ from hypmetric.geometry.tangent import midpoint_direction, pairwise_squares, pai
 from hypmetric.heads.base import Head, Scores
 
 
-def prototypes(support: Tensor, c: float | None, restore_radius: bool) -> Tensor:
+def prototypes(support: Tensor, c: float | None, restore_radius: float) -> Tensor:
     """Einstein midpoints, or means where ``c`` is ``None``: ``[..., S, n]`` → ``[..., n]``.
 
     A midpoint sinks towards the origin as its class spreads out, and then attracts other classes' queries.
-    ``restore_radius`` puts it back at the mean norm of its support.
+    A little of that is right and all of it is too much, so ``restore_radius``, from 0 to 1, moves it that
+    share of the way back out to the mean norm of its support.
     """
     if support.shape[-2] == 1:
         return support[..., 0, :]
-    if not restore_radius:
-        return support.mean(-2) if c is None else tangent_midpoint(support, c)
     length = norm(support)
-    direction = support.mean(-2) if c is None else midpoint_direction(support, length, c)[..., 0, :]
-    return direction * (length.mean(-2) / norm(direction))
+    if c is None:
+        middle = support.mean(-2)
+    else:  # Restored in full, it keeps only its direction, which is cheaper to find.
+        middle = (
+            midpoint_direction(support, length, c)[..., 0, :] if restore_radius == 1 else tangent_midpoint(support, c)
+        )
+    return middle * (1 - restore_radius + restore_radius * length.mean(-2) / norm(middle))
 
 
 @full_precision
@@ -32,7 +36,7 @@ def products(x: Tensor, y: Tensor) -> Tensor:
 class HyperbolicHead(Head):
     """The Poincaré distance to each class's midpoint, at one curvature."""
 
-    def __init__(self, curvature: float = 0.5, restore_radius: bool = True) -> None:
+    def __init__(self, curvature: float = 0.5, restore_radius: float = 1.0) -> None:
         super().__init__()
         self.curvature, self.restore_radius = curvature, restore_radius
 

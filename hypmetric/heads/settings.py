@@ -25,7 +25,8 @@ class ModelSettings:
         curvature: adaptive for each pair, one learned value, one tuned on validation data, or fixed.
         base_curvature: The c of the fixed distance. The space has curvature -c and radius 1/sqrt(c).
         curvature_range: Bounds of an adaptive or learned c.
-        restore_radius: Put each midpoint back at the mean norm of its support.
+        restore_radius: Move each midpoint this share of the way out to the mean norm of its support.
+            null is chosen on validation.
         learn_prototypes: In classification, train the prototypes, starting from the midpoints.
         threshold: A query is hard when its two nearest distances have a ratio above this. 0 turns mining off.
         hard_share: The share of validation queries that should be hard, turned into a stored threshold.
@@ -62,7 +63,7 @@ class ModelSettings:
     curvature: Literal["adaptive", "learned", "tuned", "fixed"] = "adaptive"
     base_curvature: float = 0.5
     curvature_range: tuple[float, float] = (0.0, 1.0)
-    restore_radius: bool = True
+    restore_radius: float | None = None
     learn_prototypes: bool = False
     threshold: float | None = None
     hard_share: float | None = None
@@ -91,7 +92,7 @@ class ModelSettings:
 
         check("rank hidden base_curvature power scale temperature lr", "above 0", lambda value: value > 0)
         check("margin weight_decay", "0 or more", lambda value: value >= 0)
-        check("threshold hard_share", "from 0 to 1", lambda value: 0 <= value <= 1)
+        check("threshold hard_share restore_radius", "from 0 to 1", lambda value: 0 <= value <= 1)
         check("whiten dropout label_smoothing", "from 0 to below 1", lambda value: 0 <= value < 1)
         check("shortlist", "at least 2", lambda value: value >= 2)
         require(

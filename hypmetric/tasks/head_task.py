@@ -12,7 +12,7 @@ from hypmetric.encoders.encoder import Encoder, EncoderSpec
 from hypmetric.errors import InputError
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head, Scores
-from hypmetric.heads.build import build_control, build_head
+from hypmetric.heads.build import CONTROLS, build_head
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.heads.training import make_optimizer, mining, perturbed, training_loss
@@ -47,7 +47,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         torch.manual_seed(seed)
         self.head = build_head(settings, dim, len(classes) if self.stores_classes else 0)
         self.controls = nn.ModuleDict()
-        self.tuned: dict[str, dict[str, float]] = {}  # Control → its chosen value and validation accuracy.
+        self.tuned: dict[str, dict[str, Any]] = {}  # Control → its chosen options and validation accuracy.
         self.provenance: dict[str, Any] = {}  # Plain values that the driver wants kept in checkpoints.
         self.outcomes = Columns()
 
@@ -79,17 +79,18 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         # The hyperbolic control is always tuned, since the head takes its preparation.
         names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls)]))
         found = tune_controls(names, self.settings, data)
-        self._adopt({name: {k: control[k] for k in ("value", "validation")} for name, control in found.items()})
+        self._adopt({name: {k: control[k] for k in ("options", "validation")} for name, control in found.items()})
         for name, control in self.controls.items():
             control.load_state_dict(found[name]["state"])
         self.head.preparation.load_state_dict(self.controls["hyperbolic"].get_submodule("preparation").state_dict())
         self.fit_head(data)
 
-    def _adopt(self, tuned: dict[str, dict[str, float]]) -> None:
+    def _adopt(self, tuned: dict[str, dict[str, Any]]) -> None:
         self.tuned = tuned
-        self.controls = nn.ModuleDict({n: build_control(n, t["value"], self.settings) for n, t in tuned.items()})
-        if isinstance(self.head, AdaptiveHead) and self.settings.curvature == "tuned":
-            self.head.distance.base_curvature = tuned["hyperbolic"]["value"]
+        self.controls = nn.ModuleDict({n: CONTROLS[n](**t["options"]) for n, t in tuned.items()})
+        if isinstance(self.head, AdaptiveHead) and self.settings.head == "adaptive":
+            chosen = tuned["hyperbolic"]["options"]
+            self.head.distance.base_curvature, self.head.restore_radius = chosen["curvature"], chosen["restore_radius"]
 
     @torch.no_grad()
     def _calibrate(self, head: AdaptiveHead, data: TuningSet) -> None:

@@ -94,13 +94,14 @@ class PretrainingTask(Reproducible):
         self.normalize = copy.deepcopy(encoder.normalize).train()
         self.network = copy.deepcopy(encoder.network).requires_grad_().train()
         self.network.to(memory_format=torch.channels_last)
-        self.classifier = nn.Linear(encoder.dim, len(labels), bias=settings.classifier == "linear")
+        width = getattr(self.network, "classified_features", encoder.dim)  # A network may add others after them.
+        self.classifier = nn.Linear(width, len(labels), bias=settings.classifier == "linear")
         self.register_buffer("labels", labels, persistent=False)
         # Each validation image leaves its features for the episodes, or else whether it was right.
         self.outcomes = Outcomes(validation_size, 1 if episodes is None else encoder.dim)
 
     def _logits(self, features: Tensor) -> Tensor:
-        weight = self.classifier.weight
+        features, weight = features[:, : self.classifier.in_features], self.classifier.weight
         if self.settings.classifier == "cosine":
             features, weight = COSINE_SCALE * normalize(features.float()), normalize(weight)
         return linear(features, weight, self.classifier.bias)

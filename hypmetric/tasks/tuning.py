@@ -1,7 +1,7 @@
 """Choosing each control's feature preparation and setting on validation data.
 
-Every control tries every recipe, then every value of its own setting with its best recipe. The adaptive
-head takes the recipe of the fixed hyperbolic control, which is what it is before training. So no control
+Every control tries every recipe, then its own settings with its best recipe. The adaptive
+head takes the choices of the fixed hyperbolic control, which is what it is before training. So no control
 has had less choice than it.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from hypmetric import __version__, checkpoints
 from hypmetric.console import log, progress
 from hypmetric.heads.base import Head
-from hypmetric.heads.build import build_control, control_values
+from hypmetric.heads.build import CONTROLS, control_options
 from hypmetric.heads.preparation import FeaturePreparation, Recipe, candidates
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.storage import cache_entry, digest, write_json
@@ -58,26 +58,26 @@ def _search(names: list[str], recipes: list[Recipe], settings: ModelSettings, da
     for recipe in progress(recipes if len(recipes) > 1 else [], "Choosing feature preparation"):
         prepared = _Prepared(recipe, data)
         for name in names:
-            head = build_control(name, control_values(name, settings)[0], settings)
+            head = CONTROLS[name](**control_options(name, settings)[0])
             screened[name][recipe] = prepared.accuracy(head, sample if name in SLOW else slice(None))
     found = {}
     for name in progress(names, "Tuning the controls"):
         prepared = _Prepared(max(recipes, key=lambda recipe: screened[name].get(recipe, 0)), data)
-        heads = {value: build_control(name, value, settings) for value in control_values(name, settings)}
-        accuracies = {value: prepared.accuracy(head) for value, head in heads.items()}
-        value = max(accuracies, key=accuracies.__getitem__)
-        heads[value].preparation = prepared.preparation
-        found[name] = {"value": value, "validation": 100 * accuracies[value], "state": heads[value].state_dict()}
+        heads = [(CONTROLS[name](**options), options) for options in control_options(name, settings)]
+        accuracies = [prepared.accuracy(head) for head, _ in heads]
+        head, options = heads[accuracies.index(max(accuracies))]
+        head.preparation = prepared.preparation
+        found[name] = {"options": options, "validation": 100 * max(accuracies), "state": head.state_dict()}
     return found
 
 
 def tune_controls(names: list[str], settings: ModelSettings, data: TuningSet) -> dict[str, dict[str, Any]]:
-    """Each control's ``value``, ``validation`` accuracy and ``state``, remembered in the cache."""
+    """Each control's ``options``, ``validation`` accuracy and ``state``, remembered in the cache."""
     pinned = {step: getattr(settings, step) for step in asdict(Recipe())}
     recipes = candidates(data.features.shape[1], **pinned)
     folders, found = {}, {}
     for name in names:
-        options = (control_values(name, settings), name == "hyperbolic" and settings.restore_radius)
+        options = control_options(name, settings)
         folders[name] = cache_entry("controls", digest(__version__, data.key, name, options, [*map(asdict, recipes)]))
         found[name] = checkpoints.load_cached(folders[name] / "control.pt", "control") or {}
     if missing := [name for name in names if not found[name]]:
@@ -86,4 +86,4 @@ def tune_controls(names: list[str], settings: ModelSettings, data: TuningSet) ->
             checkpoints.save(control, folders[name] / "control.pt", "control")
             write_json(folders[name] / "about.json", {"about": f"the tuned {name} control"})
             found[name] = control
-    return {name: {key: found[name][key] for key in ("value", "validation", "state")} for name in names}
+    return {name: {key: found[name][key] for key in ("options", "validation", "state")} for name in names}

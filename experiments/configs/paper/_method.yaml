@@ -4,7 +4,7 @@ model:
   rank: 16
   hidden: null
   shared_projection: false
-  restore_radius: false
+  restore_radius: 0
   threshold: 0.96
   mine_in_training: true
   power: 1
