@@ -22,6 +22,7 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.experiments.config_files import Config, flatten, load_recipe, nest, overlay, variant
+from hypmetric.experiments.process import quiet_lightning
 from hypmetric.experiments.tracking import WandbSettings
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.tasks.pretraining import PretrainSettings
@@ -61,6 +62,7 @@ class ExperimentCLI(LightningCLI):
     """
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        quiet_lightning()
         set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         self.command = command
         super().__init__(

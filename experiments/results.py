@@ -111,7 +111,7 @@ def closing_table(results: Results) -> str:
     gain = results["gain"]
     lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<16}accuracy (95% interval)"]
     lines += [f"{name:<16}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()]
-    lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+.2f} ± {gain['ci95']:.2f}"]
+    lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+z.2f} ± {gain['ci95']:.2f}"]
     if results["hard_ratio"] is not None:
         lines.append(f"hard queries: {results['hard_ratio']:.1%}")
     if results["validation"]["step"] == 0:

@@ -23,7 +23,7 @@ from hypmetric.console import log
 from hypmetric.datamodules.modules import ClassificationData, EpisodicData
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, require
-from hypmetric.experiments import process, run_folder
+from hypmetric.experiments import run_folder
 from hypmetric.experiments.cli import ExperimentCLI
 from hypmetric.experiments.predictions import write_predictions
 from hypmetric.experiments.pretrain import obtain_encoder, progress_bar
@@ -190,7 +190,6 @@ class Run:
 
 def execute(command: str, arguments: Sequence[str]) -> str:
     """Carry out ``run``, ``fit``, ``validate``, ``test`` or ``predict``, and return what to tell the user."""
-    process.quiet_lightning()
     cli = ExperimentCLI(command, arguments)
     require(
         cli.checkpoint is not None or command in ("run", "fit"),

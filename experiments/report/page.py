@@ -48,7 +48,7 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     summary = (
         f"The {results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}% on {protocol(results)}, with "
         f"the encoder {results['encoder']['name']}. Its paired gain over the best control, {gain['over']}, is "
-        f"{gain['points']:+.2f} ± {gain['ci95']:.2f} points."
+        f"{gain['points']:+z.2f} ± {gain['ci95']:.2f} points."
     )
     provenance = json.loads(json.dumps({**{key: results[key] for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
