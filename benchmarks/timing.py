@@ -50,4 +50,4 @@ def megabytes(work: Work) -> float:
     """The most memory that the work's tensors hold at once."""
     with TensorMemory() as memory:
         work()
-    return memory.peak / 2**20
+    return float(memory.peak) / 2**20

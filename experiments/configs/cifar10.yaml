@@ -1,4 +1,4 @@
-# CIFAR-10 | ImageNet ResNet-18, classification | 8 min
+# CIFAR-10 | ImageNet ResNet-18, classification | 10 min
 extends: _classification
 data:
   dataset: cifar10

@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet ResNet-18, classification | 8 min
+# CIFAR-100 | ImageNet ResNet-18, classification | 12 min
 extends: _classification
 data:
   dataset: cifar100

@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet ResNet-18, 5-way 5-shot | 6 min
+# CIFAR-100 | ImageNet ResNet-18, 5-way 5-shot | 7 min
 extends: cifar_fs_1shot
 data:
   shots: 5

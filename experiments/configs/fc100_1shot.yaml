@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet ResNet-18, 5-way 1-shot | 6 min
+# CIFAR-100 | ImageNet ResNet-18, 5-way 1-shot | 7 min
 extends: _episodic
 data:
   dataset: fc100

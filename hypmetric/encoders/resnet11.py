@@ -4,6 +4,7 @@ Time on a CPU goes to large feature maps, so it halves the image in the first la
 residual block. It needs about a twentieth of ResNet-12's arithmetic.
 """
 
+import math
 from itertools import pairwise
 
 import torch
@@ -55,4 +56,4 @@ class ResNet11(nn.Sequential):
         for layer in body:
             input = layer(input)
         parts = [normalize(mean(maps).float()) for maps in (relu(norm(conv(input))), input)]
-        return torch.cat(parts, 1) * self.classified_features**0.5  # Entries near 1, as a linear classifier needs.
+        return torch.cat(parts, 1) * math.sqrt(self.classified_features)  # Entries near 1, for a linear classifier.
