@@ -14,7 +14,7 @@ train: $(VENV)/.installed ## Run an experiment: [EXP=digits] [ARGS="--model.rank
 	$(BIN)/hypmetric run $(EXP) $(ARGS)
 
 test: $(VENV)/.installed-dev ## Run the tests: [ARGS="-k geometry"]
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # mypy needs the installed shape, in which the three top-level folders lie inside the package.
 lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the source

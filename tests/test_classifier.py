@@ -10,12 +10,13 @@ from conftest import EPISODES
 from PIL import Image
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hypmetric import FewShotClassifier, InputError, checkpoints, predictor
+from hypmetric import FewShotClassifier, InputError, checkpoints, few_shot, predictor
 from hypmetric.tasks.episodic import EpisodicTask
 
 
 @parametrize_with_checks([FewShotClassifier()])
-def test_scikit_learn_conventions(estimator, check):
+def test_scikit_learn_conventions(estimator, check, monkeypatch):
+    monkeypatch.setattr(few_shot, "STEPS", 2)  # The checks fit dozens of times.
     check(estimator)
 
 

@@ -29,7 +29,9 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
         flags += ["--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.batch_size=8"]
         flags += ["--pretrain.precision=32-true", "--pretrain.lr=1e-4"]
     if name.startswith("paper/cifar100_"):  # 2,048 features: keep the paper's generator out of the checkpoints.
-        flags += ["--model.hidden=4", "--model.controls=[cosine]"]
+        flags += ["--model.hidden=4"]
+    if name not in ("digits", "cifar_fs_1shot", "paper/mnist"):
+        flags.append("--model.controls=[cosine]")
     if name == "folder":
         flags.append(f"--data.root={tiny_data}/folder")
     quick = [flag for flag in QUICK if not (name.startswith("paper/") and flag.startswith("--model."))]

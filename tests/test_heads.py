@@ -218,3 +218,9 @@ def test_callbacks_count_without_reading_values_on_the_host():
         assert callback.count(outputs).tolist() == expected
         for _ in range(2):  # A meta tensor has no values, so any transfer would raise.
             callback.add("train", {name: tensor.to("meta") for name, tensor in outputs.items()})
+
+
+def test_whitening_from_fewer_examples_than_features_is_the_same_matrix():
+    x, labels, recipe = unit(6), torch.arange(6) % 2, Recipe(whiten=0.5)
+    few, many = (FeaturePreparation().fit(recipe, x.repeat(k, 1), labels.repeat(k)).whitening for k in (1, 4))
+    assert_close(few, many)

@@ -140,4 +140,4 @@ def test_labels_that_differ_only_in_case_draw_a_warning(cli):
     Path("list.csv").write_text(
         "path,label\n" + "".join(f"{p},{name}\n" for p, name in zip(paths, labels, strict=True))
     )
-    assert "Fig / fig" in cli("classify", "--support=list.csv", "--encoder=identity", "photos").err
+    assert "Fig / fig" in cli("classify", "--support=list.csv", "--encoder=identity", "--size=8", "photos").err

@@ -130,8 +130,10 @@ class AdaptiveHead(Head):
         rows, slots = queries[hard].unique(return_inverse=True)
         factor = self._rank * points.shape[1]
         if len(rows) * factor > TABLE and len(queries) > 1:
-            halves = zip(queries.chunk(2), classes.chunk(2), hard.chunk(2), strict=True)
-            return _concatenated([self._adapt_episodes(points, *half) for half in halves])
+            # Too many images to keep. Middling tables would reuse few of them, so go straight to small ones.
+            step = max(min(4 * CHUNK, TABLE) // (factor * queries.shape[1]), 1)
+            chunks = zip(queries.split(step), classes.split(step), hard.split(step), strict=True)
+            return _concatenated([self._adapt_episodes(points, *chunk) for chunk in chunks])
         table = self.distance.terms(take(points, rows), query=True)
         # Each episode's hard queries move to the front of its row, and the rest is padding.
         filled = torch.arange(hard.shape[1], device=hard.device) < hard.sum(1, keepdim=True)

@@ -89,7 +89,14 @@ def _whitening(x: Tensor, labels: Tensor, weight: float) -> Tensor:
     _, index, counts = labels.unique(return_inverse=True, return_counts=True)
     means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x) / counts[:, None]
     spread = x - means[index]
-    values, vectors = torch.linalg.eigh((spread.mT @ spread).cpu().double())
-    values = values.clamp_min(TINY)  # Rounding leaves some below 0, and one image a class leaves all at 0.
-    matrix: Tensor = vectors * (weight * values / values.mean() + 1 - weight).rsqrt() @ vectors.mT
+    if len(x) < x.shape[1]:  # Few examples span few directions, and only those need to be found.
+        vectors, values, _ = torch.linalg.svd(spread.mT.cpu().double(), full_matrices=False)
+        values = values.square()
+    else:
+        values, vectors = torch.linalg.eigh((spread.mT @ spread).cpu().double())
+    # Rounding leaves some values below 0, and one image a class leaves them all at 0.
+    relative = values.clamp_min(0) / (values.sum() / x.shape[1]).clamp_min(TINY)
+    elsewhere = (1 - weight) ** -0.5  # The factor in directions with no spread.
+    matrix: Tensor = vectors * ((weight * relative + 1 - weight).rsqrt() - elsewhere) @ vectors.mT
+    matrix.diagonal().add_(elsewhere)
     return matrix.to(x)
