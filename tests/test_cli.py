@@ -98,7 +98,7 @@ def test_flags_beat_the_checkpoint_and_the_checkpoint_beats_its_config(cli, refu
     assert (easy["data"]["episode"]["shots"], share["data"]["episode"]["shots"]) == (3, 2)
     with Path("share/metrics.csv").open() as file:
         assert float(next(csv.DictReader(file))["validate/hard_ratio"]) == pytest.approx(0.4)
-    assert "trained with another model.rank" in refused("test", "--ckpt_path=run", "--model.rank=2")
+    assert "trained with another model.rank" in refused("test", "--ckpt_path=run", "--model.rank=5")
 
 
 def test_test_images_choose_nothing(cli, tmp_path):
