@@ -1,4 +1,4 @@
-# CIFAR-100 | Table 5: full rank beside 16, on a short schedule | 4 min
+# CIFAR-100 | Table 5: full rank beside 16, on a short schedule | 6 min
 name: full_rank
 program: hypmetric
 method: grid

@@ -1,4 +1,4 @@
-# CIFAR-100 | Tables 1 and 13: the rival hyperbolic heads | 6 min
+# CIFAR-100 | Tables 1 and 13: the rival hyperbolic heads | 8 min
 name: heads
 program: hypmetric
 method: grid
