@@ -1,5 +1,6 @@
 """``FewShotClassifier``: the method behind scikit-learn's interface."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -95,6 +96,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, predictor: Predictor, classes: NDArray[Any]) -> Self:
         self._predictor, self.classes_, self.n_features_in_ = predictor, classes, predictor.dim
+        # In float32 a row's last digit depends on its place in the batch, which scikit-learn does not allow.
+        head, settings = copy.deepcopy(predictor.head).double(), predictor.settings
+        self._scorer = Predictor(None, head, settings, predictor.dim, predictor.classes, predictor.calibration)
         self.method_, self.estimated_accuracy_ = predictor.calibration.method, predictor.calibration.accuracy
         return self
 
@@ -109,11 +113,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each example, ``(N,)``. Memory does not grow with ``N`` × classes."""
         features = self._features(X)
-        return np.asarray(self.classes_[self._predictor.top(features, 1)[1][:, 0].numpy()])
+        return np.asarray(self.classes_[self._scorer.top(features, 1)[1][:, 0].numpy()])
 
-    def predict_proba(self, X: Any) -> NDArray[np.float32]:
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Probabilities ``(N, classes)``, calibrated on held-out support examples."""
-        return np.concatenate([self._predictor(chunk)[0].numpy() for chunk in self._features(X).split(4096)])
+        return np.concatenate([self._scorer(chunk)[0].numpy() for chunk in self._features(X).split(4096)])
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds everything, the encoder's weights too."""
