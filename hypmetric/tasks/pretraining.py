@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
@@ -15,6 +15,7 @@ from hypmetric.tasks.augmentation import augment
 from hypmetric.tasks.base import Reproducible
 from hypmetric.tasks.batches import Examples
 from hypmetric.tasks.metrics import Outcomes
+from hypmetric.tasks.muon import Muon
 
 WARMUP = 0.05
 COSINE_SCALE = 10
@@ -28,6 +29,8 @@ class PretrainSettings:
         epochs: Passes over the training images. 0 means no pretraining.
         batch_size: Images in a step, over all devices.
         classifier: linear, or cosine, which shapes the features for comparing by angle.
+        projector: Width of a hidden layer before the classifier. It is dropped afterwards, and with it much of
+            what fits the training classes alone.
         optimizer: sgd with Nesterov momentum, or muon, which learns more in a few epochs.
         lr: The peak learning rate.
         weight_decay: Weight decay.
@@ -44,6 +47,7 @@ class PretrainSettings:
     epochs: int = 0
     batch_size: int = 128
     classifier: Literal["linear", "cosine"] = "linear"
+    projector: int | None = None
     optimizer: Literal["sgd", "muon"] = "sgd"
     lr: float = 0.01
     weight_decay: float = 5e-4
@@ -94,14 +98,19 @@ class PretrainingTask(Reproducible):
         self.normalize = copy.deepcopy(encoder.normalize).train()
         self.network = copy.deepcopy(encoder.network).requires_grad_().train()
         self.network.to(memory_format=torch.channels_last)
-        width = getattr(self.network, "classified_features", encoder.dim)  # A network may add others after them.
+        self.width = width = getattr(self.network, "classified_features", encoder.dim)  # Others may follow them.
+        self.projector = nn.Sequential()
+        if hidden := settings.projector:
+            self.projector.extend(
+                [nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, width)]
+            )
         self.classifier = nn.Linear(width, len(labels), bias=settings.classifier == "linear")
         self.register_buffer("labels", labels, persistent=False)
         # Each validation image leaves its features for the episodes, or else whether it was right.
         self.outcomes = Outcomes(validation_size, 1 if episodes is None else encoder.dim)
 
     def _logits(self, features: Tensor) -> Tensor:
-        features, weight = features[:, : self.classifier.in_features], self.classifier.weight
+        features, weight = self.projector(features[:, : self.width]), self.classifier.weight
         if self.settings.classifier == "cosine":
             features, weight = COSINE_SCALE * normalize(features.float()), normalize(weight)
         return linear(features, weight, self.classifier.bias)
@@ -132,17 +141,10 @@ class PretrainingTask(Reproducible):
         if settings.optimizer == "sgd":
             optimizer = torch.optim.SGD(self.parameters(), settings.lr, 0.9, 0, settings.weight_decay, nesterov=True)
         else:
-            from timm.optim.muon import Muon
-
-            groups: list[dict[str, Any]] = [
-                {"params": [p for p in self.network.parameters() if p.dim() > 1]},
-                {
-                    "params": [*(p for p in self.network.parameters() if p.dim() <= 1), *self.classifier.parameters()],
-                    "use_fallback": True,
-                    "weight_decay": 0,
-                },
-            ]
-            optimizer = Muon(groups, settings.lr, settings.weight_decay, momentum=0.9, nesterov=True, ns_steps=3)
+            matrices = {p: None for p in self.network.parameters() if p.dim() > 1}
+            dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+            others = [p for p in self.parameters() if p not in matrices]
+            optimizer = Muon(list(matrices), others, settings.lr, settings.weight_decay, dtype)
 
         def factor(step: int) -> float:
             if settings.decay_every is not None:
