@@ -75,8 +75,9 @@ def measure(device: torch.device) -> Iterator[Line]:
         lambda: [len(projector(chunk, True)) for chunk in x.split(6)] + [len(projector(y, False))],  # As it chunks.
         target=1 / 1.25,
     )
-    mining, plain = (AdaptiveHead(distance).to(device).eval() for _ in range(2))
+    mining = AdaptiveHead(distance).to(device).eval()
     mining.miner.calibrate(ambiguity(distance.fixed(x, y)), HARD_SHARE)
+    # Without mining, the distance alone is the fastest way: it needs no fixed distances and no gathering.
     yield compare(
-        "Mining at 21% hard, 32 episodes / no mining", lambda: mining.compare(x, y), lambda: plain.compare(x, y), 3.5
+        "Mining at 21% hard, 32 episodes / no mining", lambda: mining.compare(x, y), lambda: distance(x, y), 3.5
     )

@@ -27,6 +27,7 @@ from hypmetric.errors import InputError, require
 from hypmetric.storage import cache_entry, digest, entry_lock, remove_leftovers, write_json
 
 BATCH = 64
+CPU_BATCH = 16  # Images whose feature maps stay in a processor's cache from one layer to the next.
 VERSION = 1  # Part of the key. Raise it when decoding, resizing or the row format changes.
 
 
@@ -85,8 +86,10 @@ def encode(
 
     @torch.no_grad()
     def step() -> list[NDArray[np.float32]]:
-        pixels = next(mine, None)
-        return [] if pixels is None else [fast(checked(pixels).to(device)).cpu().numpy()]
+        if (pixels := next(mine, None)) is None:
+            return []
+        parts = checked(pixels).to(device).split(CPU_BATCH if device.type == "cpu" else BATCH)
+        return [torch.cat([fast(part) for part in parts]).cpu().numpy()]
 
     steps, started, announced = -(-len(batches) // world), time.monotonic(), False
     for done in progress(range(1, steps + 1), "Encoding images"):

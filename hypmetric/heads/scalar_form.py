@@ -21,7 +21,8 @@ from hypmetric.heads.generators import Terms
 
 def own_terms(point: Tensor, factors: Terms) -> Terms:
     """The products that involve one point only: each factor times its own point ``[..., N, k]``, and ``G``."""
-    terms = {f"{name}_own": (factor @ point[..., None])[..., 0] for name, factor in factors.items()}
+    # A row times the matrix, since MKL takes six times as long over the matrix times a column.
+    terms = {f"{name}_own": (point[..., None, :] @ factor.mT)[..., 0, :] for name, factor in factors.items()}
     return terms | ({"gram": factors["a"] @ factors["a"].mT} if "a" in factors else {})
 
 
