@@ -18,6 +18,7 @@ class DataSettings:
         test_fraction: Share of your own images that becomes the test split, where there is none.
         split_seed: Seed of those cuts. It is apart from the run's seed, so that runs can share an encoder.
         train_images: Keep at most this many training images of each class.
+        val_images: Keep at most this many validation images of each class.
         batch_size: Images in a training step of classification, over all devices.
         ways: Classes in an episode.
         shots: Support images of each class.
@@ -39,6 +40,7 @@ class DataSettings:
     test_fraction: float = 0.2
     split_seed: int = 0
     train_images: int | None = None
+    val_images: int | None = None
     batch_size: int = 256
     ways: int = 5
     shots: int = 1

@@ -107,10 +107,12 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool) -> np.typing
 def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
     """Use the standard or given split, and make a seeded one where there is none."""
     parts = _assign(corpus, settings, episodic)
-    if settings.train_images is not None:
-        training = np.flatnonzero(parts == "train")
-        random = np.random.default_rng(settings.split_seed)
-        dropped = [random.permutation(training[m])[settings.train_images :] for m in by_class(corpus.labels[training])]
+    dropped = []
+    for split, most in (("train", settings.train_images), ("val", settings.val_images)):
+        rows, random = np.flatnonzero(parts == split), np.random.default_rng(settings.split_seed)
+        if most is not None and len(rows):
+            dropped += [random.permutation(rows[members])[most:] for members in by_class(corpus.labels[rows])]
+    if dropped:
         kept = np.setdiff1d(np.arange(len(corpus)), np.concatenate(dropped))
         corpus.keep(kept)
         parts = parts[kept]

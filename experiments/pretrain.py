@@ -36,9 +36,10 @@ def obtain_encoder(
         require(not recipe.epochs, "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0.")
         settings = EncoderSettings("identity")
     torch.manual_seed(recipe.seed)
-    start = build_encoder(settings, will_pretrain=recipe.epochs > 0)
+    wanted = build_encoder(settings, will_pretrain=recipe.epochs > 0)
     if not recipe.epochs:
-        return start
+        return wanted
+    start = _as_trained(wanted, recipe)
     # Fresh weights follow from the seed; hashing them would tie the key to one version of PyTorch.
     origin = asdict(start.spec) if start.spec.weights == "random" else start.fingerprint()
     folder = cache_entry("encoders", digest(origin, asdict(recipe), data.splits.fingerprint()))
@@ -70,7 +71,16 @@ def obtain_encoder(
         else:
             _train(start, recipe, data, folder, hardware, device)
             distributed.on_first(keep_best)
-        return Encoder.from_stored(checkpoints.load(path, "encoder"))
+        trained = Encoder.from_stored(checkpoints.load(path, "encoder"))
+        return Encoder(replace(wanted.spec, weights=trained.spec.weights), trained.network)
+
+
+def _as_trained(encoder: Encoder, recipe: PretrainSettings) -> Encoder:
+    """The encoder without the settings that act only in extraction, so that changing them trains nothing anew."""
+    steps = encoder.spec.preprocessing
+    size = max(recipe.sizes or [steps.size])
+    steps = replace(steps, size=size, resize=steps.resize * size // steps.size)
+    return Encoder(replace(encoder.spec, preprocessing=steps, mirror=False, precision="float32"), encoder.network)
 
 
 def _mixed_precision(device: torch.device) -> str:

@@ -67,7 +67,7 @@ def build_results(
             "unreadable": found.unreadable,
         },
         "encoder": {
-            **{key: spec[key] for key in ("name", "weights", "precision")},
+            **{key: spec[key] for key in ("name", "weights", "precision", "mirror")},
             "dim": task.dim,
             "fingerprint": task.encoder.fingerprint(),
         },

@@ -31,17 +31,19 @@ class Portable(nn.Module):
         if predictor.encoder is not None:
             predictor.encoder.spec = replace(predictor.encoder.spec, precision="float32")
         head = predictor.head
-        terms = head.distance.terms(head.prototypes, query=False) if isinstance(head, AdaptiveHead) else {}
+        terms = head.distance.terms(head.prototypes.flatten(0, 1), False) if isinstance(head, AdaptiveHead) else {}
         self.terms = nn.ParameterDict({name: nn.Parameter(term.clone(), False) for name, term in terms.items()})
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         encoder, head = self.predictor.encoder, self.predictor.head
-        points = head.preparation(inputs if encoder is None else encoder.network(encoder.normalize(inputs)))
+        points = head.preparation(inputs if encoder is None else encoder.of_images(inputs))
         if not isinstance(head, AdaptiveHead):
             return self.predictor.answer(head.classify(points))
-        fixed = head.distance.fixed(points, head.prototypes)
+        size = head.prototypes.shape[1]
+        fixed = head.soft_minimum(head.distance.fixed(points, head.prototypes.flatten(0, 1)), size, hard=False)
         adapted = head.distance.between(head.distance.terms(points, query=True), dict(self.terms))[0]
+        adapted = head.soft_minimum(adapted, size, hard=True)
         if head.shortlist and head.shortlist < fixed.shape[1]:
             nearest = fixed.topk(head.shortlist, largest=False).indices
             adapted = torch.full_like(adapted, torch.inf).scatter(1, nearest, adapted.gather(1, nearest))
@@ -62,7 +64,7 @@ def description(predictor: Predictor) -> dict[str, Any]:
             "steps": "Turn the image upright, convert it to RGB, scale its short side to `resize`, and crop the "
             "central `size` pixels square. The model itself does what stands under `inside_model`.",
             **{key: steps.pop(key) for key in ("size", "resize", "interpolation")},
-            "inside_model": steps,
+            "inside_model": steps | {"mirror": predictor.encoder.spec.mirror},
         }
     outputs = {"probabilities": ["batch", len(predictor.classes)], "hard": ["batch"]}
     return {

@@ -32,6 +32,8 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
         flags += ["--model.hidden=4"]
     if name not in ("digits", "cifar_fs_1shot", "paper/mnist"):
         flags.append("--model.controls=[cosine]")
+    if "dinov2" in name:  # Even its untrained network needs a download.
+        flags.append("--encoder.name=test_vit")
     if name == "folder":
         flags.append(f"--data.root={tiny_data}/folder")
     quick = [flag for flag in QUICK if not (name.startswith("paper/") and flag.startswith("--model."))]

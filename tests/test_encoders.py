@@ -1,9 +1,10 @@
 import argparse
 import json
+from dataclasses import replace
 
 import pytest
 import torch
-from conftest import QUICK, results_of
+from conftest import CLASSIFICATION, QUICK, results_of
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -153,3 +154,21 @@ def test_shifts_and_flips_move_whole_pixels():
     errors = (moved[:, None] - torch.stack(windows)).abs().amax((2, 3, 4)).min(1)
     assert errors.values.max() < 0.01
     assert len(errors.indices.unique()) > 20
+
+
+def test_mirrored_features_are_the_mean_of_both_views():
+    plain = build_encoder(EncoderSettings("conv4", 16, pretrained=False))
+    both, images = Encoder(replace(plain.spec, mirror=True), plain.network), plain.probe(2)
+    assert_close(Encoder.from_stored(both.stored())(images), (plain(images) + plain(images.flip(3))) / 2)
+    assert both.fingerprint() != plain.fingerprint()
+
+
+def test_settings_for_extraction_reuse_the_pretrained_encoder(cli):
+    recipe = ["--encoder.name=resnet11", "--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.sizes=[16]"]
+    command = ["run", *CLASSIFICATION, *recipe, "--data.train_images=8", "--trainer.max_epochs=1"]
+    cli(*command, "--pretrain.precision=32-true", "--run_dir=plain")
+    again = cli(
+        *command, "--pretrain.precision=32-true", "--encoder.size=12", "--encoder.mirror=true", "--run_dir=both"
+    )
+    assert all(words in again.err for words in ("Reusing the pretrained encoder", "Encoding"))
+    assert (results_of("both")["preprocessing"]["size"], results_of("both")["encoder"]["mirror"]) == (12, True)

@@ -18,7 +18,7 @@ from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.heads.preparation import FeaturePreparation, Recipe, candidates
 from hypmetric.heads.rivals import penalised_busemann
 from hypmetric.heads.settings import ModelSettings
-from hypmetric.heads.training import training_loss
+from hypmetric.heads.training import make_optimizer, training_loss
 
 N = 16
 
@@ -224,3 +224,37 @@ def test_whitening_from_fewer_examples_than_features_is_the_same_matrix():
     x, labels, recipe = unit(6), torch.arange(6) % 2, Recipe(whiten=0.5)
     few, many = (FeaturePreparation().fit(recipe, x.repeat(k, 1), labels.repeat(k)).whitening for k in (1, 4))
     assert_close(few, many)
+
+
+@pytest.mark.parametrize("shortlist", [None, 3])
+def test_a_class_is_as_likely_as_its_prototypes_together(shortlist):
+    head = trained(0.0, learn_prototypes=True, prototypes_per_class=3, shortlist=shortlist)
+    head.classes, queries = unit(5), unit(40)
+    head.miner.calibrate(ambiguity(head.classify(queries).fixed), 0.5)
+    scores, prototypes = head.classify(queries), head.prototypes.flatten(0, 1)
+    easy, hard = (
+        (-measure(queries, prototypes) / temperature).softmax(-1).view(40, 5, 3).sum(-1)
+        for measure, temperature in zip((head.distance.fixed, head.distance), head.log_temperature.exp(), strict=True)
+    )
+    hard = hard * (easy >= easy.topk(shortlist or 5).values[:, -1:])
+    assert int(scores.hard.sum()) == 20
+    assert_close(scores.logits.softmax(-1), torch.where(scores.hard[:, None], normalize(hard, p=1), easy))
+
+
+def test_several_prototypes_start_as_one_and_learn_what_one_cannot():
+    x = torch.randn(600, 2).sign() / 2 + torch.randn(600, 2) / 10  # Each class is two opposite corners.
+    labels, accuracies = (x.prod(1) > 0).long(), []
+    for count in (1, 4):
+        settings = ModelSettings(
+            projection=False, curvature="fixed", learn_prototypes=True, prototypes_per_class=count, lr=0.05
+        )
+        head = build_head(settings, 2, 2).fit_classes(x[:400], labels[:400])
+        assert_close(head.classify(x).fixed, head.distance.fixed(x, head.classes))
+        head.scatter_prototypes(0)
+        optimizer = make_optimizer(head, settings)
+        for _ in range(60):
+            optimizer.zero_grad()
+            head.loss(head.classify(x[:400]), labels[:400]).backward()
+            optimizer.step()
+        accuracies.append((head.classify(x[400:]).logits.argmax(-1) == labels[400:]).float().mean())
+    assert accuracies[0] < 0.8 < 0.98 < accuracies[1]

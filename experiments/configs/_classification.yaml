@@ -7,11 +7,12 @@ model:
   hidden: 64
   restore_radius: 1
   learn_prototypes: true
+  prototypes_per_class: 4
   temperature: 0.05
   lr: 2e-3
   lr_schedule: linear
   weight_decay: 1
-  dropout: 0.3
+  dropout: 0.2
   label_smoothing: 0.1
 trainer:
-  max_epochs: 15
+  max_epochs: 10

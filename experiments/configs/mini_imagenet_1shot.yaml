@@ -4,13 +4,15 @@ data:
   dataset: mini_imagenet
 encoder:
   name: resnet11
-  size: 80
+  size: 96  # Random boxes enlarge objects in pretraining, so features are taken at a larger size.
+  mirror: true
 pretrain:
-  epochs: 40
+  epochs: 20
   classifier: cosine
+  projector: 512
   optimizer: muon
   lr: 0.004
   weight_decay: 0.1
   augmentation: crop
   sizes: [32, 48, 48, 64, 64, 80]
-  validate_every: 40  # Only the last epoch, at the full size and the lowest rate, is validated.
+  validate_every: 20  # Only the last epoch, at the full size and the lowest rate, is validated.

@@ -26,7 +26,7 @@ class Panel(NamedTuple):
     """A seeded sample of the test split."""
 
     classes: Tensor  # [P], class numbers
-    prototypes: Tensor  # [P, n]
+    prototypes: Tensor  # [P, K, n]
     rows: Tensor  # [Q], in the corpus
     labels: Tensor  # [Q], class numbers
     features: Tensor  # [Q, n], as encoded
@@ -59,7 +59,7 @@ def _panel(task: HeadTask[Any], data: Data) -> Panel:
     features, prototypes = data.features(rows), torch.empty(0)
     if data.episodic:
         support = task.head.preparation(data.features(np.concatenate([rows[:shots] for rows in groups])))
-        prototypes = task.head.summarize(support.unflatten(0, (-1, shots)))
+        prototypes = task.head.summarize(support.unflatten(0, (-1, shots)))[:, None]
     elif isinstance(task.head, AdaptiveHead):
         prototypes = task.head.prototypes[classes]
     labels = torch.from_numpy(data.corpus.labels[rows])
@@ -83,7 +83,7 @@ def _hard_cases(head: AdaptiveHead, data: Data, panel: Panel) -> list[dict[str, 
         if len(classes) < ways:
             break
         chosen = torch.isin(panel.labels, classes).nonzero()[:, 0]
-        scores = head.compare(panel.points[chosen], prototypes)
+        scores = head.compare_groups(panel.points[chosen], prototypes)
         assert scores.fixed is not None
         fixed, adapted = head.logits(scores.fixed, hard=False).softmax(-1), scores.logits.softmax(-1)
         before, after = (classes[p.argmax(-1)] == panel.labels[chosen] for p in (fixed, adapted))
@@ -124,6 +124,7 @@ def collect_analysis(task: HeadTask[Any], data: Data) -> dict[str, Any]:
     if not isinstance(head, AdaptiveHead):
         return analysis
     analysis["hard_cases"] = _hard_cases(head, data, panel)
+    centres = panel.prototypes.mean(1)  # The figures below show one point for each class.
     if head.distance.hyperbolic:
         shown = panel.classes[:DISK_CLASSES]
         members = [(panel.labels == number).nonzero()[:DISK_QUERIES, 0] for number in shown]
@@ -131,16 +132,16 @@ def collect_analysis(task: HeadTask[Any], data: Data) -> dict[str, Any]:
             analysis["disk"] = {
                 "classes": [data.corpus.classes[number] for number in shown],
                 "labels": [index for index, rows in enumerate(members) for _ in rows],
-                **probes.disk(head, panel.points[torch.cat(members)], panel.prototypes[:DISK_CLASSES]),
+                **probes.disk(head, panel.points[torch.cat(members)], centres[:DISK_CLASSES]),
             }
         if task.settings.curvature == "adaptive" and head.distance.curver is not None:
-            terms = head.distance.terms(panel.prototypes, query=False)
+            terms = head.distance.terms(centres, query=False)
             curvature = torch.cat(
                 [head.distance.between(head.distance.terms(x, True), terms)[1] for x in panel.points.split(64)]
             )
             analysis["tree"] = probes.curvature_by_tree_distance(curvature, panel.labels, panel.classes, hierarchy)
     if head.distance.projector is not None:
         queries = panel.points[:: max(len(panel.points) // 64, 1)]
-        partners = panel.prototypes[(torch.arange(len(queries)) * 7) % len(panel.prototypes)]
+        partners = centres[(torch.arange(len(queries)) * 7) % len(centres)]
         analysis["low_rank"] = probes.low_rank_error(head, queries, partners)
     return analysis

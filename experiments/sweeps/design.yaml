@@ -11,6 +11,7 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
+  - --model.power=0.5
   - --data.test_episodes=2000
   - --model.threshold=0
   - --data.val_episodes=500

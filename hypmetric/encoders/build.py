@@ -36,7 +36,9 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False) -> Enc
     resize = settings.resize or settings.size or spec.preprocessing.resize
     require(resize >= size, f"encoder.resize ({resize}) must be at least encoder.size ({size}).")
     preprocessing = replace(spec.preprocessing, size=size, resize=resize)
-    return Encoder(replace(spec, preprocessing=preprocessing, precision=settings.precision), network)
+    return Encoder(
+        replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror), network
+    )
 
 
 def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[EncoderSpec, nn.Module]:

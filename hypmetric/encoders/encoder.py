@@ -38,6 +38,7 @@ class EncoderSpec:
     precision: str = "float32"
     weights: str = "random"  # Where they came from, in words.
     imagenet_labels: bool = False
+    mirror: bool = False
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -90,8 +91,13 @@ class Encoder(nn.Module):
             return inputs.float()
         # The spec sets the precision, whatever the trainer's, so that cached features agree with fresh ones.
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.spec.precision == "bfloat16"):
-            features: Tensor = self.network(self.normalize(inputs))
-        return features.float()
+            return self.of_images(inputs)
+
+    def of_images(self, pixels: Tensor) -> Tensor:
+        """The features of images, in whatever precision is in force."""
+        images = self.normalize(pixels)
+        features: Tensor = self.network(images).float()
+        return (features + self.network(images.flip(3)).float()) / 2 if self.spec.mirror else features
 
     def probe(self, images: int = 1) -> Tensor:
         """A fixed batch of noise, ``[images, 3, size, size]``, on the encoder's device."""
@@ -113,7 +119,8 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of everything that decides the features."""
         spec = self.spec
-        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self))
+        mirror = ["mirror"] if spec.mirror else []
+        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self), *mirror)
 
     def stored(self) -> dict[str, Any]:
         """The encoder as tensors and plain values."""

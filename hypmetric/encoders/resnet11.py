@@ -33,7 +33,7 @@ class Block(nn.Module):
 
 
 class ResNet11(nn.Sequential):
-    """``[B, 3, H, W]`` → ``[B, 768]``: the means of the last layer and of the last block, with equal weight.
+    """``[B, 3, H, W]`` → ``[B, 768]``: the last layer's mean and the last block's root mean square, equally weighted.
 
     Pretraining classifies from the last layer alone, which fits it closely to the training classes. The
     block's features are more general, and the two together serve new classes better than either.
@@ -55,5 +55,6 @@ class ResNet11(nn.Sequential):
         *body, conv, norm, relu, mean = self
         for layer in body:
             input = layer(input)
-        parts = [normalize(mean(maps).float()) for maps in (relu(norm(conv(input))), input)]
+        pooled = mean(relu(norm(conv(input)))), torch.linalg.vector_norm(input, dim=(2, 3))
+        parts = [normalize(part.float()) for part in pooled]
         return torch.cat(parts, 1) * math.sqrt(self.classified_features)  # Entries near 1, for a linear classifier.

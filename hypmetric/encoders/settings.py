@@ -22,6 +22,7 @@ class EncoderSettings:
         preset: Where a ResNet-12 checkpoint comes from: feat_mini, feat_tiered, rfs_mini, rfs_tiered,
             rfs_cifar or meta_baseline.
         small_stem: Give a timm ResNet the 3x3 stem without pooling that is usual for 32 px images.
+        mirror: Average the features of each image and of its mirror image. Extraction takes twice as long.
         precision: Arithmetic for extracting features. bfloat16 is faster where the processor has it.
     """
 
@@ -32,6 +33,7 @@ class EncoderSettings:
     checkpoint: str | None = None
     preset: str | None = None
     small_stem: bool = False
+    mirror: bool = False
     precision: Literal["float32", "bfloat16"] = "float32"
 
     def __post_init__(self) -> None:

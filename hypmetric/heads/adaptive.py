@@ -7,12 +7,14 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from hypmetric.geometry.numerics import norm
 from hypmetric.heads.base import CHUNK, Head, Scores, episode_chunks, take
 from hypmetric.heads.controls import prototypes
 from hypmetric.heads.distance import AdaptiveDistance
 from hypmetric.heads.generators import Terms
 from hypmetric.heads.mining import Miner
 
+SCATTER = 0.2  # How far apart a class's prototypes start, as a share of their norm.
 TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
 
 Pairs = tuple[Tensor, Tensor]  # Distances and curvatures of the hard queries in order, each [T, P].
@@ -26,7 +28,8 @@ class AdaptiveHead(Head):
         temperature: Where both temperatures start.
         restore_radius: See ``prototypes``.
         shortlist: In evaluation, adapt a hard query against only this many of its nearest stored classes.
-        learned_classes: How many stored prototypes get a learned shift from their midpoint.
+        learned_classes: How many stored classes have prototypes that learn a shift from their midpoint.
+        per_class: How many such prototypes each of them has, ``K``.
     """
 
     def __init__(
@@ -36,20 +39,46 @@ class AdaptiveHead(Head):
         restore_radius: float = 1.0,
         shortlist: int | None = None,
         learned_classes: int = 0,
+        per_class: int = 1,
     ) -> None:
         super().__init__()
         self.distance, self.miner = distance, Miner()
         self.restore_radius, self.shortlist = restore_radius, shortlist
         self.log_temperature = nn.Parameter(torch.full((2,), math.log(temperature)))
-        self.shift = nn.Parameter(torch.zeros(learned_classes, distance.dim)) if learned_classes else None
+        self.shift = nn.Parameter(torch.zeros(learned_classes * per_class, distance.dim)) if learned_classes else None
 
     @property
     def prototypes(self) -> Tensor:
-        """The stored classes' prototypes, ``[P, n]``."""
-        return self.classes if self.shift is None else self.classes + self.shift
+        """The stored classes' prototypes, ``[P, K, n]``."""
+        midpoints = self.classes[:, None]
+        return midpoints if self.shift is None else midpoints + self.shift.unflatten(0, (len(midpoints), -1))
+
+    @torch.no_grad()
+    def scatter_prototypes(self, seed: int) -> None:
+        """Move each class's prototypes apart before training. Equal ones would get equal gradients for ever."""
+        if self.shift is not None and len(self.shift) > len(self.classes):
+            noise = torch.randn(self.shift.shape, generator=torch.Generator().manual_seed(seed)).to(self.shift)
+            self.shift += SCATTER * norm(self.classes).mean() * noise / norm(noise)
 
     def classify(self, points: Tensor) -> Scores:
-        return self.compare(points, self.prototypes)
+        return self.compare_groups(points, self.prototypes)
+
+    def compare_groups(self, queries: Tensor, groups: Tensor) -> Scores:
+        """Queries ``[Q, n]`` against the ``K`` prototypes of each class, ``[P, K, n]``."""
+        flat, size = groups.flatten(0, 1), groups.shape[1]
+        # With every query hard, the loss does not depend on the fixed distances.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.miner.threshold > 0):
+            chunks = queries.split(max(CHUNK // 4 // len(flat), 64))
+            fixed = torch.cat([self.soft_minimum(self.distance.fixed(x, flat), size, hard=False) for x in chunks])
+        hard = self.miner(fixed)
+        return self._scores(fixed, hard, self._adapt_to_groups(queries[hard], groups, fixed[hard]))
+
+    def soft_minimum(self, distances: Tensor, size: int, hard: bool) -> Tensor:
+        """To prototypes ``[Q, P·K]`` → to classes ``[Q, P]``. A class is as likely as its prototypes together."""
+        if size == 1:
+            return distances
+        logits = self.logits(distances, hard).unflatten(1, (-1, size))
+        return (math.log(size) - logits.logsumexp(-1)) * self.log_temperature[int(hard)].exp()
 
     @contextmanager
     def without_mining(self) -> Iterator[None]:
@@ -67,10 +96,7 @@ class AdaptiveHead(Head):
 
     def compare(self, queries: Tensor, classes: Tensor) -> Scores:
         if queries.dim() == classes.dim() == 2:
-            step = max(CHUNK // 4 // len(classes), 64)
-            fixed = torch.cat([self.distance.fixed(chunk, classes) for chunk in queries.split(step)])
-            hard = self.miner(fixed)
-            return self._scores(fixed, hard, self._adapt_to_classes(queries[hard], classes, fixed[hard]))
+            return self.compare_groups(queries, classes[:, None])
         fixed = self.distance.fixed(queries, classes)
         hard = self.miner(fixed)
         index = torch.arange(queries[..., 0].numel(), device=hard.device).view(queries.shape[:-1]).expand_as(hard)
@@ -105,21 +131,27 @@ class AdaptiveHead(Head):
     def _rank(self) -> int:
         return 1 if self.distance.projector is None else self.distance.projector.rank
 
-    def _adapt_to_classes(self, queries: Tensor, classes: Tensor, fixed: Tensor) -> Pairs:
-        """Hard queries ``[T, n]`` against one set of prototypes ``[P, n]``, whose terms are made once."""
-        theirs = self.distance.terms(classes, query=False)
-        count, dim = classes.shape
+    def _adapt_to_groups(self, queries: Tensor, groups: Tensor, fixed: Tensor) -> Pairs:
+        """Hard queries ``[T, n]`` against one set of prototypes ``[P, K, n]``, whose terms are made once."""
+        theirs = self.distance.terms(groups.flatten(0, 1), query=False)
+        count, size, dim = groups.shape
         short = self.shortlist if self.shortlist and self.shortlist < count and not self.training else None
-        step = max(2 * CHUNK // (self._rank * (short * dim if short else max(count, dim))), 32)
+        step = max(2 * CHUNK // (self._rank * (short * size * dim if short else max(count * size, dim))), 32)
+
+        def by_class(d: Tensor, c: Tensor) -> Pairs:
+            return self.soft_minimum(d, size, hard=True), c.unflatten(1, (-1, size)).mean(-1)
+
         parts = []
         for chunk, near in zip(queries.split(step), fixed.split(step), strict=True):
             if short is None:
-                parts.append(self.distance.between(self.distance.terms(chunk, query=True), theirs))
+                parts.append(by_class(*self.distance.between(self.distance.terms(chunk, query=True), theirs)))
                 continue
             nearest = near.topk(short, largest=False).indices  # Each query becomes an episode of its own.
-            d, c = self.distance.between(self.distance.terms(chunk[:, None], query=True), _rows(theirs, nearest))
+            members = (size * nearest[..., None] + torch.arange(size, device=near.device)).flatten(1)
+            d, c = self.distance.between(self.distance.terms(chunk[:, None], query=True), _rows(theirs, members))
+            d, c = by_class(d[:, 0], c[:, 0])
             blank = torch.full_like(near, math.inf)
-            parts.append((blank.scatter(1, nearest, d[:, 0]), (blank * math.nan).scatter(1, nearest, c[:, 0])))
+            parts.append((blank.scatter(1, nearest, d), (blank * math.nan).scatter(1, nearest, c)))
         return _concatenated(parts)
 
     def _adapt_episodes(self, points: Tensor, queries: Tensor, classes: Tensor, hard: Tensor) -> Pairs:

@@ -50,7 +50,9 @@ def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
     )
     learned = classes if settings.learn_prototypes and settings.head == "adaptive" else 0
     restored = 1.0 if settings.restore_radius is None else settings.restore_radius
-    return AdaptiveHead(distance, settings.temperature, restored, settings.shortlist, learned)
+    return AdaptiveHead(
+        distance, settings.temperature, restored, settings.shortlist, learned, settings.prototypes_per_class
+    )
 
 
 def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]]:
@@ -61,4 +63,6 @@ def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]
         return [{"curvature": c, "restore_radius": share} for c in curvatures for share in shares]
     if name == "logistic":
         return [{"inverse_penalty": value} for value in (3.0, 0.3, 1.0, 10.0, 30.0)]
-    return [{"dropout": value} for value in (0.2, 0.05, 0.35)] if name == "mlp" else [{}]
+    if name == "mlp":
+        return [{"dropout": share, "width": width} for share, width in ((0.2, 512), (0.05, 512), (0.3, 2048))]
+    return [{}]

@@ -10,17 +10,17 @@ from hypmetric.errors import InputError
 from hypmetric.heads.base import Head, Scores
 from hypmetric.heads.controls import products
 
-WIDTH, EPOCHS, BATCH, LEAST_STEPS = 512, 12, 256, 100
+EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
 
 
 class MLPHead(Head):
-    """512 ReLU units between the features and the classes, trained with AdamW when the classes are fitted."""
+    """ReLU units between the features and the classes, trained with AdamW when the classes are fitted."""
 
-    hidden: Tensor  # [WIDTH, n + 1], each unit's weights and bias
+    hidden: Tensor  # [width, n + 1], each unit's weights and bias
 
-    def __init__(self, dropout: float = 0.2) -> None:
+    def __init__(self, dropout: float = 0.2, width: int = 512) -> None:
         super().__init__("hidden")
-        self.dropout = dropout
+        self.dropout, self.width = dropout, width
 
     def summarize(self, support: Tensor) -> Tensor:
         raise InputError("The mlp control is for classification. Remove it from model.controls.")
@@ -38,8 +38,8 @@ class MLPHead(Head):
         def dropped(x: Tensor) -> Tensor:
             return x * (random(*x.shape) >= self.dropout) / (1 - self.dropout)
 
-        hidden = ((2 * random(WIDTH, points.shape[1] + 1) - 1) / gain).requires_grad_()
-        output = points.new_zeros(int(labels.max()) + 1, WIDTH + 1).requires_grad_()
+        hidden = ((2 * random(self.width, points.shape[1] + 1) - 1) / gain).requires_grad_()
+        output = points.new_zeros(int(labels.max()) + 1, self.width + 1).requires_grad_()
         steps = max(EPOCHS * len(points) // BATCH, LEAST_STEPS)
         optimizer = torch.optim.AdamW([hidden, output], 2e-3, weight_decay=0.1, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)

@@ -31,7 +31,7 @@ class Recipe:
 def candidates(dim: int, **fixed: Any) -> list[Recipe]:
     """The recipes to try on validation data, simplest first. Keywords that are not ``None`` pin a step."""
     strengths = (0.0, 0.2, 0.5, 0.9) if dim <= WHITENING_LIMIT else (0.0,)
-    full = [Recipe(power, True, True, whiten) for whiten in strengths for power in (1.0, 0.5)]
+    full = [Recipe(power, True, True, whiten) for whiten in strengths for power in (1.0, 0.75)]
     pinned = {name: value for name, value in fixed.items() if value is not None}
     return list(dict.fromkeys(Recipe(**asdict(r) | pinned) for r in (Recipe(), Recipe(normalize=True), *full)))
 

@@ -28,6 +28,7 @@ class ModelSettings:
         restore_radius: Move each midpoint this share of the way out to the mean norm of its support.
             null is chosen on validation.
         learn_prototypes: In classification, train the prototypes, starting from the midpoints.
+        prototypes_per_class: How many learned prototypes a class has. Its distance is the soft minimum of theirs.
         threshold: A query is hard when its two nearest distances have a ratio above this. 0 turns mining off.
         hard_share: The share of validation queries that should be hard, turned into a stored threshold.
             With neither, the share that validates best is taken.
@@ -65,6 +66,7 @@ class ModelSettings:
     curvature_range: tuple[float, float] = (0.0, 1.0)
     restore_radius: float | None = None
     learn_prototypes: bool = False
+    prototypes_per_class: int = 1
     threshold: float | None = None
     hard_share: float | None = None
     mine_in_training: bool = False
@@ -90,7 +92,11 @@ class ModelSettings:
                 value = getattr(self, name)
                 require(value is None or holds(value), f"model.{name} must be {rule}, not {value}.")
 
-        check("rank hidden base_curvature power scale temperature lr", "above 0", lambda value: value > 0)
+        check(
+            "rank hidden prototypes_per_class base_curvature power scale temperature lr",
+            "above 0",
+            lambda value: value > 0,
+        )
         check("margin weight_decay", "0 or more", lambda value: value >= 0)
         check("threshold hard_share restore_radius", "from 0 to 1", lambda value: 0 <= value <= 1)
         check("whiten dropout label_smoothing", "from 0 to below 1", lambda value: 0 <= value < 1)

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head, Scores
 from hypmetric.tasks.batches import Examples, TuningSet
 from hypmetric.tasks.head_task import HeadTask
@@ -15,6 +16,11 @@ class ClassificationTask(HeadTask[Examples]):
 
     def fit_head(self, data: TuningSet) -> None:
         self.head.fit_classes(self.head.preparation(data.features), data.labels)
+
+    def on_train_start(self) -> None:
+        # This comes after the first validation, so the untrained candidate is the plain midpoints.
+        if self.global_step == 0 and isinstance(self.head, AdaptiveHead):
+            self.head.scatter_prototypes(self.seed)
 
     def score(self, head: Head, points: Tensor, batch: Examples) -> Scores:
         return head.classify(points)

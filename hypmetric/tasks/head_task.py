@@ -19,7 +19,7 @@ from hypmetric.heads.training import make_optimizer, mining, perturbed, training
 from hypmetric.tasks.base import Reproducible
 from hypmetric.tasks.batches import Episodes, Examples, TaskData, TuningSet
 from hypmetric.tasks.metrics import Columns
-from hypmetric.tasks.tuning import tune_controls
+from hypmetric.tasks.tuning import recipes_for, tune_controls
 
 Batch = TypeVar("Batch", Examples, Episodes)
 
@@ -76,13 +76,18 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
                 self._calibrate(self.head, self.data.tuning_set())
 
     def _tune(self, data: TuningSet) -> None:
-        # The hyperbolic control is always tuned, since the head takes its preparation.
-        names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls)]))
+        # The head takes the preparation of the control that it resembles, so those are tuned in any case. One
+        # that learns its classes ends up nearer to logistic regression than to the fixed distance.
+        learns = self.stores_classes and (self.settings.learn_prototypes or self.settings.head != "adaptive")
+        choosing = len(recipes_for(self.settings, self.dim)) > 1
+        models = ["hyperbolic", "logistic"] if learns and choosing else ["hyperbolic"]
+        names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls), *models]))
         found = tune_controls(names, self.settings, data)
         self._adopt({name: {k: control[k] for k in ("options", "validation")} for name, control in found.items()})
         for name, control in self.controls.items():
             control.load_state_dict(found[name]["state"])
-        self.head.preparation.load_state_dict(self.controls["hyperbolic"].get_submodule("preparation").state_dict())
+        model = max(models, key=lambda name: found[name]["validation"])
+        self.head.preparation.load_state_dict(self.controls[model].get_submodule("preparation").state_dict())
         self.fit_head(data)
 
     def _adopt(self, tuned: dict[str, dict[str, Any]]) -> None:

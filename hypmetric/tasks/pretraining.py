@@ -38,6 +38,7 @@ class PretrainSettings:
             and then falls in a line to 0.
         augmentation: none; shift; flip (shift and mirror); or crop (random box, mirror and colour jitter).
         sizes: Image sizes to train at, each for an equal share of the steps. By default, encoder.size.
+            Validation is at the largest.
         precision: Lightning's name for it. auto is mixed precision where the device gains from it.
         validate_every: Epochs between validations. The best validated epoch is kept.
         steps_per_epoch: Cut each epoch short, for trying a recipe out.

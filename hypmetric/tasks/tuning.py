@@ -1,8 +1,7 @@
 """Choosing each control's feature preparation and setting on validation data.
 
-Every control tries every recipe, then its own settings with its best recipe. The adaptive
-head takes the choices of the fixed hyperbolic control, which is what it is before training. So no control
-has had less choice than it.
+Every control tries every recipe, then its own settings with its best recipe. The trained head takes one
+control's recipe, so no control has had less choice than it.
 """
 
 from dataclasses import asdict
@@ -71,10 +70,14 @@ def _search(names: list[str], recipes: list[Recipe], settings: ModelSettings, da
     return found
 
 
+def recipes_for(settings: ModelSettings, dim: int) -> list[Recipe]:
+    """The preparations to try, given the steps that the settings pin."""
+    return candidates(dim, **{step: getattr(settings, step) for step in asdict(Recipe())})
+
+
 def tune_controls(names: list[str], settings: ModelSettings, data: TuningSet) -> dict[str, dict[str, Any]]:
     """Each control's ``options``, ``validation`` accuracy and ``state``, remembered in the cache."""
-    pinned = {step: getattr(settings, step) for step in asdict(Recipe())}
-    recipes = candidates(data.features.shape[1], **pinned)
+    recipes = recipes_for(settings, data.features.shape[1])
     folders, found = {}, {}
     for name in names:
         options = control_options(name, settings)
