@@ -86,7 +86,8 @@ def check_export(folder, predictor):
 
 
 def test_a_classification_run_exports_with_its_own_classes(cli):
-    cli("fit", *CLASSIFICATION, "--model.threshold=0.97", "--model.shortlist=4", "--run_dir=run")
+    flags = ["--model.threshold=0.97", "--model.shortlist=4", "--encoder.mirror=true", "--analysis=true"]
+    cli("run", *CLASSIFICATION, *flags, "--run_dir=run")
     cli("export", "run")
     check_export(Path("run/export"), Predictor.load(Path("run")))
 

@@ -30,10 +30,13 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
         flags += ["--pretrain.precision=32-true", "--pretrain.lr=1e-4"]
     if name.startswith("paper/cifar100_"):  # 2,048 features: keep the paper's generator out of the checkpoints.
         flags += ["--model.hidden=4"]
+    if recipe.get("pretrain.sizes"):
+        flags += ["--pretrain.sizes=[16,20]"]
     if name not in ("digits", "cifar_fs_1shot", "paper/mnist"):
         flags.append("--model.controls=[cosine]")
-    if "dinov2" in name:  # Even its untrained network needs a download.
-        flags.append("--encoder.name=test_vit")
+    # DINOv2 needs a download even untrained. The other two are slow, and their siblings run the same networks.
+    for words, network in (("dinov2", "test_resnet"), ("paper/tiered", "lenet"), ("resnet101", "resnet18")):
+        flags += [f"--encoder.name={network}"] if words in name else []
     if name == "folder":
         flags.append(f"--data.root={tiny_data}/folder")
     quick = [flag for flag in QUICK if not (name.startswith("paper/") and flag.startswith("--model."))]

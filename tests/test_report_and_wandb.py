@@ -35,6 +35,8 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
     images = (15 * images).astype("uint8").reshape(-1, 8, 8)
     samples.folders(Path("set"), images, [f"group{label // 2}/{ODD}{label}" for label in labels], "{number}.png")
     flags = ["--encoder.name=identity", "--encoder.size=8", "--model.controls=[cosine]", "--model.whiten=0"]
+    # For hard cases to show, a trained generator must be kept, and must change some answers.
+    flags += ["--model.learn_prototypes=false", "--model.lr=0.02", "--trainer.num_sanity_val_steps=0"]
     cli("run", "folder", "--data.root=set", *flags, "--model.threshold=0", "--data.test_fraction=0.5", "--run_dir=run")
     page, files = Page("run/report.html"), Path("run/report_files")
     assert ODD in page.text

@@ -16,3 +16,6 @@ pretrain:
   augmentation: crop
   sizes: [32, 48, 48, 64, 64, 80]
   validate_every: 20  # Only the last epoch, at the full size and the lowest rate, is validated.
+model:  # The encoder has seen the head's training images, so the head overfits sooner.
+  lr: 1.5e-4
+  dropout: 0.6
