@@ -73,9 +73,9 @@ class Predictor(nn.Module):
 
     def top(self, features: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The best probabilities and classes ``[N, count]`` and the hard flags ``[N]``, in bounded memory."""
-        parts = []
-        for chunk in features.split(max(PAIRS // len(self.classes), 1)):
-            probabilities, hard = self(chunk)
+        parts, chunks = [], features.split(max(PAIRS // len(self.classes), 1))
+        for scores in self.head.classify_chunks(map(self.head.preparation, chunks)):
+            probabilities, hard = self.answer(scores)
             parts.append((*probabilities.topk(count), hard))
         values, indices, flags = map(torch.cat, zip(*parts, strict=True))
         return values, indices, flags

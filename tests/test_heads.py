@@ -258,3 +258,15 @@ def test_several_prototypes_start_as_one_and_learn_what_one_cannot():
             optimizer.step()
         accuracies.append((head.classify(x[400:]).logits.argmax(-1) == labels[400:]).float().mean())
     assert accuracies[0] < 0.8 < 0.98 < accuracies[1]
+
+
+def test_chunks_of_queries_and_blocks_of_classes_change_nothing(monkeypatch):
+    head, queries, calls = trained(learn_prototypes=True, prototypes_per_class=2), unit(30), []
+    head.classes = unit(5)
+    expected = head.classify(queries)
+    monkeypatch.setattr(adaptive, "BLOCK", 3)
+    head.distance.projector.second["b"].register_forward_hook(lambda *_: calls.append(1))
+    assert_close(base.joined(head.classify_chunks(queries.split(7))), expected, equal_nan=True)
+    assert len(calls) == 1
+    head.classify(queries)
+    assert len(calls) == 2

@@ -14,6 +14,10 @@ command:
   - --trainer.max_epochs=4
   - --model.weight_decay=0.01
   - --model.threshold=0
+  - --model.prototypes_per_class=1
+  - --model.dropout=0.3
+  - --model.power=0.5
+  - --model.whiten=0.9
   - ${args}
 parameters:
   model.head:

@@ -1,7 +1,8 @@
 """The paper's head: the fixed distance for easy queries, and a generated geometry for hard ones."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -14,6 +15,7 @@ from hypmetric.heads.distance import AdaptiveDistance
 from hypmetric.heads.generators import Terms
 from hypmetric.heads.mining import Miner
 
+BLOCK = 512  # Prototypes at a time, so that many queries share each pass over their factors.
 SCATTER = 0.2  # How far apart a class's prototypes start, as a share of their norm.
 TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
 
@@ -44,6 +46,7 @@ class AdaptiveHead(Head):
         super().__init__()
         self.distance, self.miner = distance, Miner()
         self.restore_radius, self.shortlist = restore_radius, shortlist
+        self._kept: Terms | None = None
         self.log_temperature = nn.Parameter(torch.full((2,), math.log(temperature)))
         self.shift = nn.Parameter(torch.zeros(learned_classes * per_class, distance.dim)) if learned_classes else None
 
@@ -89,6 +92,11 @@ class AdaptiveHead(Head):
         finally:
             self.miner.threshold = threshold
 
+    def classify_chunks(self, chunks: Iterable[Tensor]) -> Iterator[Scores]:
+        kept = copy.copy(self)  # It shares the weights, so no other caller meets the kept terms.
+        kept._kept = self.distance.terms(self.prototypes.flatten(0, 1), query=False)
+        return map(kept.classify, chunks)
+
     def summarize(self, support: Tensor) -> Tensor:
         return prototypes(
             support, self.distance.base_curvature if self.distance.hyperbolic else None, self.restore_radius
@@ -133,10 +141,14 @@ class AdaptiveHead(Head):
 
     def _adapt_to_groups(self, queries: Tensor, groups: Tensor, fixed: Tensor) -> Pairs:
         """Hard queries ``[T, n]`` against one set of prototypes ``[P, K, n]``, whose terms are made once."""
-        theirs = self.distance.terms(groups.flatten(0, 1), query=False)
+        theirs = self._kept or self.distance.terms(groups.flatten(0, 1), query=False)
         count, size, dim = groups.shape
         short = self.shortlist if self.shortlist and self.shortlist < count and not self.training else None
-        step = max(2 * CHUNK // (self._rank * (short * size * dim if short else max(count * size, dim))), 32)
+        step = max(
+            2 * CHUNK // (self._rank * (short * size * dim if short else max(min(count * size, BLOCK), dim))), 32
+        )
+        splits = zip(*(term.split(BLOCK) for term in theirs.values()), strict=True)
+        blocks = [dict(zip(theirs, terms, strict=True)) for terms in splits]
 
         def by_class(d: Tensor, c: Tensor) -> Pairs:
             return self.soft_minimum(d, size, hard=True), c.unflatten(1, (-1, size)).mean(-1)
@@ -144,7 +156,8 @@ class AdaptiveHead(Head):
         parts = []
         for chunk, near in zip(queries.split(step), fixed.split(step), strict=True):
             if short is None:
-                parts.append(by_class(*self.distance.between(self.distance.terms(chunk, query=True), theirs)))
+                ours = self.distance.terms(chunk, query=True)
+                parts.append(by_class(*_concatenated([self.distance.between(ours, block) for block in blocks], 1)))
                 continue
             nearest = near.topk(short, largest=False).indices  # Each query becomes an episode of its own.
             members = (size * nearest[..., None] + torch.arange(size, device=near.device)).flatten(1)
@@ -183,5 +196,5 @@ def _rows(terms: Terms, index: Tensor) -> Terms:
     return {name: take(term, index) for name, term in terms.items()}
 
 
-def _concatenated(parts: list[Pairs]) -> Pairs:
-    return torch.cat([d for d, _ in parts]), torch.cat([c for _, c in parts])
+def _concatenated(parts: list[Pairs], dim: int = 0) -> Pairs:
+    return torch.cat([d for d, _ in parts], dim), torch.cat([c for _, c in parts], dim)

@@ -1,7 +1,7 @@
 """The interface that all heads share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -76,6 +76,10 @@ class Head(Fitted, ABC):
     def classify(self, points: Tensor) -> Scores:
         """Prepared features ``[Q, n]`` against the stored classes."""
         return self.compare(points, self.classes)
+
+    def classify_chunks(self, chunks: Iterable[Tensor]) -> Iterator[Scores]:
+        """``classify`` for each chunk ``[Q, n]`` in turn, with any work on the classes done once."""
+        return map(self.classify, chunks)
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """The training loss for labels ``[..., Q]``."""
