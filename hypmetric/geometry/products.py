@@ -16,7 +16,7 @@ def inner_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ y.mT + bias``: ``[..., Q, n]`` and ``[..., P, n]`` → ``[..., Q, P]``.
 
     Large float32 products that need no gradient go to oneDNN. PyTorch would give them to MKL, which runs at
-    under half that speed on AMD processors.
+    under half that speed on recent AMD processors.
     """
     if y.dim() > 2:
         return x @ y.mT if bias is None else x @ y.mT + bias

@@ -61,7 +61,7 @@ class AdaptiveHead(Head):
         """Move each class's prototypes apart before training. Equal ones would get equal gradients for ever."""
         if self.shift is not None and len(self.shift) > len(self.classes):
             noise = torch.randn(self.shift.shape, generator=torch.Generator().manual_seed(seed)).to(self.shift)
-            self.shift += SCATTER * norm(self.classes).mean() * noise / norm(noise)
+            self.shift.add_(SCATTER * norm(self.classes).mean() * noise / norm(noise))
 
     def classify(self, points: Tensor) -> Scores:
         return self.compare_groups(points, self.prototypes)
@@ -80,7 +80,7 @@ class AdaptiveHead(Head):
         """To prototypes ``[Q, P·K]`` → to classes ``[Q, P]``. A class is as likely as its prototypes together."""
         if size == 1:
             return distances
-        logits = self.logits(distances, hard).unflatten(1, (-1, size))
+        logits: Tensor = self.logits(distances, hard).unflatten(1, (-1, size))
         return (math.log(size) - logits.logsumexp(-1)) * self.log_temperature[int(hard)].exp()
 
     @contextmanager

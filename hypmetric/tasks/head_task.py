@@ -80,7 +80,7 @@ class HeadTask(Reproducible, ABC, Generic[Batch]):
         # that learns its classes ends up nearer to logistic regression than to the fixed distance.
         learns = self.stores_classes and (self.settings.learn_prototypes or self.settings.head != "adaptive")
         choosing = len(recipes_for(self.settings, self.dim)) > 1
-        models = ["hyperbolic", "logistic"] if learns and choosing else ["hyperbolic"]
+        models: list[str] = ["hyperbolic", "logistic"] if learns and choosing else ["hyperbolic"]
         names = list(dict.fromkeys(["hyperbolic", *(self.settings.controls or self.default_controls), *models]))
         found = tune_controls(names, self.settings, data)
         self._adopt({name: {k: control[k] for k in ("options", "validation")} for name, control in found.items()})

@@ -20,7 +20,7 @@ def evened(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """``[m, n]`` → a matrix with the same singular vectors, whose larger singular values are all near 1."""
     if len(matrix) > matrix.shape[1]:
         return evened(matrix.mT, dtype).mT
-    x = (matrix / matrix.norm().clamp_min(1e-12)).to(dtype)  # The floor is for a gradient of 0.
+    x: Tensor = (matrix / matrix.norm().clamp_min(1e-12)).to(dtype)  # The floor is for a gradient of 0.
     for _ in range(ROUNDS):
         gram = x @ x.mT
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2]), x, beta=QUINTIC[0])
