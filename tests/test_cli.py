@@ -34,7 +34,7 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
         flags += ["--pretrain.sizes=[16,20]"]
     if name not in ("digits", "cifar_fs_1shot", "paper/mnist"):
         flags.append("--model.controls=[cosine]")
-    # DINOv2 needs a download even untrained. The other two are slow, and their siblings run the same networks.
+    # DINOv2 needs a download even untrained. The other two are slow, and other configs run their kinds of network.
     for words, network in (("dinov2", "test_resnet"), ("paper/tiered", "lenet"), ("resnet101", "resnet18")):
         flags += [f"--encoder.name={network}"] if words in name else []
     if name == "folder":

@@ -95,9 +95,7 @@ def test_splits_are_seeded_disjoint_and_by_class_where_there_are_enough(tmp_path
     assert np.bincount(split(root, train_images=2).labels("train")).tolist() == [2] * 7
     few = split(root, val_images=1)
     assert np.bincount(few.labels("val")).tolist() == [1] * 7
-    assert [few.corpus.name(row) for row in few.rows["test"]] == [
-        whole.corpus.name(row) for whole in [split(root)] for row in whole.rows["test"]
-    ]
+    assert [few.corpus.name(row) for row in few.rows["test"]] == list(map(first.corpus.name, first.rows["test"]))
 
 
 @pytest.mark.parametrize("form", ["npy", "npy with text", "npz", "parquet lists", "parquet columns", "split files"])
