@@ -33,10 +33,14 @@ def points(*shape: int) -> Tensor:
 def on_geoopt(distance: AdaptiveDistance, x: Tensor, y: Tensor, dense: bool) -> Tensor:
     """The same generators, then ``Mx`` and ``My`` as ``[Q, P, n]``, by a dense ``M`` or by its factors."""
     assert distance.projector is not None
-    assert distance.curver is not None
+    assert distance.curvature_generator is not None
     seen_x, seen_y = (ball.expmap0(v, k=v.new_tensor(-0.5)) for v in (x, y))
-    a, b = distance.projector(seen_x, True)["a"], distance.projector(seen_y, False)["b"]
-    k = -distance.curver.curvature(distance.curver(seen_x, True), distance.curver(seen_y, False))[..., None]
+    a, b, generator = (
+        distance.projector(seen_x, True).a,
+        distance.projector(seen_y, False).b,
+        distance.curvature_generator,
+    )
+    k = -generator.curvature(generator(seen_x, True), generator(seen_y, False), x.dtype)[..., None]
     if dense:
         matrix = torch.eye(N, device=x.device) + a[:, None].mT @ b
         mx, my = (matrix @ x[:, None, :, None])[..., 0], (matrix @ y[..., None])[..., 0]

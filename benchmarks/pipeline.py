@@ -19,16 +19,16 @@ from torchvision.datasets import ImageFolder
 
 from benchmarks.head import HARD_SHARE, N, make_distance
 from benchmarks.timing import Line, compare
+from hypmetric.baselines.centroids import HyperbolicHead
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodes import EpisodeSampler
-from hypmetric.datamodules.feature_cache import CachedFeatures, encode, pack_rows
 from hypmetric.datamodules.modules import load_episodes
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.feature_cache import CachedFeatures, encode, pack_rows
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
-from hypmetric.heads.controls import HyperbolicHead
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import Recipe
 
@@ -55,7 +55,7 @@ def episodes(device: torch.device) -> Iterator[Line]:
     """Drawing, loading, preparing and scoring, on a split the size of mini-ImageNet's test classes."""
     labels = torch.arange(12_000) // 600
     features = torch.randn(12_000, N) + 0.3 * torch.randn(20, N)[labels]
-    sampler = EpisodeSampler(labels.numpy(), [], "test", 5, 5, 15, 0)
+    sampler = EpisodeSampler(labels.numpy(), 5, 5, 15, split="test")
     adaptive = AdaptiveHead(make_distance()).eval()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "features.f32")

@@ -14,13 +14,13 @@ import torch
 from lightning import Trainer
 
 from benchmarks.head import HARD_SHARE, N, make_distance, points
-from hypmetric.datamodules.corpus import Corpus, Found, Pile
-from hypmetric.datamodules.feature_cache import entry_folder, pack_rows
+from hypmetric.datamodules.corpus import Corpus, Found, Labelled
 from hypmetric.datamodules.modules import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Pixels
 from hypmetric.datamodules.splitting import Splits
 from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.feature_cache import entry_folder, pack_rows
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.experiments import process
 from hypmetric.heads.adaptive import AdaptiveHead
@@ -50,8 +50,8 @@ def large_cache(divisor: int, episodes: int) -> float:
         rows[split] = len(labels) + np.arange(images // divisor)
         labels, first = np.append(labels, first + np.arange(images // divisor) % classes), first + classes
     # One pixel stands in for each image, since all their features are in the cache already.
-    pile = Pile(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
-    corpus = Corpus(Found("generated", [pile]), list(map(str, range(first))))
+    collection = Labelled(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
+    corpus = Corpus(Found("generated", [collection]), list(map(str, range(first))))
     encoder, centres = build_encoder(EncoderSettings("resnet12", pretrained=False)), torch.randn(first, N)
     with (entry_folder(corpus, encoder) / "features.f32").open("wb") as file:
         for start in range(0, len(labels), 8192):

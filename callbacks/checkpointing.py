@@ -7,9 +7,9 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from hypmetric import checkpoints
 from hypmetric.callbacks.csv_logger import MetricsFile
 from hypmetric.callbacks.tally import log_now
+from hypmetric.files import checkpoints
 
 
 class SafeCheckpointIO(CheckpointIO):
@@ -50,7 +50,8 @@ class BestAndLast(Checkpoint):
         if trainer.state.fn != "fit":
             return
         accuracy = float(trainer.callback_metrics["val/accuracy"])
-        log_now(trainer, {"val/accuracy": accuracy})
+        if trainer.sanity_checking:  # Lightning sends nothing of that validation to the loggers.
+            log_now(trainer, {name: float(value) for name, value in trainer.callback_metrics.items()})
         if self.best is None or accuracy > self.best:
             self.best = accuracy
             trainer.save_checkpoint(self.best_path, weights_only=True)

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning import Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from hypmetric.errors import reading
-from hypmetric.storage import write_text
+from hypmetric.files.storage import write_text
 
 
 def read_metrics(path: Path) -> dict[int, dict[str, float]]:
@@ -28,6 +29,11 @@ class MetricsFile(Logger):
         super().__init__()
         self._path = folder / "metrics.csv"
         self._rows = read_metrics(self._path)
+        self._trainer: Trainer | None = None
+
+    def follow(self, trainer: Trainer) -> None:
+        """Number the rows by the steps that this Trainer has taken, as checkpoints are. Lightning counts one fewer."""
+        self._trainer = trainer
 
     @property
     def name(self) -> str:
@@ -45,6 +51,7 @@ class MetricsFile(Logger):
         """The run folder has ``config.yaml`` for these."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        step = step if self._trainer is None else self._trainer.global_step
         self._rows.setdefault(step or 0, {}).update({name: float(value) for name, value in metrics.items()})
 
     @rank_zero_only

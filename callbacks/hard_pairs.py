@@ -4,7 +4,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from hypmetric.callbacks.tally import Tally, log_now
+from hypmetric.callbacks.tally import Tally
 
 
 class HardPairRatio(Tally):
@@ -15,4 +15,4 @@ class HardPairRatio(Tally):
         return None if hard is None else torch.stack([hard.sum(), torch.ones_like(hard).sum()])
 
     def report(self, trainer: Trainer, stage: str, totals: list[float]) -> None:
-        log_now(trainer, {f"{stage}/hard_ratio": totals[0] / totals[1]})
+        trainer.lightning_module.log(f"{stage}/hard_ratio", totals[0] / totals[1], sync_dist=True)

@@ -6,16 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
 from hypmetric.datamodules.sources import Source, Vectors
 from hypmetric.errors import require
+from hypmetric.files.storage import digest
 from hypmetric.images import Preprocessing
-from hypmetric.storage import digest
-
-Indices = NDArray[np.int64]
+from hypmetric.loading import Indices
 
 SPLITS = ("train", "val", "test")
 PART_NAMES = {
@@ -31,8 +29,11 @@ PART_NAMES = {
 
 
 @dataclass(frozen=True)
-class Pile:
-    """Images from one place, with a class name for each. ``parts`` is one name for all, or one for each."""
+class Labelled:
+    """A collection of images from one place, with a class name for each.
+
+    ``parts`` is one name for all, or one for each.
+    """
 
     source: Source
     labels: Sequence[str]
@@ -49,22 +50,26 @@ class Found:
     """What a reader returns. ``notes`` are caveats that go into the results."""
 
     layout: str
-    piles: list[Pile]
+    collections: list[Labelled]
     notes: list[str] = field(default_factory=list)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Class → its group at each level.
     unreadable: list[str] = field(default_factory=list)
 
 
 class Corpus:
-    """The piles as one sequence of rows, less the images of classes that are not wanted."""
+    """The collections as one sequence of rows, less the images of classes that are not wanted."""
 
-    def __init__(self, found: Found, classes: Sequence[str], root: Path | None = None) -> None:
+    def __init__(self, found: Found, classes: Sequence[str], root: Path | str | None = None) -> None:
         self.found, self.classes, self.root = found, list(classes), root
-        self.sources = [pile.source for pile in found.piles]
+        self.sources = [collection.source for collection in found.collections]
         self._starts = np.cumsum([0, *map(len, self.sources)])
         number = {name: index for index, name in enumerate(classes)}
-        labels = np.array([number.get(name, -1) for pile in found.piles for name in pile.labels], dtype=np.int64)
-        parts = np.concatenate([np.broadcast_to(pile.parts, len(pile.labels)) for pile in found.piles])
+        labels = np.array(
+            [number.get(name, -1) for collection in found.collections for name in collection.labels], dtype=np.int64
+        )
+        parts = np.concatenate(
+            [np.broadcast_to(collection.parts, len(collection.labels)) for collection in found.collections]
+        )
         self._rows = np.arange(len(labels))
         self.labels, self.parts = labels, parts
         self.keep(np.flatnonzero(labels >= 0))
@@ -87,8 +92,8 @@ class Corpus:
         return isinstance(self.sources[0], Vectors)
 
     def _locate(self, row: int) -> tuple[Source, int]:
-        pile = int(np.searchsorted(self._starts, self._rows[row], side="right")) - 1
-        return self.sources[pile], int(self._rows[row] - self._starts[pile])
+        collection = int(np.searchsorted(self._starts, self._rows[row], side="right")) - 1
+        return self.sources[collection], int(self._rows[row] - self._starts[collection])
 
     def name(self, row: int) -> str:
         """The row's file, or its container and position."""
@@ -105,5 +110,4 @@ class Corpus:
         if self.holds_features:
             located = map(self._locate, rows)
             return torch.from_numpy(np.stack([s.array[i] for s, i in located if isinstance(s, Vectors)]))
-        pixels = [preprocessing.pixels(self.image(row, preprocessing.resize)).permute(1, 2, 0) for row in rows]
-        return torch.stack(pixels).permute(0, 3, 1, 2)  # Channels last in memory, as convolutions prefer.
+        return preprocessing.batch(self.image(row, preprocessing.resize) for row in rows)

@@ -14,8 +14,8 @@ from hypmetric.datamodules.readers.digits import read_digits
 from hypmetric.datamodules.readers.own import read_own
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import InputError, listing, require
-from hypmetric.folders import subfolders
-from hypmetric.storage import cache_root, data_root
+from hypmetric.files.folders import subfolders
+from hypmetric.files.storage import cache_root, data_root
 
 Reader = Callable[[Path, Benchmark], Found | None]
 
@@ -80,7 +80,7 @@ def load_corpus(settings: DataSettings) -> Corpus:
             raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
         root = Path(settings.root).expanduser()
         found = read_own(root)
-        return Corpus(found, sorted({label for pile in found.piles for label in pile.labels}), root)
+        return Corpus(found, sorted({label for collection in found.collections for label in collection.labels}), root)
     benchmark = get_benchmark(settings.dataset)
     corpus = Corpus(read_digits(), benchmark.classes) if benchmark.name == "digits" else _find(settings, benchmark)
     counts = np.bincount(corpus.labels, minlength=len(benchmark.classes))

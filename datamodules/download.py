@@ -12,7 +12,7 @@ from filelock import FileLock
 from hypmetric.console import log, progress
 from hypmetric.datamodules.readers.pickles import load_pickle
 from hypmetric.errors import InputError, impostor, reading
-from hypmetric.storage import file_hash
+from hypmetric.files.storage import file_hash
 
 CHUNK = 2**16
 

@@ -1,12 +1,13 @@
 """Drawing episodes. Each is a pure function of the seed, the split, the epoch and its own index."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from hypmetric.datamodules.corpus import SPLITS, Indices
+from hypmetric.datamodules.corpus import SPLITS
 from hypmetric.errors import listing, require
+from hypmetric.loading import Indices
 
 Keys = NDArray[np.uint64]
 
@@ -37,12 +38,37 @@ def _choose(keys: Keys, totals: Indices, count: int) -> Indices:
 
 
 class EpisodeSampler:
-    """Episodes from the labels ``[N]`` of one split. It refuses a split that cannot fill them."""
+    """Episodes from labels ``[N]``. It refuses labels that cannot fill them.
+
+    It is also a DataLoader's ``batch_sampler``. Each batch is then one episode, class after class with the
+    ``shots`` first, and each pass draws ``episodes`` new ones.
+
+    Args:
+        labels: The class of each example.
+        ways: Classes in an episode.
+        shots: Support examples of each class.
+        queries: Query examples of each class.
+        seed: Seed of the episodes.
+        split: train, val or test. Only training episodes change from pass to pass.
+        names: What to call the class numbers in messages.
+        episodes: Episodes in one pass.
+    """
 
     def __init__(
-        self, labels: Indices, names: Sequence[str], split: str, ways: int, shots: int, queries: int, seed: int
+        self,
+        labels: ArrayLike,
+        ways: int = 5,
+        shots: int = 1,
+        queries: int = 15,
+        seed: int = 0,
+        split: str = "train",
+        names: Sequence[str] | None = None,
+        episodes: int = 100,
     ) -> None:
+        require(split in SPLITS, f"split must be one of {listing(SPLITS)}, not {split!r}.")
+        require(min(ways, shots, queries, episodes) >= 1, "ways, shots, queries and episodes must be at least 1.")
         self.split, self.ways, self.shots, self.queries, self.seed = split, ways, shots, queries, seed
+        self.episodes, self.epoch, labels = episodes, 0, np.asarray(labels)
         classes, self._counts = np.unique(labels, return_counts=True)
         self._order, self._starts = np.argsort(labels, kind="stable"), np.cumsum(self._counts) - self._counts
         flag = "data.train_ways" if split == "train" else "data.ways"
@@ -50,7 +76,8 @@ class EpisodeSampler:
             len(classes) >= ways,
             f"The {split} split has {len(classes)} classes, too few for {ways}-way episodes. Lower {flag}.",
         )
-        small = [f"{names[c]} ({n})" for c, n in zip(classes, self._counts, strict=True) if n < shots + queries]
+        sizes = {names[c] if names else c: count for c, count in zip(classes, self._counts, strict=True)}
+        small = [f"{name} ({count})" for name, count in sizes.items() if count < shots + queries]
         require(
             not small,
             f"An episode needs {shots} + {queries} images of a class, but the {split} split has fewer of "
@@ -64,3 +91,11 @@ class EpisodeSampler:
         classes = _choose(keys[:, 0], np.full(len(indices), len(self._counts)), self.ways)
         members = _choose(keys[:, 1:], self._counts[classes], self.shots + self.queries)
         return self._order[self._starts[classes][..., None] + members]
+
+    def __len__(self) -> int:
+        return self.episodes
+
+    def __iter__(self) -> Iterator[list[int]]:
+        drawn = self.draw(np.arange(self.episodes), self.epoch)
+        self.epoch += self.split == "train"
+        yield from drawn.reshape(self.episodes, -1).tolist()

@@ -1,29 +1,41 @@
 """The LightningDataModules: labelled batches for classification and pretraining, and episodes."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+from functools import cached_property, partial
+from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch import Tensor
-from torch.utils.data import DataLoader
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
+from hypmetric.batches import Batch, Episodes, Examples
 from hypmetric.console import log
-from hypmetric.datamodules.corpus import SPLITS, Indices
+from hypmetric.datamodules.benchmarks import benchmarks
+from hypmetric.datamodules.corpus import SPLITS, Corpus
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodes import EpisodeSampler
-from hypmetric.datamodules.feature_cache import cached_features, encode
-from hypmetric.datamodules.loading import batched, checked, make_loader
+from hypmetric.datamodules.readers.datasets import read_datasets
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.storage import digest
-from hypmetric.tasks.batches import Episodes, Examples, TuningSet
+from hypmetric.encoders.feature_cache import cached_features, encode
+from hypmetric.errors import require, require_known, suggestion
+from hypmetric.files.storage import digest
+from hypmetric.files.task_format import validation_key
+from hypmetric.images import Preprocessing
+from hypmetric.loading import Indices, batched, checked, make_loader
+from hypmetric.selection.search import Fold
+from hypmetric.tasks.data import Description
 
+Datasets = Dataset[Any] | Mapping[str, Dataset[Any]]
 Inputs = Callable[[Indices], Tensor]  # Corpus rows [B] → images [B, 3, H, W] or features [B, n].
 
+LARGEST_UNASKED = 224  # The side of images that are served with no encoder and no `image_size`.
 BATCH_BYTES = 2**27  # Features in one evaluation batch.
 PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
 
@@ -43,44 +55,136 @@ def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order:
     return Episodes(inputs(rows[used]), support, queries, torch.from_numpy(order[0]), torch.from_numpy(rows[used]))
 
 
+def _where(dataset: str | PathLike[str]) -> dict[str, str]:
+    """The settings for the name of a standard set, or for the path of the user's."""
+    if isinstance(dataset, str) and dataset in (*benchmarks(), "folder"):
+        return {"dataset": dataset}
+    hint = suggestion(fspath(dataset), benchmarks())
+    require(Path(dataset).expanduser().exists(), f"There is no data set, folder or file called '{dataset}'.{hint}")
+    return {"dataset": "folder", "root": fspath(dataset)}
+
+
 class Data(LightningDataModule):
-    """What the data modules share: the splits, and inputs as cached features or as images."""
+    """What the data modules share: the splits, and inputs as images or as a task's cached features."""
 
     episodic = False
 
-    def __init__(self, settings: DataSettings, seed: int = 0, splits: Splits | None = None) -> None:
+    def __init__(
+        self,
+        dataset: str | PathLike[str] | Datasets | DataSettings | None = None,
+        seed: int = 0,
+        splits: Splits | None = None,
+        *,
+        settings: DataSettings | None = None,
+        image_size: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        """Every key of a config's ``data`` section is a keyword. Nothing is read before ``prepare_data``.
+
+        Args:
+            dataset: A standard set's name; the path of class folders, a manifest or features; a ``Dataset`` to
+                split; or a ``Dataset`` for each of ``train``, ``val`` and ``test``.
+            seed: Seed of the episodes and of the shuffling.
+            splits: Data that is read and split already.
+            settings: All of ``data`` at once.
+            image_size: The side of the uint8 images that are served when no task brings an encoder. By default
+                the short side of the first image, up to 224.
+        """
         super().__init__()
-        self.settings, self.seed = settings, seed
-        if splits is None:
-            splits = make_splits(load_corpus(settings), settings, self.episodic)
-            for warning in (*splits.corpus.found.unreadable, *splits.corpus.found.notes):
-                log.warning("%s", warning)
-        self.splits, self.corpus = splits, splits.corpus
+        require_known(keywords, [field.name for field in fields(DataSettings)])
+        self.datasets: Datasets | None = None
+        if isinstance(dataset, DataSettings):
+            settings = dataset
+        elif isinstance(dataset, str | PathLike):
+            keywords |= _where(dataset)
+        elif dataset is not None:
+            self.datasets, keywords = dataset, keywords | {"dataset": "folder"}
+        if keywords.get("root") is not None:
+            keywords["root"] = fspath(keywords["root"])
+        self.keywords = (asdict(settings) if settings else {}) | keywords  # What the caller has chosen.
+        self.settings, self.seed, self.image_size = DataSettings(**self.keywords), seed, image_size
         self._encoder: Encoder | None = None
+        self._served = ""  # The fingerprint of that encoder.
+        if splits is not None:
+            self.splits = splits
+
+    def prepare_data(self) -> None:
+        """Download and unpack, in one process. The others then find it done."""
+        _ = self.splits
+
+    def setup(self, stage: str | None = None) -> None:
+        """Read and split the data."""
+        _ = self.splits
+
+    @cached_property
+    def splits(self) -> Splits:
+        """The data set and its splits, read on first use."""
+        corpus = load_corpus(self.settings) if self.datasets is None else read_datasets(self.datasets)
+        splits = make_splits(corpus, self.settings, self.episodic)
+        for warning in (*corpus.found.unreadable, *corpus.found.notes):
+            log.warning("%s", warning)
+        return splits
+
+    @property
+    def corpus(self) -> Corpus:
+        """The images and labels of all splits."""
+        return self.splits.corpus
+
+    def holds_features(self) -> bool:
+        """Whether the data is features computed elsewhere."""
+        return self.corpus.holds_features
+
+    # What a task asks for
 
     def use(self, encoder: Encoder, device: torch.device) -> None:
-        """Serve this encoder's inputs, filling the feature cache first if it is on."""
-        if self._encoder is not None:
-            return
-        self.inputs: Inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
-        self.serves_images = not (self.settings.cache or self.corpus.holds_features)
-        if self.settings.cache and not self.corpus.holds_features:
-            self.inputs = cached_features(self.corpus, encoder, device, self.settings.workers)
-        self._encoder, self._device = encoder, device
-        self.dim = int(self.inputs(np.arange(1)).shape[1]) if self.corpus.holds_features else encoder.dim
+        """Serve this encoder's inputs from now on, filling the feature cache first if it is on."""
+        network = getattr(encoder.network, "module", None) if encoder.spec.library == "own" else None
+        require(
+            not self.holds_features() or network is None or isinstance(network, nn.Identity | nn.Flatten),
+            f"The data is features already, and {encoder.spec.name} is to be given images. Leave the encoder out.",
+        )
+        if (fingerprint := encoder.fingerprint()) != self._served:
+            self.inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
+            if self.settings.cache and not self.holds_features():
+                self.inputs = cached_features(self.corpus, encoder, device, self.settings.workers)
+        self._encoder, self._served, self._device = encoder, fingerprint, device
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """What the loaders serve. Until ``use`` replaces it, that is the images themselves."""
+        size = self.image_size or (1 if self.holds_features() else min(*self.corpus.image(0).size, LARGEST_UNASKED))
+        return partial(self.corpus.inputs, preprocessing=Preprocessing(size, size))
+
+    @property
+    def serves_images(self) -> bool:
+        """Whether the loaders yield images, and not features."""
+        return not self.holds_features() and not (self._encoder is not None and self.settings.cache)
+
+    @property
+    def dim(self) -> int:
+        """The feature width."""
+        if self._encoder is None or self.holds_features():
+            return int(self.inputs(np.arange(1))[0].numel())
+        return self._encoder.dim
+
+    def describe(self) -> Description:
+        """The data under the encoder in use."""
+        inputs = digest(self.splits.fingerprint(), self._served)
+        key = validation_key(inputs, self.episodic, asdict(self.settings), self.seed)
+        return Description(self.dim, self.corpus.classes, inputs, key)
 
     def features(self, rows: Indices) -> Tensor:
         """The features of corpus rows, ``[B]`` → ``[B, n]``, on the CPU."""
         if not self.serves_images:
             return self.inputs(rows)
         assert self._encoder is not None
-        batches = encode(self.corpus, rows, self._encoder, self._device, self.settings.workers)
-        return torch.from_numpy(np.concatenate(list(batches)))
+        return torch.cat(list(encode(self.corpus, rows, self._encoder, self._device, self.settings.workers)))
 
-    def _tuning_set(self, ids: Indices, validation: Examples | Episodes) -> TuningSet:
-        features, labels = self.features(self.splits.rows["train"][ids]), self.splits.labels("train")[ids]
-        key = digest(labels.data, *(tensor.contiguous().numpy().data for tensor in (features, *validation)))
-        return TuningSet(features, torch.from_numpy(labels), validation, key)
+    def _fold(self, ids: Indices, held_out: Batch) -> Fold:
+        labels = torch.from_numpy(self.splits.labels("train")[ids])
+        return Fold(self.features(self.splits.rows["train"][ids]), labels, held_out)
+
+    # Loaders
 
     @property
     def _epoch(self) -> int:
@@ -116,11 +220,11 @@ class Data(LightningDataModule):
 class ClassificationData(Data):
     """Shuffled batches of labelled examples."""
 
-    def tuning_set(self) -> TuningSet:
+    def validation_fold(self) -> Fold:
         """All training features, and all validation features."""
         everything = np.arange(self.size("val"))
         validation = load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), everything)
-        return self._tuning_set(np.arange(self.size("train")), validation)
+        return self._fold(np.arange(self.size("train")), validation)
 
     def train_dataloader(self) -> DataLoader[Any]:
         rows, size = self.splits.rows["train"], self.settings.batch_size
@@ -137,26 +241,31 @@ class EpisodicData(Data):
 
     episodic = True
 
-    def __init__(self, settings: DataSettings, seed: int = 0, splits: Splits | None = None) -> None:
-        super().__init__(settings, seed, splits)
-        self.samplers = {split: self._sampler(split) for split in SPLITS}  # Refuses bad sizes before any work.
+    def setup(self, stage: str | None = None) -> None:
+        """Read and split the data, and refuse episodes that it cannot fill."""
+        _ = self.samplers
+
+    @cached_property
+    def samplers(self) -> dict[str, EpisodeSampler]:
+        """One for each split."""
+        return {split: self._sampler(split) for split in SPLITS}
 
     def _sampler(self, split: str) -> EpisodeSampler:
         s = self.settings
         ways, queries = (s.ways, s.queries)
         if split == "train":
             ways, queries = s.train_ways or ways, s.train_queries or queries
-        return EpisodeSampler(self.splits.labels(split), self.corpus.classes, split, ways, s.shots, queries, self.seed)
+        return EpisodeSampler(self.splits.labels(split), ways, s.shots, queries, self.seed, split, self.corpus.classes)
 
     def size(self, split: str) -> int:
         return int(getattr(self.settings, f"{split}_episodes"))
 
-    def tuning_set(self) -> TuningSet:
+    def validation_fold(self) -> Fold:
         """A sample of the training features, and the validation episodes."""
         order = (np.arange(self.size("val")), 0)
         validation = load_episodes(self.features, self.splits.rows["val"], self.samplers["val"], order)
         shuffled = np.random.default_rng(self.settings.split_seed).permutation(len(self.splits.rows["train"]))
-        return self._tuning_set(np.sort(shuffled[:PREPARATION_SAMPLE]), validation)
+        return self._fold(np.sort(shuffled[:PREPARATION_SAMPLE]), validation)
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
         load = partial(load_episodes, self.inputs, self.splits.rows[split], self.samplers[split])

@@ -19,7 +19,7 @@ class PretrainingData(ClassificationData):
         super().__init__(replace(data.settings, batch_size=batch_size), seed, data.splits)
         # Images are loaded before the centre crop, so that augmentation can reach all of them.
         uncropped = replace(encoder.spec.preprocessing, size=encoder.spec.preprocessing.resize)
-        self.inputs, self.serves_images = partial(self.corpus.inputs, preprocessing=uncropped), True
+        self.inputs = partial(self.corpus.inputs, preprocessing=uncropped)
         self.episodes = self._episodes() if isinstance(data, EpisodicData) and self.splits.novel("val") else None
 
     def _episodes(self) -> torch.Tensor:
@@ -27,5 +27,5 @@ class PretrainingData(ClassificationData):
         labels = self.splits.labels("val")
         counts = torch.from_numpy(labels).unique(return_counts=True)[1]
         ways, queries = min(5, len(counts)), min(15, int(counts.min()) - 1)
-        sampler = EpisodeSampler(labels, self.corpus.classes, "val", ways, 1, queries, self.seed)
+        sampler = EpisodeSampler(labels, ways, 1, queries, self.seed, "val", self.corpus.classes)
         return torch.from_numpy(sampler.draw(torch.arange(VALIDATION_EPISODES).numpy()))

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from hypmetric.errors import require
-from hypmetric.images import load_image
-from hypmetric.storage import (
+from hypmetric.files.storage import (
     atomic_path,
     cache_entry,
     digest,
@@ -24,6 +23,7 @@ from hypmetric.storage import (
     write_json,
     write_text,
 )
+from hypmetric.images import load_image
 
 
 class Source(ABC):
@@ -119,7 +119,7 @@ class Packed(Source):
 class Vectors(Source):
     """Features computed elsewhere, ``[N, n]``, in the place of images."""
 
-    def __init__(self, array: NDArray[Any], origin: Path) -> None:
+    def __init__(self, array: NDArray[Any], origin: Path | str) -> None:
         require(
             array.ndim == 2 and array.dtype.kind in "fiub" and array.size > 0,
             f"{origin} holds {array.dtype} of shape {array.shape}. Features are numbers, one row an example.",

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hypmetric.datamodules.benchmarks import benchmarks
-from hypmetric.datamodules.corpus import SPLITS, Corpus, Indices
+from hypmetric.datamodules.corpus import SPLITS, Corpus
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import listing, require
-from hypmetric.storage import digest
+from hypmetric.files.storage import digest
+from hypmetric.loading import Indices
 
 
 @dataclass(frozen=True)

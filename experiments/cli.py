@@ -15,17 +15,21 @@ import yaml
 from jsonargparse import ArgumentError, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from hypmetric import checkpoints
+from hypmetric.console import log
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require, suggestion
-from hypmetric.experiments.config_files import Config, flatten, load_recipe, nest, overlay, variant
-from hypmetric.experiments.process import quiet_lightning
+from hypmetric.experiments import own_classes, trust
+from hypmetric.experiments.config_files import WHOLE, Config, flatten, load_configs, nest, overlay, variant
+from hypmetric.experiments.process import find_modules_here, quiet_lightning
 from hypmetric.experiments.tracking import WandbSettings
+from hypmetric.files import checkpoints
 from hypmetric.heads.settings import ModelSettings
-from hypmetric.tasks.pretraining import PretrainSettings
+from hypmetric.own_code import OwnCode, stored_code
+from hypmetric.pretraining.task import PretrainSettings
 
 SECTIONS = {
     "data": DataSettings,
@@ -41,6 +45,7 @@ TRAINER_DEFAULTS = {
     "use_distributed_sampler": False,
     "log_every_n_steps": 10,
     "enable_model_summary": False,
+    "enable_autolog_hparams": False,  # The run folder and W&B get the whole config.
 }
 # What may differ from a checkpoint, of the settings that shaped its weights.
 EVALUATION_ONLY = ("model.threshold", "model.hard_share", "model.shortlist", "model.swap")
@@ -52,13 +57,19 @@ def _learned(key: str) -> bool:
     return key.startswith(("model.", "encoder.", "pretrain.")) and key not in EVALUATION_ONLY
 
 
+def _keys(flags: Sequence[str]) -> list[str]:
+    return [flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")]
+
+
 class ExperimentCLI(LightningCLI):
     """Parses one experiment.
 
     Attributes:
         resolved: Every setting as plain values, with interpolations filled in.
-        recipe: The flat config before flags, which checkpoints keep to tell a different config by.
+        from_files: The flat config before flags, which checkpoints keep to tell a different config by.
+        classes: The user's own head, encoder and data, where there are any.
         checkpoint: The contents of ``--ckpt_path``, if it was given.
+        left_out: For each of its settings, the classes that were not trusted.
     """
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
@@ -69,11 +80,15 @@ class ExperimentCLI(LightningCLI):
             args=list(arguments),
             run=False,
             save_config_callback=None,
-            auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
             seed_everything_default=0,
             trainer_defaults=TRAINER_DEFAULTS,
-            parser_kwargs={"prog": f"hypmetric {command}", "parser_mode": "omegaconf+", "exit_on_error": False},
+            parser_kwargs={
+                "prog": f"hypmetric {command}",
+                "epilog": own_classes.HELP,
+                "parser_mode": "omegaconf+",
+                "exit_on_error": False,
+            },
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -84,51 +99,88 @@ class ExperimentCLI(LightningCLI):
         add("--task", type=task, default="classification", help="Among all classes, or in few-shot episodes.")
         add("--run_dir", type=str | None, help="The run folder. By default runs/<experiment>-<hash of settings>.")
         add("--ckpt_path", type=str | None, help="A checkpoint, or a run folder for its best one.")
+        add("--trust_code", type=bool, default=False, help="Import the classes that the checkpoint names.")
         add("--analysis", type=bool, default=True, help="Compute the report's figures after the test.")
         for name, settings in SECTIONS.items():
-            parser.add_class_arguments(settings, name)
+            parser.add_class_arguments(settings, name, skip={"head_args"})
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         early = argparse.ArgumentParser(f"hypmetric {self.command}", add_help=False, allow_abbrev=False)
         early.add_argument("-c", "--config", action="append", default=[])
-        early.add_argument("--ckpt_path")
-        early.add_argument("--variant")
+        early.add_argument("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"])
+        for name in ("--ckpt_path", "--variant", "--task"):
+            early.add_argument(name)
         given, flags = early.parse_known_args(args)
-        self.recipe: Config = {}
-        for name in given.config:
-            self.recipe = overlay(self.recipe, load_recipe(name))
-        base = self._with_checkpoint(given.ckpt_path or self.recipe.pop("ckpt_path", None))
+        self.from_files = configured = load_configs(given.config, given.task)
+        self.trust_code = str(given.trust_code or configured.pop("trust_code", False)).lower() == "true"
+        keys = _keys(flags)
+        base = self._with_checkpoint(given.ckpt_path or configured.pop("ckpt_path", None), keys)
         if given.variant is not None:
-            base = overlay(base, variant(given.variant)) | {
-                "variant": None if given.variant == "null" else given.variant
-            }
-        keys = [flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")]
+            base = overlay(base, variant(given.variant))
+            base["variant"] = None if given.variant == "null" else given.variant
         base = overlay(base, {key: 0 for key in keys if key in ("model.threshold", "model.hard_share")})
-        known = [*flatten(parser.get_defaults().as_dict()), *SECTIONS, "trainer", "help", "print_config"]
-        for key in (*base, *keys):
-            if ".".join(key.rstrip("+").split(".")[:2]) not in known:
-                hint = suggestion(key, known) or f" `hypmetric {self.command} --help` lists them."
-                raise InputError(f"There is no setting '{key}'.{hint}")
+        changes, flags = own_classes.take_flags(flags, base)
+        self._find_classes(configured, overlay(base, changes), [key for key in keys if key not in _keys(flags)], keys)
+        base = own_classes.without_classes(overlay(base, changes))
+        flags += [] if given.task is None else [f"--task={given.task}"]
+        self._require_known(parser, [*base, *_keys(flags)])
+        self.printing = bool(self.classes) and "--print_config" in flags  # jsonargparse would leave them out.
+        flags = [flag for flag in flags if not (self.printing and flag == "--print_config")]
         try:
             self.config = parser.parse_args([f"--config={json.dumps(nest(base), ensure_ascii=False)}", *flags])
         except (ArgumentError, OmegaConfBaseException) as error:
             raise InputError(_one_line(error)) from error
         require(bool(base), f"Say which experiment: hypmetric {self.command} --config NAME. See `hypmetric list`.")
 
-    def _with_checkpoint(self, path: str | None) -> Config:
+    def _require_known(self, parser: LightningArgumentParser, keys: list[str]) -> None:
+        known = [*flatten(parser.get_defaults().as_dict()), *SECTIONS, *WHOLE, "trainer", "help", "print_config"]
+        for key in keys:
+            parts = key.rstrip("+").split(".")
+            if ".".join(parts[:2]) not in known and parts[0] not in WHOLE:
+                hint = suggestion(key, known) or f" `hypmetric {self.command} --help` lists them."
+                raise InputError(f"There is no setting '{key}'.{hint}")
+
+    def _with_checkpoint(self, path: str | None, flags: list[str]) -> Config:
         """The checkpoint's settings, under those in which the config differs from the one it came from."""
         self.checkpoint: dict[str, Any] | None = None
+        self.left_out: dict[str, list[str]] = {}
+        configured = self.from_files
         if path is None:
-            return self.recipe
+            return dict(configured)
         self.checkpoint_path = checkpoints.in_run_folder(Path(path).expanduser())
         self.checkpoint = checkpoints.load(self.checkpoint_path, "checkpoint")
         provenance = self.checkpoint.get("task", {}).get("provenance", {})
         require("config" in provenance, f"{path} is not from a run. Give a run's checkpoints/best.ckpt.")
-        changes = {k: v for k, v in self.recipe.items() if provenance["recipe"].get(k, ...) != v and not _learned(k)}
-        self.recipe = provenance["recipe"]
-        return overlay(flatten(provenance["config"]), changes)
+        self.from_files, stored = provenance["recipe"], flatten(provenance["config"])
+        if not self.trust_code:
+            stored, self.left_out = trust.screened(stored)
+        for key, names in self.left_out.items():
+            if key not in configured and key not in flags:
+                remedy = "Pass --trust_code true if you trust it, or name them again."
+                require(key not in WHOLE or not self.trains, f"The checkpoint's {key} is {listing(names)}. {remedy}")
+                log.warning("Left out of the checkpoint's %s: %s. %s", key, listing(names), remedy)
+        differing = {key for key, value in configured.items() if self.from_files.get(key, ...) != value}
+        supplied = [key for key in configured if (key in differing and not _learned(key)) or key in self.left_out]
+        return overlay(stored, {key: configured[key] for key in supplied})
+
+    def _find_classes(self, configured: Config, final: Config, class_flags: list[str], flags: list[str]) -> None:
+        """Note the user's own classes. One that only the checkpoint names has to be trusted."""
+        self.classes = own_classes.own_classes(final)
+        for section in self.classes.keys() - own_classes.vouched_for(configured, final, class_flags):
+            stored_code(section.removeprefix("model."), self.classes[section].class_path, None, None, self.trust_code)
+        if (
+            self.classes
+            or self.trust_code
+            or any(key.startswith(trust.CLASS_SETTINGS) for key in (*configured, *flags))
+        ):
+            find_modules_here()
+
+    @property
+    def trains(self) -> bool:
+        """Whether the command trains the head."""
+        return self.command in ("fit", "run")
 
     def instantiate_classes(self) -> None:
         """Only the settings are built here. The data, the task and the Trainer wait for the run folder."""
@@ -139,16 +191,24 @@ class ExperimentCLI(LightningCLI):
             self.config_init = self.parser.instantiate(self.config)
         except (ValueError, TypeError) as error:
             raise InputError(_one_line(error)) from error
+        if self.printing:
+            print(yaml.safe_dump(self.resolved, sort_keys=False, allow_unicode=True), end="")
+            raise SystemExit(0)
         if self.checkpoint is not None:
-            stored = flatten(self.checkpoint["task"]["provenance"]["config"])
-            fixed = [
-                k for k, v in flatten(self.resolved).items() if (_learned(k) or k == "task") and stored.get(k, v) != v
-            ]
-            if self.command in ("fit", "run"):
-                fixed = [key for key in fixed if key not in RETRAINABLE]
-            require(
-                not fixed, f"The checkpoint was trained with another {listing(fixed)}. Drop the flag, or train anew."
-            )
+            self._require_fit(flatten(self.checkpoint["task"]["provenance"]["config"]))
+
+    def _require_fit(self, stored: Config) -> None:
+        """Refuse settings that contradict the checkpoint's weights."""
+        ours = flatten(self.resolved)
+        changed = [key for key, value in ours.items() if stored.get(key, value) != value]
+        fixed = [key for key in changed if _learned(key) or key == "task"]
+        if self.trains:
+            # With an optimiser or scheduler of the user's, the checkpoint's own state sets the rates.
+            restored = ("model.lr", "model.weight_decay") if any(key in ours for key in WHOLE) else ()
+            fixed = [key for key in fixed if key not in RETRAINABLE or key in restored]
+            if "optimizer_states" in (self.checkpoint or {}):
+                fixed += [key for key in WHOLE if stored.get(key) != ours.get(key)]
+        require(not fixed, f"The checkpoint was trained with another {listing(fixed)}. Drop the flag, or train anew.")
 
     def _plain_config(self) -> Config:
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, format="yaml"))
@@ -159,7 +219,15 @@ class ExperimentCLI(LightningCLI):
             section, name = key.split(".")
             if config[section][name] is not None:
                 config[section][name] = str(Path(config[section][name]).expanduser().absolute())
-        return {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path")}
+        unset = [key for key in WHOLE if config.get(key) is None]
+        config = {key: v for key, v in config.items() if key not in ("run_dir", "ckpt_path", "trust_code", *unset)}
+        for section, own in self.classes.items():  # Their arguments may refer to the other settings.
+            arguments = OmegaConf.create({**config, "init_args": own.init_args})["init_args"]
+            try:
+                self.classes[section] = OwnCode.of(own.class_path, OmegaConf.to_container(arguments, resolve=True))
+            except OmegaConfBaseException as error:
+                raise InputError(_one_line(error)) from error
+        return nest(flatten(config) | own_classes.as_config(self.classes))
 
 
 def _one_line(error: Exception) -> str:

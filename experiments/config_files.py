@@ -1,15 +1,19 @@
 """Reading YAML configs, and working with them as flat dotted keys."""
 
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from hypmetric.datamodules.readers.tables import read_text
 from hypmetric.errors import InputError, require, suggestion
 from hypmetric.experiments.catalog import FOLDERS, locate, shipped
+from hypmetric.files.text import read_text
+from hypmetric.heads.settings import TASK_DEFAULTS
 
 Config = dict[str, Any]
+
+WHOLE = ("optimizer", "lr_scheduler")  # Classes with their arguments, which are no sections.
 
 
 def read_yaml(path: Path) -> Config:
@@ -28,7 +32,10 @@ def flatten(config: Config) -> Config:
     """``{"model": {"rank": 4}}`` → ``{"model.rank": 4}``. Deeper values, such as a logger's, stay whole."""
     flat: Config = {}
     for section, values in config.items():
-        flat |= {f"{section}.{key}": v for key, v in values.items()} if isinstance(values, dict) else {section: values}
+        if isinstance(values, dict) and section not in WHOLE:
+            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        else:
+            flat[section] = values
     return flat
 
 
@@ -45,10 +52,24 @@ def nest(flat: Config) -> Config:
 
 
 def overlay(base: Config, changes: Config) -> Config:
-    """Flat ``changes`` over flat ``base``. A threshold replaces a hard share, and the reverse."""
-    pair = ("model.threshold", "model.hard_share")
-    cleared = dict.fromkeys(pair) if any(changes.get(key) is not None for key in pair) else {}
+    """Flat ``changes`` over flat ``base``. Settings that exclude each other replace each other."""
+    cleared: Config = {}
+    if any(changes.get(key) is not None for key in ("model.threshold", "model.hard_share")):
+        cleared |= dict.fromkeys(("model.threshold", "model.hard_share"))
+    for section, name in (("encoder", "name"), ("data", "dataset")):
+        path = f"{section}.class_path"
+        if path in base and changes.get(path, None if f"{section}.{name}" in changes else base[path]) != base[path]:
+            cleared |= dict.fromkeys((path, f"{section}.init_args"))
     return base | cleared | changes
+
+
+def look_up(flat: Config, key: str) -> Any:
+    """The value of a flat key, or of a flag that reaches into one, such as ``optimizer.lr``."""
+    outer, dot, name = key.rpartition(".")
+    if key in flat or not dot:
+        return flat.get(key)
+    whole = look_up(flat, outer)
+    return whole.get(name, (whole.get("init_args") or {}).get(name)) if isinstance(whole, dict) else None
 
 
 def variant(name: str | None) -> Config:
@@ -60,14 +81,28 @@ def variant(name: str | None) -> Config:
     return flatten({"model": known[str(name)]})
 
 
-def load_recipe(name: str, beside: Path = Path(), _chain: tuple[Path, ...] = ()) -> Config:
-    """An experiment as flat keys, over those of its ``variant`` and of what it ``extends``."""
+def load_config(name: str, task: str | None, beside: Path = Path(), _chain: tuple[Path, ...] = ()) -> Config:
+    """An experiment as flat keys, over those of its ``variant`` and of what it ``extends``.
+
+    Where it says ``task_defaults``, the default head of ``task`` goes in: the task that will really run.
+    """
     path = locate("experiment", name, beside)
     require(path.resolve() not in _chain, f"{path} extends itself. Remove one `extends`.")
     sections = {key: value for key, value in read_yaml(path).items() if value is not None or "." in key}
     parents = sections.pop("extends", [])
-    recipe: Config = {}
+    config: Config = {}
     for parent in parents if isinstance(parents, list) else [parents]:
-        recipe = overlay(recipe, load_recipe(str(parent), path.parent, (*_chain, path.resolve())))
+        config = overlay(config, load_config(str(parent), task, path.parent, (*_chain, path.resolve())))
+    if sections.pop("task_defaults", False):
+        config = overlay(config, flatten({"model": TASK_DEFAULTS.get(str(task), {})}))
     own_name = name if name in shipped("experiment") else path.stem
-    return overlay(overlay(recipe | {"experiment": own_name}, variant(sections.get("variant"))), flatten(sections))
+    return overlay(overlay(config | {"experiment": own_name}, variant(sections.get("variant"))), flatten(sections))
+
+
+def load_configs(names: list[str], task: str | None = None) -> Config:
+    """Several configs, each over the one before. ``task`` is a flag's, which beats theirs."""
+
+    def merged(task: str | None) -> Config:
+        return reduce(overlay, (load_config(name, task) for name in names), {})
+
+    return merged(task or merged(None).get("task", "classification"))

@@ -27,7 +27,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
-MODULES = {name: name for name in ("sweep", "dashboard", "classify", "export", "cache")} | {"report": "report.page"}
+COMMANDS = ("sweep", "report", "dashboard", "classify", "export", "cache")
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:
@@ -37,8 +37,8 @@ def _dispatch(command: str, arguments: list[str]) -> str:
         return f"hypmetric {__version__}"
     if command == "list":
         return catalog.describe()
-    if command not in (*STAGES, *MODULES):
-        hint = suggestion(command, ["list", *STAGES, *MODULES])
+    if command not in (*STAGES, *COMMANDS):
+        hint = suggestion(command, ["list", *STAGES, *COMMANDS])
         raise InputError(f"There is no command '{command}'.{hint} `hypmetric --help` lists them.")
     if command in STAGES and arguments and not arguments[0].startswith("-"):
         catalog.locate("experiment", arguments[0])  # A mistyped name need not wait for PyTorch.
@@ -47,8 +47,8 @@ def _dispatch(command: str, arguments: list[str]) -> str:
 
     process.prepare()
     if command in STAGES:
-        return str(import_module("hypmetric.experiments.run").execute(command, arguments))
-    return str(import_module(f"hypmetric.experiments.{MODULES[command]}").main(arguments))
+        return str(import_module("hypmetric.experiments.commands.stages").execute(command, arguments))
+    return str(import_module(f"hypmetric.experiments.commands.{command}").main(arguments))
 
 
 def explain(error: InputError | OSError) -> str:

@@ -7,7 +7,7 @@ import torch
 
 from hypmetric import distributed
 from hypmetric.datamodules.corpus import Corpus
-from hypmetric.experiments.spreadsheet import write_csv
+from hypmetric.files.spreadsheet import write_csv
 
 
 def write_predictions(batches: Any, corpus: Corpus, folder: Path) -> Path:

@@ -8,6 +8,7 @@ import platform
 import signal
 import sys
 import warnings
+from pathlib import Path
 from types import FrameType
 
 from hypmetric.console import log
@@ -58,7 +59,14 @@ def prepare() -> None:
     os.environ.setdefault("WANDB_SILENT", "true")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd metadata is harmless.
     keep_freed_memory()
+
+
+def find_modules_here() -> None:
+    """Put the working folder on the import path, as ``python -m`` does."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
 
 
 def quiet_lightning() -> None:

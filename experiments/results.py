@@ -17,7 +17,7 @@ FORMAT = 1
 Results = dict[str, Any]
 
 
-def leakage_warning(task: "HeadTask[Any]", data: "Data") -> str | None:
+def leakage_warning(task: "HeadTask", data: "Data") -> str | None:
     """A warning if the encoder was trained on the labels of the test classes."""
     if task.encoder.spec.imagenet_labels and data.settings.dataset.endswith("imagenet"):
         return (
@@ -28,19 +28,18 @@ def leakage_warning(task: "HeadTask[Any]", data: "Data") -> str | None:
 
 
 def build_results(
-    task: "HeadTask[Any]", data: "Data", config: dict[str, Any], step: int, seconds: dict[str, float]
+    task: "HeadTask", data: "Data", config: dict[str, Any], step: int, seconds: dict[str, float]
 ) -> Results:
     """Everything about a task that has just been validated and tested, with the weights of ``step``."""
     import torch
 
     from hypmetric import distributed
     from hypmetric.analysis.summary import accuracy, summarize
-    from hypmetric.heads.adaptive import AdaptiveHead
 
     hierarchy = None if data.episodic else torch.from_numpy(data.splits.hierarchy())
     units, found, leak = len(task.test_table["label"]), data.corpus.found, leakage_warning(task, data)
     heads: dict[str, Any] = {task.settings.head: task.head, **task.controls}
-    miner = task.head.miner if isinstance(task.head, AdaptiveHead) else None
+    miner = task.head.miner
     spec = asdict(task.encoder.spec)
     return {
         "format": FORMAT,
@@ -52,7 +51,7 @@ def build_results(
         "threshold": miner and miner.threshold,
         "hard_share": miner and miner.share,
         "validation": {**accuracy(task.validation_hits), "step": step},
-        "controls": task.tuned,
+        "controls": task.controls.tuned,
         "preparation": {name: asdict(head.preparation.recipe) for name, head in heads.items()},
         "seed": config["seed_everything"],
         "leakage": leak is not None,
@@ -63,7 +62,9 @@ def build_results(
             "fingerprint": data.splits.fingerprint(),
             "images": {split: len(rows) for split, rows in data.splits.rows.items()},
             "classes": len(data.corpus.classes),
-            "episode": {key: config["data"][key] for key in ("ways", "shots", "queries")} if data.episodic else None,
+            "episode": {key: getattr(data.settings, key) for key in ("ways", "shots", "queries")}
+            if data.episodic
+            else None,
             "unreadable": found.unreadable,
         },
         "encoder": {
@@ -109,11 +110,12 @@ def protocol(results: Results) -> str:
 def closing_table(results: Results) -> str:
     """Every head with its interval, and the paired gain over the best control."""
     gain = results["gain"]
-    lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<16}accuracy (95% interval)"]
-    lines += [f"{name:<16}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()]
+    width = max(16, len(results["head"]) + 2)
+    lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<{width}}accuracy (95% interval)"]
+    lines += [f"{name:<{width}}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()]
     lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+z.2f} ± {gain['ci95']:.2f}"]
     if results["hard_ratio"] is not None:
         lines.append(f"hard queries: {results['hard_ratio']:.1%}")
-    if results["validation"]["step"] == 0:
+    if results["validation"]["step"] == 0 and results["cost"]["parameters"]:
         lines.append("Training did not beat the untrained head on validation data, so the untrained head was kept.")
     return "\n".join([*lines, *(f"note: {note}" for note in results["notes"])])

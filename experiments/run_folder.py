@@ -9,12 +9,13 @@ from filelock import FileLock, Timeout
 
 from hypmetric.errors import InputError, listing
 from hypmetric.experiments.config_files import Config, flatten, read_yaml
-from hypmetric.storage import digest, remove_leftovers, write_text
+from hypmetric.files.storage import digest, remove_leftovers, write_text
 
 RUNS = Path("runs")
 HEADER = "# The resolved settings of this run. `hypmetric run` on this file repeats it.\n"
 # These change how a run is carried out, and none of its numbers.
 INCIDENTAL = ("wandb.", "analysis", "data.workers", "data.download", "trainer.enable_progress_bar")
+ADDED_WHEN_SET = ("trainer.", "optimizer", "lr_scheduler", "encoder.class_path", "data.class_path")
 
 
 def identity(config: Config) -> Config:
@@ -28,48 +29,50 @@ def _only_started(folder: Path) -> bool:
     return written and not any(folder.glob("checkpoints/*.ckpt")) and not (folder / "predictions.csv").exists()
 
 
-def _obstacle(folder: Path, config: Config) -> str | None:
+def _obstacle(folder: Path, config: Config, unused: set[str]) -> str | None:
     """Why this run cannot use the folder."""
     if (folder / "results.json").exists():
         return "holds a finished run"
     if not (folder / "config.yaml").exists():
         return "holds other files" if any(not p.name.startswith(".") for p in folder.iterdir()) else None
     ours, theirs = identity(config), identity(read_yaml(folder / "config.yaml"))
-    # A setting that the stored config lacks is newer than it, unless it is one of the Trainer's.
-    changed = [k for k in {*theirs, *(k for k in ours if k.startswith("trainer."))} if ours.get(k) != theirs.get(k)]
-    if changed and not _only_started(folder):
+    # A setting that the stored config lacks is newer than it, unless it is written only when it is set.
+    changed = [k for k in {*theirs, *(k for k in ours if k.startswith(ADDED_WHEN_SET))} if ours.get(k) != theirs.get(k)]
+    if (changed := [key for key in changed if key not in unused]) and not _only_started(folder):
         return f"holds a run with another {listing(sorted(changed))}"
     return None
 
 
-def _try(folder: Path, config: Config, stack: ExitStack) -> str | None:
+def _try(folder: Path, config: Config, stack: ExitStack, unused: set[str]) -> str | None:
     folder.mkdir(parents=True, exist_ok=True)
-    if obstacle := _obstacle(folder, config):
+    if obstacle := _obstacle(folder, config, unused):
         return obstacle
     try:
         stack.enter_context(FileLock(folder / ".lock", timeout=0))
     except Timeout:
         return "is in use by another run"
     remove_leftovers(folder)
-    write_text(folder / "config.yaml", HEADER + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    if not (unused and (folder / "config.yaml").exists()):
+        write_text(folder / "config.yaml", HEADER + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     return None
 
 
-def claim(config: Config, requested: str | None, preferred: Path | None, stack: ExitStack) -> Path:
+def claim(config: Config, requested: str | None, preferred: Path | None, stack: ExitStack, unused: set[str]) -> Path:
     """Lock a folder until ``stack`` closes, and write the config into it.
 
     It is the ``requested`` one or an error. Without a request it is the given checkpoint's own, ``preferred``,
     if that is free, and otherwise one named after the settings, so that the same command finds it again.
+    The folder's own config keeps the ``unused`` settings: those that the checkpoint was not trusted with.
     """
     if requested is not None:
         folder = Path(requested).expanduser()
-        if obstacle := _try(folder, config, stack):
+        if obstacle := _try(folder, config, stack, unused):
             raise InputError(f"{folder} {obstacle}. Choose another --run_dir, or remove it.")
         return folder
-    if preferred is not None and (preferred / "config.yaml").exists() and not _try(preferred, config, stack):
+    if preferred is not None and (preferred / "config.yaml").exists() and not _try(preferred, config, stack, unused):
         return preferred
     # A checkpoint's results must not land in another run's folder just because the settings are the same.
     key = digest(identity(config), preferred and str(preferred.resolve()))
     name = f"{config['experiment'].replace('/', '-')}-{key[:6]}"
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not _try(folder, config, stack))
+    return next(folder for folder in folders if not _try(folder, config, stack, unused))

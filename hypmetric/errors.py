@@ -1,7 +1,7 @@
 """The exceptions that end a command without a traceback, and helpers to word them."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +30,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is none of the ``known`` settings."""
+    for name in names:
+        require(name in known, f"There is no setting '{name}'.{suggestion(name, known)}")
 
 
 def extra_needed(purpose: str, extra: str) -> InputError:

@@ -1,15 +1,18 @@
 """Decoding image files into upright RGB pixels, and sizing them for an encoder."""
 
 import io
-import warnings
+import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from os import PathLike
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from hypmetric.errors import InputError, extra_needed, impostor
@@ -33,17 +36,22 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _open(source: Path | bytes) -> Image.Image:
-    """Read the header only, under our pixel limit in the place of Pillow's lower one."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_formats())
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width}×{image.height} pixels is over the limit of {MAX_PIXELS:,}")
-    return image
+def _open(file: BinaryIO) -> Image.Image:
+    """Read the header only, under our pixel limit.
+
+    ``Image.open`` applies Pillow's lower limit, which can be lifted only for the whole process.
+    """
+    start = file.read(16)
+    for name in _formats():
+        decoder, recognises = Image.OPEN[name]
+        if recognises is None or recognises(start) is True:
+            file.seek(0)
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):  # A decoder's ways to say "not mine".
+                image = decoder(file, "")
+                if image.width * image.height > MAX_PIXELS:
+                    raise ValueError(f"{image.width}×{image.height} pixels is over the limit of {MAX_PIXELS:,}")
+                return image
+    raise ValueError("it is not an image in a known format")
 
 
 def load_image(source: Path | bytes, name: str | None = None, at_least: int | None = None) -> Image.Image:
@@ -55,7 +63,7 @@ def load_image(source: Path | bytes, name: str | None = None, at_least: int | No
         at_least: The side that the caller needs. A far larger JPEG is then decoded at a fraction of its size.
     """
     try:
-        with warnings.catch_warnings(action="ignore"), _open(source) as image:  # Odd metadata is harmless.
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file, _open(file) as image:
             if at_least is not None:
                 image.draft(None, (4 * at_least, 4 * at_least))
             image.load()
@@ -63,7 +71,7 @@ def load_image(source: Path | bytes, name: str | None = None, at_least: int | No
     except MemoryError:
         raise
     except Exception as error:
-        reason = "it is not an image in a known format" if isinstance(error, UnidentifiedImageError) else error
+        reason: object = error
         if isinstance(source, Path):
             reason = impostor(source) or reason
             if source.suffix.lower() in (".heic", ".heif") and "HEIF" not in _formats():
@@ -86,6 +94,20 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def as_image(item: Any, at_least: int | None = None) -> Image.Image:
+    """A path, a PIL image or a uint8 array with its channels first or last → upright 8-bit RGB."""
+    if isinstance(item, str | PathLike):
+        return load_image(Path(item), at_least=at_least)
+    if isinstance(item, Image.Image):
+        return to_rgb(item)
+    array = np.asarray(item)
+    if array.ndim == 3 and array.shape[-1] not in (1, 3, 4) and len(array) in (1, 3, 4):
+        array = array.transpose(1, 2, 0)  # PyTorch's channels first.
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image array must be uint8 of shape (H, W) or (H, W, 3), not {array.dtype} {array.shape}.")
+    return to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array))
 
 
 @dataclass(frozen=True)
@@ -113,3 +135,7 @@ class Preprocessing:
         box = (left * x, top * y, min((left + self.size) * x, image.width), min((top + self.size) * y, image.height))
         square = image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(square)).permute(2, 0, 1)
+
+    def batch(self, images: Iterable[Image.Image]) -> Tensor:
+        """RGB images → uint8 ``[B, 3, size, size]``, with the channels last in memory as convolutions prefer."""
+        return torch.stack([self.pixels(image).permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)

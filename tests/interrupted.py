@@ -5,10 +5,10 @@ import signal
 import sys
 from pathlib import Path
 
-from hypmetric.datamodules import feature_cache
+from hypmetric.encoders import feature_cache
 from hypmetric.experiments.main import main
+from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.tasks.head_task import HeadTask
-from hypmetric.tasks.pretraining import PretrainingTask
 
 POINTS = {
     "extraction": (feature_cache, "pack_rows"),

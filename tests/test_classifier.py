@@ -10,13 +10,13 @@ from conftest import EPISODES
 from PIL import Image
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hypmetric import FewShotClassifier, InputError, checkpoints, few_shot, predictor
-from hypmetric.tasks.episodic import EpisodicTask
+from hypmetric import EpisodicTask, FewShotClassifier, InputError
+from hypmetric.predictor import fitting, model
 
 
 @parametrize_with_checks([FewShotClassifier()])
 def test_scikit_learn_conventions(estimator, check, monkeypatch):
-    monkeypatch.setattr(few_shot, "STEPS", 2)  # The checks fit dozens of times.
+    monkeypatch.setattr(fitting, "STEPS", 2)  # The checks fit dozens of times.
     check(estimator)
 
 
@@ -67,7 +67,7 @@ def test_paths_images_and_arrays_agree_and_survive_saving(monkeypatch):
         arrays.transpose(0, 3, 1, 2),
     ):
         np.testing.assert_array_equal(loaded.predict_proba(form), expected)
-    monkeypatch.setattr(predictor, "PAIRS", 7)
+    monkeypatch.setattr(model, "PAIRS", 7)
     assert loaded.predict(paths).tolist() == labels
     with pytest.raises(InputError, match=r"Cannot read gone\.png: there is no such file"):
         loaded.predict(["gone.png"])
@@ -77,7 +77,7 @@ def test_paths_images_and_arrays_agree_and_survive_saving(monkeypatch):
 
 def test_a_runs_head_serves_new_classes(cli):
     cli("fit", *EPISODES, "--run_dir=run")
-    head = EpisodicTask.restore(checkpoints.load(Path("run/checkpoints/best.ckpt"), "checkpoint")).head.eval()
+    head = EpisodicTask.load_from_checkpoint("run").head.eval()
     support, queries = torch.rand(3, 2, 192), torch.rand(40, 192)
     classifier = FewShotClassifier(model="run").fit(support.flatten(0, 1).numpy(), [0, 0, 1, 1, 2, 2])
     assert classifier.predict(queries.numpy()).tolist() == head(support, queries).argmax(-1).tolist()

@@ -13,7 +13,7 @@ import yaml
 from conftest import CLASSIFICATION, EPISODES, QUICK, figures_of, results_of
 
 from hypmetric.experiments.catalog import shipped
-from hypmetric.experiments.config_files import load_recipe
+from hypmetric.experiments.config_files import load_configs
 
 BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classification", "episodes"])
 
@@ -21,7 +21,7 @@ BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classi
 @pytest.mark.parametrize("name", shipped("experiment"))
 def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     monkeypatch.setenv("HYPMETRIC_DATA", str(tiny_data))
-    recipe = load_recipe(name)
+    recipe = load_configs([name])
     size = 16 if recipe["encoder.name"] == "resnet12" else 8
     flags = [f"--encoder.size={size}", "--encoder.pretrained=false", "--model.rank=1", "--trainer.max_epochs=1"]
     flags += ["--data.queries=1", "--data.train_queries=1", "--trainer.limit_train_batches=2"]

@@ -13,7 +13,7 @@ from hypmetric.encoders import published
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.settings import EncoderSettings
-from hypmetric.tasks.augmentation import augment
+from hypmetric.pretraining.augmentation import augment
 
 
 @pytest.mark.parametrize(

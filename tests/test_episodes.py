@@ -10,7 +10,7 @@ NAMES = list("abcdefghi")
 
 
 def sampler(split="test", seed=0, ways=3, shots=2, queries=4):
-    return EpisodeSampler(LABELS, NAMES, split, ways, shots, queries, seed)
+    return EpisodeSampler(LABELS, ways, shots, queries, seed, split, NAMES)
 
 
 def test_an_episode_has_distinct_images_of_distinct_classes():

@@ -10,12 +10,12 @@ from torch.testing import assert_close
 from hypmetric import InputError
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.feature_cache import cached_features
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.feature_cache import cached_features
 from hypmetric.encoders.settings import EncoderSettings
-from hypmetric.storage import entry_lock
+from hypmetric.files.storage import entry_lock
 
 ROWS = np.arange(150)
 

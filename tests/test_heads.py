@@ -10,15 +10,16 @@ from torch.testing import assert_close
 
 from hypmetric.analysis import probes
 from hypmetric.analysis.summary import summarize
+from hypmetric.baselines.rivals import penalised_busemann
 from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
 from hypmetric.geometry import tangent_midpoint
-from hypmetric.heads import adaptive, base
-from hypmetric.heads.build import CONTROLS, build_head
+from hypmetric.heads import base, batching
+from hypmetric.heads.build import build_head
 from hypmetric.heads.mining import ambiguity, threshold_for
-from hypmetric.heads.preparation import FeaturePreparation, Recipe, candidates
-from hypmetric.heads.rivals import penalised_busemann
+from hypmetric.heads.preparation import FeaturePreparation, Recipe, recipes
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.heads.training import make_optimizer, training_loss
+from hypmetric.selection.controls import CONTROLS
 
 N = 16
 
@@ -32,7 +33,7 @@ def trained(threshold=0.93, **settings):
     head = build_head(ModelSettings(rank=3, **settings), N, 5).eval()
     for parameter in head.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    if isinstance(head, adaptive.AdaptiveHead):
+    if head.miner is not None:
         head.miner.threshold = threshold
     return head
 
@@ -59,9 +60,8 @@ def test_indexed_episodes_equal_gathered_ones_however_they_are_chunked(name, mon
     head, points = any_head(name), unit(30)
     support, queries = torch.randint(30, (11, 4, 2)), torch.randint(30, (11, 6))
     expected = head(points[support], points[queries])
-    for module in (adaptive, base):
-        monkeypatch.setattr(module, "CHUNK", 500)
-    monkeypatch.setattr(adaptive, "TABLE", 500)
+    monkeypatch.setattr(batching, "CHUNK", 500)
+    monkeypatch.setattr(batching, "TABLE", 500)
     assert_close(head.episodes(points, support, queries).logits, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -147,7 +147,7 @@ def test_whitening_evens_out_the_spread_within_classes():
     assert prepared.mean(0).abs().max() < 1e-4
 
 
-@pytest.mark.parametrize("recipe", candidates(N), ids=str)
+@pytest.mark.parametrize("recipe", recipes(N), ids=str)
 def test_preparation_is_stored_whole_and_survives_degenerate_data(recipe):
     fitted, restored = FeaturePreparation().fit(recipe, unit(40), torch.arange(40) % 4), FeaturePreparation()
     restored.load_state_dict(fitted.state_dict())
@@ -193,7 +193,7 @@ def test_busemann_loss_matches_its_definition():
 @torch.no_grad()
 def test_low_rank_error_matches_a_dense_svd():
     head, x, y = trained(), unit(1), unit(1)
-    residual = head.distance.terms(x, True)["a"][0].T @ head.distance.terms(y, False)["b"][0]
+    residual = head.distance.terms(x, True).a[0].T @ head.distance.terms(y, False).b[0]
     u, s, vh = torch.linalg.svd(residual)
     images = [oracle.expmap0(x[0] + u[:, :r] * s[:r] @ vh[:r] @ x[0], k=torch.tensor(-1.0)) for r in range(4)]
     expected = [float((image - images[-1]).norm()) for image in images]
@@ -250,7 +250,7 @@ def test_several_prototypes_start_as_one_and_learn_what_one_cannot():
         )
         head = build_head(settings, 2, 2).fit_classes(x[:400], labels[:400])
         assert_close(head.classify(x).fixed, head.distance.fixed(x, head.classes))
-        head.scatter_prototypes(0)
+        head.begin_training(0)
         optimizer = make_optimizer(head, settings)
         for _ in range(60):
             optimizer.zero_grad()
@@ -264,9 +264,18 @@ def test_chunks_of_queries_and_blocks_of_classes_change_nothing(monkeypatch):
     head, queries, calls = trained(learn_prototypes=True, prototypes_per_class=2), unit(30), []
     head.classes = unit(5)
     expected = head.classify(queries)
-    monkeypatch.setattr(adaptive, "BLOCK", 3)
+    monkeypatch.setattr(batching, "BLOCK", 3)
     head.distance.projector.second["b"].register_forward_hook(lambda *_: calls.append(1))
-    assert_close(base.joined(head.classify_chunks(queries.split(7))), expected, equal_nan=True)
+    assert_close(base.joined(map(head.scorer(), queries.split(7))), expected, equal_nan=True)
     assert len(calls) == 1
     head.classify(queries)
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("shortlist", [None, 3])
+def test_the_plan_for_export_gives_what_the_blocked_one_does(shortlist):
+    head, queries = trained(learn_prototypes=True, prototypes_per_class=2, shortlist=shortlist), unit(30)
+    head.classes = unit(5)
+    expected = head.classify(queries)
+    assert 0 < expected.hard.sum() < 30
+    assert_close(head.scorer(traceable=True)(queries), expected, equal_nan=True)

@@ -12,7 +12,7 @@ import samples
 from PIL import Image
 from torchvision import transforms
 
-from hypmetric.folders import labelled_images
+from hypmetric.files.folders import labelled_images
 from hypmetric.images import Preprocessing, UnreadableImage, load_image
 
 RAMP = np.linspace(0, 255, 24 * 32).astype(np.uint8).reshape(24, 32)

@@ -5,7 +5,7 @@ import torch
 from timm.optim.muon import Muon as Oracle
 from torch.testing import assert_close
 
-from hypmetric.tasks.muon import QUINTIC, ROUNDS, Muon, evened
+from hypmetric.pretraining.muon import QUINTIC, ROUNDS, Muon, evened
 
 
 @pytest.mark.parametrize("shape", [(4, 9), (9, 4)])

@@ -10,7 +10,7 @@ from conftest import CLASSIFICATION, EPISODES, results_of
 from sklearn.datasets import load_digits
 from wandb.proto.wandb_internal_pb2 import Record
 
-from hypmetric.experiments.dashboard import workspace
+from hypmetric.experiments.commands.dashboard import workspace
 from hypmetric.experiments.report.tables import Table
 
 ODD = "=<b>$\\x{_50%&猫"

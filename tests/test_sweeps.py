@@ -7,9 +7,9 @@ import yaml
 from conftest import CLASSIFICATION, EPISODES, results_of
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-from hypmetric.experiments import sweep
 from hypmetric.experiments.catalog import shipped
 from hypmetric.experiments.cli import ExperimentCLI
+from hypmetric.experiments.commands import sweep
 from hypmetric.experiments.config_files import flatten
 
 

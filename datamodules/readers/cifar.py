@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import Found, Pile
+from hypmetric.datamodules.corpus import Found, Labelled
 from hypmetric.datamodules.readers.labels import by_index, existing
 from hypmetric.datamodules.readers.pickles import load_pickle
 from hypmetric.datamodules.sources import Pixels
@@ -37,12 +37,12 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     files = FILES[benchmark.folder]
     for layout, suffix, parse in (("CIFAR pickles", "", _pickled), ("CIFAR binary", ".bin", _binary)):
         if any((folder / (name + suffix)).is_file() for name in files):
-            piles = []
+            collections = []
             for name, part in files.items():
                 path = existing(folder, name + suffix)
                 with reading(path):
                     planes, labels = parse(path, benchmark)
                     pixels = Pixels(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), path)
-                piles.append(Pile(pixels, by_index(labels, benchmark.classes, path), part))
-            return Found(layout, piles)
+                collections.append(Labelled(pixels, by_index(labels, benchmark.classes, path), part))
+            return Found(layout, collections)
     return None

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import PART_NAMES, SPLITS, Found, Pile
+from hypmetric.datamodules.corpus import PART_NAMES, SPLITS, Found, Labelled
 from hypmetric.datamodules.sources import Files
-from hypmetric.folders import find_images, subfolders
+from hypmetric.files.folders import find_images, subfolders
 
 ILSVRC_FILE = re.compile(r"n\d{8}_(\d+)")
 MINI_IMAGES_PER_CLASS = 600
@@ -50,5 +50,5 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     for part, classes in parts.items():
         images = {name: ilsvrc_order(list(find_images(classes[name])))[:most] for name in sorted(classes)}
         labels = [name for name, paths in images.items() for _ in paths]
-        found.piles.append(Pile(Files([path for paths in images.values() for path in paths]), labels, part))
+        found.collections.append(Labelled(Files([path for paths in images.values() for path in paths]), labels, part))
     return found

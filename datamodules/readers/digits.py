@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hypmetric.datamodules.corpus import Found, Pile
+from hypmetric.datamodules.corpus import Found, Labelled
 from hypmetric.datamodules.sources import Pixels
 
 
@@ -12,4 +12,4 @@ def read_digits() -> Found:
 
     digits = load_digits()
     pixels = Pixels(np.round(digits.images * (255 / 16)).astype(np.uint8), "digits")
-    return Found("scikit-learn", [Pile(pixels, [str(label) for label in digits.target])])
+    return Found("scikit-learn", [Labelled(pixels, [str(label) for label in digits.target])])

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from hypmetric.datamodules.corpus import Pile
-from hypmetric.datamodules.readers.tables import LABEL_COLUMNS, SPLIT_COLUMNS, find_column, part_name, read_text
+from hypmetric.datamodules.corpus import Labelled
+from hypmetric.datamodules.readers.tables import LABEL_COLUMNS, SPLIT_COLUMNS, find_column, part_name
 from hypmetric.datamodules.sources import Vectors
 from hypmetric.errors import InputError, reading, require
-from hypmetric.folders import clean_name
+from hypmetric.files.folders import clean_name
+from hypmetric.files.text import read_text
 
 FEATURE_COLUMNS = ("features", "feature", "embeddings", "embedding", "vector", "x")
 Columns = dict[str, NDArray[Any]]
@@ -61,7 +62,7 @@ def _name(value: Any, path: Path) -> str:
     return clean_name(value.decode() if isinstance(value, bytes) else str(value))
 
 
-def read_features(path: Path, part: str) -> Pile:
+def read_features(path: Path, part: str) -> Labelled:
     """One file's features and labels. A split column in the file takes the place of ``part``."""
     with reading(path, "Save it again, with numbers and strings in the place of Python objects."):
         columns = PARSERS[path.suffix.lower()](path)
@@ -72,4 +73,4 @@ def read_features(path: Path, part: str) -> Pile:
     classes = [_name(value, path) for value in values[labels].reshape(-1).tolist()]
     parts = None if splits is None else [part_name(_name(value, path), str(path)) for value in values[splits].tolist()]
     require(parts is None or len(parts) == len(classes), f"{path} must have one split for each label.")
-    return Pile(Vectors(values[features], path), classes, part if parts is None else parts)
+    return Labelled(Vectors(values[features], path), classes, part if parts is None else parts)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import SPLITS, Found, Pile
+from hypmetric.datamodules.corpus import SPLITS, Found, Labelled
 from hypmetric.datamodules.readers.labels import UNNAMED, by_rank, existing
 from hypmetric.datamodules.readers.pickles import load_pickle, text
 from hypmetric.datamodules.sources import Pixels
@@ -16,7 +16,7 @@ def read_ren(folder: Path, benchmark: Benchmark) -> Found | None:
     """mini-ImageNet from Ren et al. learn2learn names the middle file ``validation``."""
     if not any(folder.glob("mini-imagenet-cache-*.pkl")):
         return None
-    piles = []
+    collections = []
     for names in (("train",), ("val", "validation"), ("test",)):
         path = existing(folder, *(f"mini-imagenet-cache-{name}.pkl" for name in names))
         with reading(path):
@@ -24,8 +24,8 @@ def read_ren(folder: Path, benchmark: Benchmark) -> Found | None:
             labels = np.full(len(cache["image_data"]), "", dtype=object)
             for name, rows in cache["class_dict"].items():
                 labels[rows] = text(name)
-            piles.append(Pile(Pixels(cache["image_data"], path), labels.tolist()))
-    return Found("Ren pickles", piles)
+            collections.append(Labelled(Pixels(cache["image_data"], path), labels.tolist()))
+    return Found("Ren pickles", collections)
 
 
 def read_gidaris(folder: Path, benchmark: Benchmark) -> Found | None:
@@ -47,5 +47,5 @@ def read_gidaris(folder: Path, benchmark: Benchmark) -> Found | None:
                 labels = [names[int(number)] for number in contents["labels"]]
             else:
                 labels, found.notes = by_rank(contents["labels"], benchmark, split, path), [UNNAMED]
-            found.piles.append(Pile(Pixels(contents["data"], path), labels))
+            found.collections.append(Labelled(Pixels(contents["data"], path), labels))
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import Found, Pile
+from hypmetric.datamodules.corpus import Found, Labelled
 from hypmetric.datamodules.readers.labels import by_index, existing
 from hypmetric.datamodules.sources import Pixels
 from hypmetric.errors import reading
@@ -31,9 +31,9 @@ def _array(folder: Path, stem: str, dims: int) -> tuple[NDArray[np.uint8], Path]
 def read(folder: Path, benchmark: Benchmark) -> Found | None:
     if not any(path.is_file() for path in folder.glob("t*-images?idx3-ubyte*")):
         return None
-    piles = []
+    collections = []
     for prefix, part in (("train", "train"), ("t10k", "test")):
         labels, path = _array(folder, f"{prefix}-labels", 1)
         pixels = Pixels(*_array(folder, f"{prefix}-images", 3))
-        piles.append(Pile(pixels, by_index(labels, benchmark.classes, path), part))
-    return Found("idx", piles)
+        collections.append(Labelled(pixels, by_index(labels, benchmark.classes, path), part))
+    return Found("idx", collections)

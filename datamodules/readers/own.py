@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.console import log, progress
-from hypmetric.datamodules.corpus import PART_NAMES, Found, Pile
+from hypmetric.datamodules.corpus import PART_NAMES, Found, Labelled
 from hypmetric.datamodules.readers.feature_files import PARSERS, read_features
 from hypmetric.datamodules.readers.tables import read_rows
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
-from hypmetric.folders import LabelledFile, entries, find_images, labelled_images, subfolders
+from hypmetric.files.folders import LabelledFile, entries, find_images, labelled_images, subfolders
+from hypmetric.files.storage import file_hash
 from hypmetric.images import UnreadableImage, load_image
-from hypmetric.storage import file_hash
 
 MANIFESTS = (".csv", ".tsv")
 
@@ -106,10 +106,12 @@ def read_own(root: Path) -> Found:
     """Read whichever of the three forms ``root`` is."""
     files = _data_files(root)
     if files and files[0].suffix.lower() in PARSERS:
-        piles = [read_features(file, _part_of(file) if len(files) > 1 else "") for file in files]
-        widths = {pile.source.array.shape[1] for pile in piles if isinstance(pile.source, Vectors)}
+        collections = [read_features(file, _part_of(file) if len(files) > 1 else "") for file in files]
+        widths = {
+            collection.source.array.shape[1] for collection in collections if isinstance(collection.source, Vectors)
+        }
         require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
-        return Found("features", piles)
+        return Found("features", collections)
     examples = image_examples(root)
     found, readable = Found("manifest" if files else "class folders", []), []
     for example in progress(examples, "Checking images"):
@@ -127,5 +129,5 @@ def read_own(root: Path) -> Found:
     for example in sorted(readable, key=lambda example: example.part != "train"):
         found.groups.setdefault(example.file.label, tuple(accumulate(example.file.groups, "{}/{}".format)))
     source = Files([example.file.path for example in readable])
-    found.piles.append(Pile(source, [e.file.label for e in readable], [e.part for e in readable]))
+    found.collections.append(Labelled(source, [e.file.label for e in readable], [e.part for e in readable]))
     return found

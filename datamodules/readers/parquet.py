@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import PART_NAMES, Found, Pile
+from hypmetric.datamodules.corpus import PART_NAMES, Found, Labelled
 from hypmetric.datamodules.readers.labels import UNNAMED, by_index, by_rank
 from hypmetric.datamodules.sources import Packed
 from hypmetric.errors import InputError, reading, require
@@ -81,6 +81,6 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
             else:
                 names = by_index(names, benchmark.classes, paths[0])
         for path, shard in zip(paths, labels[part], strict=True):
-            found.piles.append(Pile(Packed(path, partial(_streams, path)), names[: len(shard)], part))
+            found.collections.append(Labelled(Packed(path, partial(_streams, path)), names[: len(shard)], part))
             names = names[len(shard) :]
     return found

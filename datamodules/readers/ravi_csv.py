@@ -4,13 +4,13 @@ from functools import cache
 from pathlib import Path
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import SPLITS, Found, Pile
+from hypmetric.datamodules.corpus import SPLITS, Found, Labelled
 from hypmetric.datamodules.readers.class_folders import ilsvrc_order
 from hypmetric.datamodules.readers.labels import existing
 from hypmetric.datamodules.readers.tables import Row, read_rows
 from hypmetric.datamodules.sources import Files
 from hypmetric.errors import listing, require
-from hypmetric.folders import find_images
+from hypmetric.files.folders import find_images
 
 
 def read(folder: Path, benchmark: Benchmark) -> Found | None:
@@ -40,4 +40,4 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
     absent = [row.path for path, row in zip(paths, rows, strict=True) if path is None]
     require(bool(present), f"None of the images that {lists} lists is in {images}. Copy them there.")
     notes = [f"{len(absent)} listed images are absent: {listing(absent, 3)}."] if absent else []
-    return Found("CSV lists", [Pile(Files([path for path, _ in present]), [label for _, label in present])], notes)
+    return Found("CSV lists", [Labelled(Files([path for path, _ in present]), [label for _, label in present])], notes)

@@ -1,6 +1,5 @@
 """CSV files that list images and their classes, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,7 +8,8 @@ from typing import NamedTuple
 
 from hypmetric.datamodules.corpus import PART_NAMES
 from hypmetric.errors import InputError, reading, require
-from hypmetric.folders import clean_name
+from hypmetric.files.folders import clean_name
+from hypmetric.files.text import read_text
 
 PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "img")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels", "y")
@@ -23,18 +23,6 @@ class Row(NamedTuple):
     label: str
     part: str
     line: int
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or what Windows programs write instead."""
-    with reading(path, "Save it as UTF-8 text."):
-        data = path.read_bytes()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
-        try:
-            return data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            return data.decode("cp1252")
 
 
 def find_column(header: list[str], names: tuple[str, ...]) -> int | None:

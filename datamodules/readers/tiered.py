@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hypmetric.datamodules.benchmarks import Benchmark
-from hypmetric.datamodules.corpus import SPLITS, Found, Pile
+from hypmetric.datamodules.corpus import SPLITS, Found, Labelled
 from hypmetric.datamodules.readers.labels import UNNAMED, by_index, by_rank, existing
 from hypmetric.datamodules.readers.pickles import load_pickle, text
 from hypmetric.datamodules.sources import Packed, check_pixels
@@ -69,6 +69,6 @@ def read(folder: Path, benchmark: Benchmark) -> Found | None:
                 labels = by_index(numbers, synsets, path)
             else:
                 labels, found.notes = by_rank(numbers, benchmark, split, path), [UNNAMED]
-            found.piles.append(Pile(Packed(images, partial(streams, images)), labels))
+            found.collections.append(Labelled(Packed(images, partial(streams, images)), labels))
         return found
     return None

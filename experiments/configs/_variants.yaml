@@ -1,6 +1,6 @@
 # Named changes to the model section, for --variant and for sweeps.
 adaptive: {}
-paper_head: {rank: 16, hidden: null, shared_projection: false, learn_prototypes: false, dropout: 0, lr: 1e-4}
+paper_head: {rank: 16, hidden: null, shared_projection: false, learn_prototypes: false, restore_radius: 0, dropout: 0, lr: 1e-4}
 fixed: {learn_prototypes: false, projection: false, shared_projection: false, curvature: fixed}
 curvature_only: {learn_prototypes: false, projection: false, shared_projection: false}
 projection_only: {curvature: fixed}

@@ -1,9 +1,8 @@
-"""Assembling ``report.html``, and the ``hypmetric report`` command."""
+"""Assembling ``report.html``."""
 
-import argparse
 import base64
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from hypmetric.experiments.report.records import Record, group, read_record
 from hypmetric.experiments.report.run_figures import run_pictures
 from hypmetric.experiments.report.tables import Table, comparison_tables, run_tables
 from hypmetric.experiments.results import protocol
-from hypmetric.experiments.spreadsheet import write_csv
-from hypmetric.storage import atomic_path, write_text
+from hypmetric.files.spreadsheet import write_csv
+from hypmetric.files.storage import atomic_path, write_text
 
 PROVENANCE = ("seed", "data", "encoder", "preprocessing", "hardware", "timings", "versions")
 
@@ -77,28 +76,3 @@ def write_sweep_report(path: Path, folder: Path) -> None:
         f"The trial {trial['parameters']} failed: {trial['error']}" for trial in sweep["trials"] if trial["error"]
     ]
     write_comparison(path, sweep["name"], runs, sweep["varied"], failures)
-
-
-def main(arguments: Sequence[str]) -> str:
-    """``hypmetric report``."""
-    parser = argparse.ArgumentParser("hypmetric report", description="One page for a run, several runs or a sweep.")
-    parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="run or sweep folders, or a folder of runs"
-    )
-    parser.add_argument("--output", type=Path, help="the page; by default report.html in the one DIR, or else here")
-    options = parser.parse_args(arguments)
-    first, alone = options.folders[0], len(options.folders) == 1
-    path = options.output or (first if alone else Path()) / "report.html"
-    if alone and (first / "sweep.json").exists():
-        write_sweep_report(path, first)
-        return f"Report: {path}"
-    runs = []
-    for folder in options.folders:
-        found = sorted(folder.rglob("results.json"))
-        require(bool(found), f"{folder} holds no finished run (no results.json). Run or test one first.")
-        runs += [read_record(results.parent) for results in found]
-    if len(runs) == 1:
-        write_run_report(path, runs[0])
-    else:
-        write_comparison(path, "Comparison", runs, None, [])
-    return f"Report: {path}"

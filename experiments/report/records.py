@@ -8,7 +8,7 @@ from typing import Any
 
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.errors import reading
-from hypmetric.experiments.config_files import Config, read_yaml
+from hypmetric.experiments.config_files import Config, look_up, read_yaml
 from hypmetric.experiments.results import Results, read_results
 from hypmetric.experiments.run_folder import identity
 
@@ -78,6 +78,9 @@ class Setting:
 
 
 def _short(value: object) -> str:
+    if isinstance(value, dict) and "class_path" in value:
+        arguments = ", ".join(f"{name}={_short(item)}" for name, item in (value.get("init_args") or {}).items())
+        return f"{value['class_path']}({arguments})"
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
@@ -91,6 +94,6 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
                 keys.append(key)
     settings: dict[str, Setting] = {}
     for record in records:
-        parameters = {key: record.config.get(key) for key in keys}
+        parameters = {key: look_up(record.config, key) for key in keys}
         settings.setdefault(repr(parameters), Setting(parameters, [])).runs.append(record)
     return list(settings.values())

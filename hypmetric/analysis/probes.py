@@ -1,6 +1,6 @@
 """The data behind a report's figures: small, plain values taken from a trained head and test features."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,15 +8,25 @@ from torch import Tensor
 from hypmetric.geometry import distance, expmap0, horopca, logmap0
 from hypmetric.heads.adaptive import AdaptiveHead
 
+DISK_CLASSES, DISK_QUERIES = 5, 15
+CASES = 3  # Of each outcome.
+
+
+class Sample(NamedTuple):
+    """A seeded sample of the test split: ``Q`` queries of ``P`` classes."""
+
+    points: Tensor  # [Q, n], as prepared
+    labels: Tensor  # [Q], class numbers
+    classes: Tensor  # [P], class numbers
+    support: Tensor | None  # [P, S, n], as prepared. In classification the stored classes serve.
+    ways: int  # How many classes a query chooses among.
+    names: list[str]  # By class number
+    hierarchy: Tensor  # [levels, all classes], each one's group
+
 
 def plain(values: Tensor) -> Any:
     """Nested lists with four decimals."""
     return values.double().round(decimals=4).tolist()
-
-
-def _factor(name: str, queries: dict[str, Tensor], prototypes: dict[str, Tensor]) -> Tensor:
-    """One factor of the pairs (query i, prototype i), ``[N, k, n]``."""
-    return torch.stack([side[name] for side in (queries, prototypes) if name in side]).sum(0)
 
 
 def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, Any]:
@@ -81,10 +91,12 @@ def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> l
 
     The pairs are (``queries [N, n]``, ``prototypes [N, n]``) row by row. Rank 0 is the fixed distance.
     """
-    ours, theirs = head.distance.terms(queries, query=True), head.distance.terms(prototypes, query=False)
-    (qa, ra), (qb, rb) = (torch.linalg.qr(_factor(name, ours, theirs).mT) for name in "ab")
+    sides = head.distance.terms(queries, query=True), head.distance.terms(prototypes, query=False)
+    a = torch.stack([side.a for side in sides if side.a is not None]).sum(0)  # [N, k, n]
+    b = torch.stack([side.b for side in sides if side.b is not None]).sum(0)
+    (qa, ra), (qb, rb) = torch.linalg.qr(a.mT), torch.linalg.qr(b.mT)
     left, values, right = torch.linalg.svd(ra @ rb.mT)  # Of A Bᵀ, without forming it.
-    x = ours["point"]
+    x = sides[0].point
     steps = (qa @ left) * (values * (right @ qb.mT @ x[..., None])[..., 0])[:, None]  # [N, n, k], by rank
     start = x if head.distance.residual else torch.zeros_like(x)
     images = expmap0(torch.cat([start[..., None], steps], -1).cumsum(-1).mT, 1.0)
@@ -92,3 +104,57 @@ def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> l
     return [
         {"rank": rank, "mean": float(error.mean()), "worst": float(error.max())} for rank, error in enumerate(errors.mT)
     ]
+
+
+def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[dict[str, Any]]:
+    """The first few hard queries that adaptation corrects, and the first few that it spoils.
+
+    ``prototypes [P, K, n]`` are those of the sample's classes. Each case names its ``query`` in the sample.
+    """
+    cases: dict[str, list[dict[str, Any]]] = {"corrected": [], "spoiled": []}
+    for classes, competing in zip(sample.classes.split(sample.ways), prototypes.split(sample.ways), strict=True):
+        if len(classes) < sample.ways:
+            break
+        chosen = torch.isin(sample.labels, classes).nonzero()[:, 0]
+        scores = head.against(competing)(sample.points[chosen])
+        assert scores.fixed is not None
+        fixed, adapted = (-scores.fixed / head.log_temperature[0].exp()).softmax(-1), scores.logits.softmax(-1)
+        before, after = (classes[p.argmax(-1)] == sample.labels[chosen] for p in (fixed, adapted))
+        for outcome, mask in (("corrected", after & ~before), ("spoiled", before & ~after)):
+            picks = mask.nonzero()[:, 0]
+            for pick in picks[:: max(len(picks) // CASES, 1)][: CASES - len(cases[outcome])]:
+                shown = torch.maximum(fixed[pick], adapted[pick]).argsort(descending=True)[:5]
+                case = {
+                    "outcome": outcome,
+                    "query": int(chosen[pick]),
+                    "truth": sample.names[sample.labels[chosen[pick]]],
+                    "classes": [sample.names[number] for number in classes[shown]],
+                    "fixed": plain(fixed[pick, shown]),
+                    "adapted": plain(adapted[pick, shown]),
+                }
+                cases[outcome].append(case)
+    return cases["corrected"] + cases["spoiled"]
+
+
+def inside_adaptive_head(head: AdaptiveHead, sample: Sample) -> dict[str, Any]:
+    """Every figure that this head's parts allow."""
+    distance, points = head.distance, sample.points
+    prototypes = head.prototypes[sample.classes] if sample.support is None else head.summarize(sample.support)[:, None]
+    figures: dict[str, Any] = {"hard_cases": hard_cases(head, prototypes, sample)}
+    centres = prototypes.mean(1)  # The figures below show one point for each class.
+    if distance.hyperbolic and len(shown := sample.classes[:DISK_CLASSES]) > 1:
+        members = [(sample.labels == number).nonzero()[:DISK_QUERIES, 0] for number in shown]
+        figures["disk"] = {
+            "classes": [sample.names[number] for number in shown],
+            "labels": [index for index, rows in enumerate(members) for _ in rows],
+            **disk(head, points[torch.cat(members)], centres[:DISK_CLASSES]),
+        }
+    if distance.curvature_generator is not None and distance.curvature_generator.per_pair:
+        terms = distance.terms(centres, query=False)
+        curvature = torch.cat([distance.between(distance.terms(x, True), terms).curvatures for x in points.split(64)])
+        figures["tree"] = curvature_by_tree_distance(curvature, sample.labels, sample.classes, sample.hierarchy)
+    if distance.projector is not None:
+        queries = points[:: max(len(points) // 64, 1)]
+        partners = centres[(torch.arange(len(queries)) * 7) % len(centres)]
+        figures["low_rank"] = low_rank_error(head, queries, partners)
+    return figures

@@ -1,11 +1,17 @@
 """From a test's predictions to accuracies, intervals and paired gains."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from hypmetric.tasks.metrics import interval
+
+def interval(values: Tensor) -> tuple[float, float]:
+    """The mean of shares ``[units]`` and the half-width of its 95% normal interval, both in percent."""
+    values = 100 * values.double()
+    spread = float(values.std()) if len(values) > 1 else 100.0  # One unit says nothing about the spread.
+    return float(values.mean()), 1.96 * spread / math.sqrt(len(values))
 
 
 def accuracy(hits: Tensor) -> dict[str, float]:

@@ -6,20 +6,26 @@ from typing import Any
 
 from torch import nn
 
-from hypmetric import checkpoints
 from hypmetric.encoders import imported, published
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec
+from hypmetric.encoders.own import OwnNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require
+from hypmetric.files import checkpoints
 from hypmetric.images import Preprocessing
+from hypmetric.own_code import OwnCode
+
+OWN_SIZE = 224
 
 
-def build_encoder(settings: EncoderSettings, will_pretrain: bool = False) -> Encoder:
-    """Make the encoder, downloading published weights if it uses them."""
+def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: OwnCode | None = None) -> Encoder:
+    """Make the encoder, downloading published weights if it uses them. ``own`` takes the place of the name."""
     pretrained = not will_pretrain if settings.pretrained is None else settings.pretrained
     name = settings.name.removeprefix("timm/")
     if settings.checkpoint is not None:
-        spec, network = _from_file(Path(settings.checkpoint).expanduser(), settings.preset)
+        spec, network = _from_file(Path(settings.checkpoint).expanduser(), settings.preset, own)
+    elif own is not None:
+        spec, network = _from_own(own)
     elif name in NETWORKS:
         require(
             will_pretrain or name == "identity" or settings.pretrained is False,
@@ -41,6 +47,13 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False) -> Enc
     )
 
 
+def _from_own(own: OwnCode) -> tuple[EncoderSpec, nn.Module]:
+    network = own.build(nn.Module)
+    size = stated if isinstance(stated := getattr(network, "size", None), int) else OWN_SIZE
+    spec = EncoderSpec(own.class_path, "own", Preprocessing(size, size), {"init_args": own.init_args}, weights="own")
+    return spec, OwnNetwork(network)
+
+
 def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[EncoderSpec, nn.Module]:
     preprocessing, fixed_size, supervised = published.timm_description(name, list(NETWORKS))
     options: dict[str, Any] = {"small_stem": True} if settings.small_stem else {}
@@ -60,12 +73,17 @@ def _from_transformers(name: str, pretrained: bool) -> tuple[EncoderSpec, nn.Mod
     return replace(spec, weights="published", imagenet_labels=supervised), network
 
 
-def _from_file(path: Path, preset: str | None) -> tuple[EncoderSpec, nn.Module]:
+def _from_file(path: Path, preset: str | None, own: OwnCode | None) -> tuple[EncoderSpec, nn.Module]:
     if preset is None:
         try:
-            encoder = Encoder.from_stored(checkpoints.load(path, "encoder"))
+            stored = checkpoints.load(path, "encoder")
         except InputError as error:
             raise InputError(f"{error} For a ResNet-12 from another project, set encoder.preset.") from error
+        require(
+            own is not None or stored["spec"]["library"] != "own",
+            f"{path} holds the weights of {stored['spec']['name']}. Name that too, with --encoder.class_path.",
+        )
+        encoder = Encoder.from_stored(stored, own)
         return encoder.spec, encoder.network
     weights, widths, preprocessing = imported.read_resnet12(path, preset)
     spec = EncoderSpec("resnet12", "hypmetric", preprocessing, {"widths": widths}, weights=f"{preset}: {path.name}")

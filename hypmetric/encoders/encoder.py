@@ -9,11 +9,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from hypmetric.checkpoints import weights_digest
 from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
-from hypmetric.errors import InputError
+from hypmetric.encoders.own import OwnNetwork
+from hypmetric.errors import InputError, require
+from hypmetric.files.checkpoints import weights_digest
+from hypmetric.files.storage import digest
 from hypmetric.images import Preprocessing
-from hypmetric.storage import digest
+from hypmetric.own_code import stored_code
+from hypmetric.randomness import seeded
 
 # Our own networks: name → (constructor, usual input size).
 NETWORKS: dict[str, tuple[Callable[..., nn.Module], int]] = {
@@ -32,7 +35,7 @@ class EncoderSpec:
     """All that is needed to rebuild an encoder, weights aside, with no network and no other file."""
 
     name: str
-    library: str
+    library: str  # hypmetric, timm, transformers, or own for the user's network.
     preprocessing: Preprocessing
     options: dict[str, Any] = field(default_factory=dict)
     precision: str = "float32"
@@ -45,8 +48,12 @@ class EncoderSpec:
         """The inverse of ``dataclasses.asdict``."""
         return cls(**{**stored, "preprocessing": Preprocessing(**stored["preprocessing"])})
 
-    def network(self) -> nn.Module:
-        """The network, with fresh weights."""
+    def network(self, named_again: object = None, trust_code: bool = False) -> nn.Module:
+        """The network, with fresh weights. The user's own has to be named again or trusted."""
+        if self.library == "own":
+            own = stored_code("encoder", self.name, self.options["init_args"], named_again, trust_code)
+            return OwnNetwork(own.build(nn.Module))
+        require(named_again is None, f"The file holds its encoder, {self.name}. Do not give another.")
         if self.library == "timm":
             return published.timm_network(self.name, self.options)
         if self.library == "transformers":
@@ -119,23 +126,36 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of everything that decides the features."""
         spec = self.spec
-        mirror = ["mirror"] if spec.mirror else []
-        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self), *mirror)
+        extras = ["mirror"] if spec.mirror else []
+        if spec.library == "own":  # Its code decides them too, so it is asked. Rounding hides the device's own.
+            features = self(self.probe())[0].cpu()
+            mixes = torch.randn(8, len(features), generator=torch.Generator().manual_seed(0))
+            extras += [f"{value:.2e}" for value in (mixes @ features).tolist()]
+        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self), *extras)
 
     def stored(self) -> dict[str, Any]:
         """The encoder as tensors and plain values."""
         return {"spec": asdict(self.spec), "weights": self.network.state_dict()}
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Self:
+    def from_spec(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
+        """The encoder of a stored spec, waiting for its weights."""
+        spec = EncoderSpec.from_dict(stored)
+        with seeded(0):
+            return cls(spec, spec.network(named_again, trust_code))
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
         """The inverse of ``stored``."""
-        encoder = cls(EncoderSpec.from_dict(stored["spec"]))
+        encoder = cls.from_spec(stored["spec"], named_again, trust_code)
         encoder.network.load_state_dict(stored["weights"])
         return encoder
 
     def accelerated(self) -> Self:
         """A copy for extraction: BatchNorm folded into the convolutions, and channels last."""
         fast = copy.deepcopy(self)
+        if self.spec.library == "own":  # Code that we have not seen may survive neither.
+            return fast
         if any(type(module) is nn.BatchNorm2d for module in self.modules()):
             fast.network = _fold_batch_norm(fast.network)
         for parameter in fast.parameters():

@@ -85,7 +85,11 @@ def _transformers() -> Any:
 def transformers_network(config: dict[str, Any]) -> nn.Module:
     """An untrained Hugging Face model from its stored config. This needs no network."""
     library = _transformers()
-    model = library.AutoModel.from_config(library.AutoConfig.for_model(**config), dtype=torch.float32)
+    # A stored config is data. These two settings could have it fetch and run code.
+    described = library.AutoConfig.for_model(**config)
+    model = library.AutoModel.from_config(
+        described, dtype=torch.float32, trust_remote_code=False, attn_implementation=None
+    )
     return TransformersNetwork(model)
 
 

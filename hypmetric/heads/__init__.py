@@ -1,1 +1,5 @@
-"""Heads: plain modules from support and query features to logits."""
+"""The ``Head`` interface and the paper's method.
+
+Read in this order: ``base``, ``prototypes``, ``mining``, ``generators``, ``distance``, ``adaptive`` (Algorithm 1).
+``scalar_form`` and ``batching`` make it fast, and change no result.
+"""

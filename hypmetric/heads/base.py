@@ -1,26 +1,34 @@
-"""The interface that all heads share."""
+"""The interface that all heads share: ours, the baselines and yours."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from hypmetric.errors import InputError
+from hypmetric.heads import batching
 from hypmetric.heads.fitted import Fitted
+from hypmetric.heads.mining import Miner
 from hypmetric.heads.preparation import FeaturePreparation
 
-CHUNK = 2**21  # Elements in the largest temporary of a chunk: about what a processor's cache holds.
+if TYPE_CHECKING:
+    from hypmetric.analysis.probes import Sample
 
 
 class Scores(NamedTuple):
-    """A head's answer. Only the adaptive head fills in more than the logits."""
+    """A head's answer for ``Q`` queries and ``P`` classes. Only a head that mines fills in more than the logits."""
 
     logits: Tensor  # [..., Q, P]
     fixed: Tensor | None = None  # [..., Q, P], distances in the base space
     hard: Tensor | None = None  # [..., Q], whether the generator ran
     curvature: Tensor | None = None  # [..., Q, P], NaN where it did not
+
+
+Scorer = Callable[[Tensor], Scores]  # Prepared queries [Q, n] → their scores against the stored classes.
 
 
 def joined(parts: Iterable[Scores]) -> Scores:
@@ -29,58 +37,116 @@ def joined(parts: Iterable[Scores]) -> Scores:
     return Scores(*(None if tensors[0] is None else torch.cat(tensors) for tensors in fields))  # type: ignore[arg-type]
 
 
-def take(rows: Tensor, index: Tensor) -> Tensor:
-    """``rows[index]``, by the faster kernel whose gradient is also summed in a fixed order."""
-    return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
-
-
-def episode_chunks(support: Tensor, queries: Tensor, width: int) -> Iterable[tuple[Tensor, Tensor]]:
-    """Split the index tensors ``[E, P, S]`` and ``[E, Q]`` so that the gathered features stay small."""
-    step = max(2 * CHUNK // (width * (support[0].numel() + queries.shape[1])), 1)
-    return zip(support.split(step), queries.split(step), strict=True)
+def members_of_each_class(labels: Tensor) -> tuple[Tensor, ...]:
+    """Labels ``0 … P-1`` of shape ``[N]`` → the rows of each class."""
+    return tuple(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
 class Head(Fitted, ABC):
-    """Prepares features, summarises each class as a vector, and compares queries with those vectors."""
+    """Summarises each class from its examples, and compares queries with those summaries.
 
-    classes: Tensor  # [P, *], the summaries that `fit_classes` stored
+    A subclass writes ``summarize`` and ``compare``. Everything else has a default that is built on those two.
+    Both get features that are already prepared, with any number of leading dimensions for episodes.
+
+    Attributes:
+        preparation: What is done to features first. The task chooses and fits it.
+        classes: In classification, the summary of every class, ``[P, *]``.
+        miner: What tells hard queries from easy ones, in a head that treats them differently.
+    """
+
+    classes: Tensor
+    miner: Miner | None
 
     def __init__(self, *buffers: str) -> None:
         super().__init__("classes", *buffers)
         self.preparation = FeaturePreparation()
+        self.miner = None
 
     @abstractmethod
     def summarize(self, support: Tensor) -> Tensor:
-        """Prepared support features ``[..., P, S, n]`` → ``[..., P, *]``."""
+        """``S`` examples of each of ``P`` classes, ``[..., P, S, n]`` → one summary for each, ``[..., P, *]``."""
 
     @abstractmethod
-    def compare(self, queries: Tensor, classes: Tensor) -> Scores:
-        """Prepared queries ``[..., Q, n]`` against summaries ``[..., P, *]``."""
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
+        """Queries ``[..., Q, n]`` against summaries ``[..., P, *]`` → logits ``[..., Q, P]``."""
+
+    # Scoring
+
+    def scores(self, queries: Tensor, classes: Tensor) -> Scores:
+        """``compare``, with plain logits wrapped and their shape checked."""
+        answer = self.compare(queries, classes)
+        scores = answer if isinstance(answer, Scores) else Scores(answer)
+        expected = (*queries.shape[:-1], classes.shape[queries.dim() - 2])
+        if scores.logits.shape != expected:
+            raise InputError(
+                f"{type(self).__name__}.compare got queries {list(queries.shape)} and classes {list(classes.shape)}, "
+                f"so its logits must have the shape {list(expected)}, not {list(scores.logits.shape)}. "
+                "Count dimensions from the end, since episodes add one in front."
+            )
+        return scores
 
     def forward(self, support: Tensor, queries: Tensor) -> Tensor:
-        """Features ``[..., P, S, n]`` and ``[..., Q, n]`` → logits ``[..., Q, P]``."""
-        return self.compare(self.preparation(queries), self.summarize(self.preparation(support))).logits
+        """Unprepared features ``[..., P, S, n]`` and ``[..., Q, n]`` → logits ``[..., Q, P]``."""
+        return self.scores(self.preparation(queries), self.summarize(self.preparation(support))).logits
 
-    def episodes(self, points: Tensor, support: Tensor, queries: Tensor) -> Scores:
-        """Many episodes, given as indices ``[E, P, S]`` and ``[E, Q]`` into prepared features ``[U, n]``."""
-        chunks = episode_chunks(support, queries, points.shape[1])
-        return joined(self.compare(take(points, q), self.summarize(take(points, s))) for s, q in chunks)
+    def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
+        """Many episodes, given as indices ``[E, P, S]`` and ``[E, Q]`` into prepared features ``[U, n]``.
+
+        Without ``mine``, a head that has a miner treats every query as hard.
+        """
+        chunks = zip(*batching.gathered(points, support, queries), strict=True)
+        return joined(self.scores(asked, self.summarize(examples)) for examples, asked in chunks)
+
+    def classify(self, points: Tensor, mine: bool = True) -> Scores:
+        """Prepared features ``[Q, n]`` against the stored classes. ``mine`` is as in ``episodes``."""
+        return joined(self.scores(chunk, self.classes) for chunk in batching.query_chunks(points, self.classes))
+
+    def scorer(self, traceable: bool = False) -> Scorer:
+        """``classify`` for a head that no longer changes, with any work on the classes done once.
+
+        A ``traceable`` scorer has no loop or branch that depends on its input, so that it can be exported.
+        """
+        return (lambda points: self.scores(points, self.classes)) if traceable else self.classify
+
+    # Stored classes
 
     @torch.no_grad()
     def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
         """Store a summary of each class, from prepared features ``[N, n]`` with labels ``0 … P-1``."""
-        members: Sequence[Tensor] = labels.argsort(stable=True).split(labels.bincount().tolist())
-        self.classes = torch.cat([self.summarize(points[rows][None]) for rows in members])
+        summaries = [self.summarize(points[rows][None]) for rows in members_of_each_class(labels)]
+        if len({summary.shape for summary in summaries}) > 1:
+            raise InputError(
+                f"The shape of {type(self).__name__}'s summary depends on the number of examples, and the classes "
+                "are uneven. Summarise to a fixed shape, or use episodes."
+            )
+        self.classes = torch.cat(summaries)
         return self
 
-    def classify(self, points: Tensor) -> Scores:
-        """Prepared features ``[Q, n]`` against the stored classes."""
-        return self.compare(points, self.classes)
+    def for_new_classes(self) -> Self:
+        """A copy without whatever was learned about the present classes, ready for ``fit_classes``."""
+        return copy.deepcopy(self)
 
-    def classify_chunks(self, chunks: Iterable[Tensor]) -> Iterator[Scores]:
-        """``classify`` for each chunk ``[Q, n]`` in turn, with any work on the classes done once."""
-        return map(self.classify, chunks)
+    # Training
+
+    @property
+    def learns_classes(self) -> bool:
+        """Whether classification trains the head towards its very classes, as logistic regression is trained."""
+        return True
+
+    def take_choices(self, curvature: float, restore_radius: float) -> None:
+        """Hear what validation chose for the fixed hyperbolic distance."""
+
+    def begin_training(self, seed: int) -> None:
+        """Called before the first step, once the untrained head has been validated."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The optimiser's groups. One that sets no ``lr`` or ``weight_decay`` gets the run's."""
+        return [{"params": list(self.parameters())}]
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """The training loss for labels ``[..., Q]``."""
         return cross_entropy(scores.logits.flatten(0, -2), labels.flatten(), label_smoothing=label_smoothing)
+
+    def analyse(self, sample: "Sample") -> dict[str, Any]:
+        """The data of those figures in a report that look inside this head."""
+        return {}

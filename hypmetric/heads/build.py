@@ -1,38 +1,40 @@
-"""From settings to heads."""
+"""From settings to the head that is trained."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.baselines.protonet import ProtoNet
+from hypmetric.baselines.rivals import BusemannHead, HyperbolicMLR, UnidirectionalMLR
+from hypmetric.heads.adaptive import TEMPERATURE_LR, AdaptiveHead
 from hypmetric.heads.base import Head
-from hypmetric.heads.controls import CosineHead, EuclideanHead, HyperbolicHead
 from hypmetric.heads.distance import AdaptiveDistance
-from hypmetric.heads.logistic import LogisticHead
-from hypmetric.heads.mlp import MLPHead
-from hypmetric.heads.rivals import BusemannHead, HyperbolicMLR, UnidirectionalMLR
-from hypmetric.heads.settings import ModelSettings
-
-CURVATURES = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0)
-RESTORED_SHARES = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
-CONTROLS: dict[str, Callable[..., Head]] = {
-    "hyperbolic": HyperbolicHead,
-    "cosine": CosineHead,
-    "euclidean": EuclideanHead,
-    "logistic": LogisticHead,
-    "mlp": MLPHead,
-}
+from hypmetric.heads.settings import HEADS, ModelSettings
+from hypmetric.own_code import OwnCode, stored_code
 
 
-def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
-    """The head that is trained. ``classes`` is how many it may learn parameters for: 0 for episodes."""
+def build_head(settings: ModelSettings, dim: int, classes: int, own: OwnCode | None = None) -> Head:
+    """The head of the settings, or the user's ``own``. It may learn parameters for ``classes``: 0 for episodes."""
+    if own is not None:
+        return own.build(Head, dim=dim)  # type: ignore[type-abstract]
     if settings.head == "hyperbolic_mlr":
         return HyperbolicMLR(dim, classes, settings.base_curvature)
     if settings.head == "hnn++":
         return UnidirectionalMLR(dim, classes, settings.base_curvature)
     if settings.head == "busemann":
         return BusemannHead(dim, classes)
-    if settings.head == "protonet":  # Hyp-ProtoNet: one linear map, then plain midpoints and the fixed distance.
-        settings = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=0.0)
+    if settings.head == "protonet":
+        plain = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=0.0)
+        return _adaptive(ProtoNet, plain, dim, 0)
+    return _adaptive(AdaptiveHead, settings, dim, classes if settings.learn_prototypes else 0)
+
+
+def stored_head(settings: ModelSettings, named_again: object, trust_code: bool) -> OwnCode | None:
+    """The user's head that stored settings name, if they name one."""
+    if settings.head in HEADS:
+        return None
+    return stored_code("head", settings.head, settings.head_args, named_again, trust_code)
+
+
+def _adaptive(kind: type[AdaptiveHead], settings: ModelSettings, dim: int, learned_classes: int) -> Head:
     distance = AdaptiveDistance(
         dim,
         settings.rank,
@@ -48,21 +50,14 @@ def build_head(settings: ModelSettings, dim: int, classes: int) -> Head:
         geometry=settings.geometry,
         swap=settings.swap,
     )
-    learned = classes if settings.learn_prototypes and settings.head == "adaptive" else 0
-    restored = 1.0 if settings.restore_radius is None else settings.restore_radius
-    return AdaptiveHead(
-        distance, settings.temperature, restored, settings.shortlist, learned, settings.prototypes_per_class
+    return kind(
+        distance,
+        settings.temperature,
+        1.0 if settings.restore_radius is None else settings.restore_radius,
+        settings.shortlist,
+        learned_classes,
+        settings.prototypes_per_class,
+        settings.threshold,
+        # The triplet loss reads the distances back from the logits, so it needs the temperatures to stay put.
+        temperature_lr=0 if settings.loss == "triplet" else TEMPERATURE_LR,
     )
-
-
-def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]]:
-    """The keywords to try for a control, the likeliest first."""
-    if name == "hyperbolic":
-        curvatures = [settings.base_curvature, *(CURVATURES if settings.curvature == "tuned" else ())]
-        shares = RESTORED_SHARES if settings.restore_radius is None else [settings.restore_radius]
-        return [{"curvature": c, "restore_radius": share} for c in curvatures for share in shares]
-    if name == "logistic":
-        return [{"inverse_penalty": value} for value in (3.0, 0.3, 1.0, 10.0, 30.0)]
-    if name == "mlp":
-        return [{"dropout": share, "width": width} for share, width in ((0.2, 512), (0.05, 512), (0.3, 2048))]
-    return [{}]

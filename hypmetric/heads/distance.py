@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
 from hypmetric.geometry.numerics import norm, safe_sqrt, without_autocast
-from hypmetric.geometry.products import eager_on_cpu, inner_products
+from hypmetric.geometry.products import inner_products
 from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
-from hypmetric.heads.generators import CurvatureGenerator, ProjectionGenerator, Terms
-from hypmetric.heads.scalar_form import own_terms, projected_squares
-
-CACHED_QUERIES = 512
+from hypmetric.heads import batching
+from hypmetric.heads.generators import CurvatureGenerator, Factors, ProjectionGenerator
+from hypmetric.heads.scalar_form import Terms, projected_squares, terms_of
 
 
 class AdaptiveDistance(nn.Module):
@@ -70,51 +69,54 @@ class AdaptiveDistance(nn.Module):
         self.projector = (
             ProjectionGenerator(dim, rank, hidden, residual, symmetric, both_points) if projection else None
         )
-        self.curver = None
+        self.curver = None  # Stored weights have this name. The code says `curvature_generator`.
         if self.hyperbolic and curvature != "fixed":
             low, high = curvature_range
             require(0 <= low < base_curvature < high, "curvature_range must enclose base_curvature, from 0 or more.")
             self.curver = CurvatureGenerator(dim, base_curvature, low, high, per_pair=curvature == "adaptive")
+
+    @property
+    def curvature_generator(self) -> CurvatureGenerator | None:
+        """``g_c``, unless the curvature is fixed."""
+        return self.curver
 
     def forward(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         """``[..., Q, n]`` and ``[..., P, n]`` → distances ``[..., Q, P]``."""
         for name, points in (("queries", queries), ("prototypes", prototypes)):
             if points.dim() < 2 or points.shape[-1] != self.dim:
                 require(False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}.")
-        theirs = self.terms(prototypes, query=False)
-        if torch.is_grad_enabled() or not eager_on_cpu(queries) or queries.dim() < prototypes.dim():
-            return self.between(self.terms(queries, query=True), theirs)[0]
-        # A few hundred queries at a time, so that their factors are used while still in the processor's cache.
-        step = max(CACHED_QUERIES // max(queries.shape[1:-1].numel(), 1), 1)
-        paired = queries.dim() == prototypes.dim() > 2 and len(queries) == len(prototypes)
-        parts = []
-        for number, chunk in enumerate(queries.split(step)):
-            ours = {name: term[number * step :][:step] for name, term in theirs.items()} if paired else theirs
-            parts.append(self.between(self.terms(chunk, query=True), ours)[0])
-        return torch.cat(parts)
+        return batching.all_distances(self, queries, self.terms(prototypes, query=False))
 
     def terms(self, points: Tensor, query: bool) -> Terms:
-        """All that depends on one point alone, for ``points [..., N, n]``. The generators run here."""
+        """Run the generators on queries or on prototypes, ``[..., N, n]``."""
+        in_ball = expmap0(points, self.base_curvature).to(points.dtype) if self.hyperbolic else points
+        factors, curvature = Factors(), None
+        if self.projector is not None:
+            factors = self.projector(in_ball, first=query != (self.swap == "projection"))
+        if self.curvature_generator is not None:
+            curvature = self.curvature_generator(in_ball, first=query != (self.swap == "curvature"))
+        # The generators may run in half precision. The geometry may not.
         wide = torch.promote_types(points.dtype, torch.float32)
-        seen = expmap0(points, self.base_curvature).to(points.dtype) if self.hyperbolic else points
-        factors = {} if self.projector is None else self.projector(seen, query != (self.swap == "projection"))
-        bilinear = {} if self.curver is None else self.curver(seen, query != (self.swap == "curvature"))
-        factors, bilinear = ({name: term.to(wide) for name, term in terms.items()} for terms in (factors, bilinear))
+        a, b, curvature = (None if term is None else term.to(wide) for term in (*factors, curvature))
         with without_autocast(points.device):
-            point = points.to(wide)
-            if self.shared is not None:
-                turned = point + inner_products(point, self.shared.to(wide))
-                point = turned * (norm(point) / norm(turned))
-            return {"point": point, **factors, **bilinear, **own_terms(point, factors)}
+            return terms_of(self._turned(points.to(wide)), a, b, curvature)
 
-    def between(self, queries: Terms, prototypes: Terms) -> tuple[Tensor, Tensor]:
-        """The distances and the curvatures of all pairs, each ``[..., Q, P]``."""
-        with without_autocast(queries["point"].device):
+    def _turned(self, points: Tensor) -> Tensor:
+        """The points after the shared projection, with their norms as before."""
+        if self.shared is None:
+            return points
+        turned = points + inner_products(points, self.shared.to(points.dtype))
+        return turned * (norm(points) / norm(turned))
+
+    def between(self, queries: Terms, prototypes: Terms) -> batching.Adapted:
+        """Eq. 5: each pair's distance under its own ``M`` and ``c``, and that ``c``, both ``[..., Q, P]``."""
+        with without_autocast(queries.point.device):
             xx, yy, gap = projected_squares(queries, prototypes, self.residual)
-            c = gap.new_full((), self.base_curvature if self.hyperbolic else 0)
-            if self.curver is not None:
-                c = self.curver.curvature(queries, prototypes)
-            return self._measure(xx, yy, gap, c), c.expand_as(gap)
+            if self.curvature_generator is None:
+                c = gap.new_full((), self.base_curvature if self.hyperbolic else 0)
+            else:
+                c = self.curvature_generator.curvature(queries.curvature, prototypes.curvature, gap.dtype)
+            return batching.Adapted(self._measure(xx, yy, gap, c), c.expand_as(gap))
 
     def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         """The distance in the base space, with nothing generated. Shapes as in ``forward``."""

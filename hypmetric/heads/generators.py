@@ -1,15 +1,21 @@
 """The two generators. Each layer sees one point, so its work grows with the points and not with the pairs."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from hypmetric.geometry.products import inner_products
 
-Terms = dict[str, Tensor]  # What one side of the pairs contributes, by name. Each is [..., points, *].
-
 CURVATURE_WIDTH = 32
+
+
+class Factors(NamedTuple):
+    """What ``N`` points give to ``A`` and to ``B``, each ``[..., N, k, n]``. Usually a point gives to one only."""
+
+    a: Tensor | None = None
+    b: Tensor | None = None
 
 
 class Linear(nn.Linear):
@@ -49,11 +55,12 @@ class ProjectionGenerator(nn.Module):
                         parameter.data *= 0.01 if symmetric else 0
                 side[factor] = last if hidden is None else nn.Sequential(Linear(dim, hidden), last)
 
-    def forward(self, points: Tensor, first: bool) -> Terms:
-        """Ball points ``[..., N, n]`` → the parts of ``a`` and ``b`` that they give, ``[..., N, k, n]``."""
-        layers = self.first if first else self.second
-        factors = {name: layer(points).unflatten(-1, (self.rank, points.shape[-1])) for name, layer in layers.items()}
-        return factors | ({"b": factors["a"]} if self.symmetric and factors else {})
+    def forward(self, points: Tensor, first: bool) -> Factors:
+        """Ball points ``[..., N, n]`` → their factors, as the ``first`` point of each pair or as the second."""
+        layers, shape = self.first if first else self.second, (self.rank, points.shape[-1])
+        a = layers["a"](points).unflatten(-1, shape) if "a" in layers else None
+        b = layers["b"](points).unflatten(-1, shape) if "b" in layers else None
+        return Factors(a, a if self.symmetric else b)
 
 
 class CurvatureGenerator(nn.Module):
@@ -71,11 +78,11 @@ class CurvatureGenerator(nn.Module):
         else:
             self.score = nn.Parameter(torch.zeros(()))
 
-    def forward(self, points: Tensor, first: bool) -> Terms:
-        """Ball points ``[..., N, n]`` → their factor of the bilinear form, ``[..., N, width]``."""
-        return {"c": (self.f_1 if first else self.f_2)(points)} if self.per_pair else {}
+    def forward(self, points: Tensor, first: bool) -> Tensor | None:
+        """Ball points ``[..., N, n]`` → ``f₁`` or ``f₂`` of them, ``[..., N, width]``."""
+        return (self.f_1 if first else self.f_2)(points) if self.per_pair else None
 
-    def curvature(self, queries: Terms, prototypes: Terms) -> Tensor:
-        """``[..., Q, P]``, or one number for all pairs."""
-        score = queries["c"] @ prototypes["c"].mT if self.per_pair else self.score.to(queries["point"].dtype)
+    def curvature(self, queries: Tensor | None, prototypes: Tensor | None, dtype: torch.dtype) -> Tensor:
+        """``forward`` of either side → ``c`` of each pair, ``[..., Q, P]``, or one number for all."""
+        score = self.score.to(dtype) if queries is None or prototypes is None else queries @ prototypes.mT
         return self.low + (self.high - self.low) * torch.sigmoid(score + self.offset)

@@ -1,5 +1,7 @@
 """Hard-pair mining (Eq. 8). A query is judged alone, against a stored threshold."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,11 @@ def ambiguity(distances: Tensor) -> Tensor:
     """``d₁/d₂`` of the two nearest prototypes, from 0 to 1: ``[..., Q, P]`` → ``[..., Q]``."""
     nearest = distances.topk(2, largest=False).values
     return torch.where(nearest[..., 1] > 0, nearest[..., 0] / nearest[..., 1], 1)  # On two at once: a tie.
+
+
+def is_hard(ratios: Tensor, threshold: float) -> Tensor:
+    """Ambiguities ``[...]`` → a mask of the same shape. At 0 every query is hard, even one on a prototype."""
+    return ratios > threshold if threshold else torch.ones_like(ratios, dtype=torch.bool)
 
 
 def threshold_for(ratios: Tensor, share: float) -> float:
@@ -22,27 +29,30 @@ def threshold_for(ratios: Tensor, share: float) -> float:
 
 
 class Miner(nn.Module):
-    """Marks a query as hard when its ambiguity exceeds ``threshold``. At 0, every query is hard."""
+    """Holds the threshold ``T``. One that is ``requested`` stays, whatever weights are loaded."""
 
-    def __init__(self, threshold: float = 0.0) -> None:
+    def __init__(self, requested: float | None = None) -> None:
         super().__init__()
-        self.threshold = threshold
+        self.requested, self.threshold = requested, requested or 0.0
         self.share: float | None = None  # The hard share on validation data that the threshold came from.
 
     def get_extra_state(self) -> dict[str, float | None]:
         return {"threshold": self.threshold, "share": self.share}
 
     def set_extra_state(self, state: dict[str, float | None]) -> None:
-        self.threshold, self.share = state["threshold"] or 0.0, state["share"]
+        if self.requested is None:
+            self.threshold, self.share = state["threshold"] or 0.0, state["share"]
 
     def calibrate(self, ratios: Tensor, share: float) -> None:
         """Set the threshold so that this share of validation queries is hard."""
         self.threshold, self.share = threshold_for(ratios, share), share
 
-    def is_hard(self, ratios: Tensor) -> Tensor:
-        """Ambiguities ``[...]`` → a mask of the same shape."""
-        return ratios > (self.threshold or -1)
+    def choose(self, ratios: Tensor, fixed_hits: Tensor, adapted_hits: Tensor, shares: Sequence[float]) -> Tensor:
+        """Calibrate to the first of the shares that get most queries right, and return its hits.
 
-    def forward(self, distances: Tensor) -> Tensor:
-        """Fixed distances ``[..., Q, P]`` → a mask ``[..., Q]``."""
-        return self.is_hard(ambiguity(distances))
+        The tensors have one entry for each validation query: its ambiguity, and whether each distance was right.
+        """
+        hits = {s: adapted_hits.where(is_hard(ratios, threshold_for(ratios, s)), fixed_hits) for s in shares}
+        best = max(shares, key=lambda share: float(hits[share].sum()))
+        self.calibrate(ratios, best)
+        return hits[best]

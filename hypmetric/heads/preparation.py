@@ -28,7 +28,7 @@ class Recipe:
     scale: float = 1.0
 
 
-def candidates(dim: int, **fixed: Any) -> list[Recipe]:
+def recipes(dim: int, **fixed: Any) -> list[Recipe]:
     """The recipes to try on validation data, simplest first. Keywords that are not ``None`` pin a step."""
     strengths = (0.0, 0.2, 0.5, 0.9) if dim <= WHITENING_LIMIT else (0.0,)
     full = [Recipe(power, True, True, whiten) for whiten in strengths for power in (1.0, 0.75)]

@@ -2,9 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from hypmetric.errors import require
+from hypmetric.errors import listing, require, suggestion
+
+LEARNED_CLASSES = ("hyperbolic_mlr", "hnn++", "busemann")  # Rivals that have parameters for each class.
+HEADS = ("adaptive", "protonet", *LEARNED_CLASSES)
+
+# Where each task's default head differs from the paper's. Chosen on the validation data of CIFAR-FS and CIFAR-100.
+TASK_DEFAULTS: dict[str, dict[str, Any]] = {
+    "episodic": {"rank": 4, "hidden": 64, "shared_projection": True, "lr": 3e-4, "dropout": 0.3},
+    "classification": {
+        "rank": 2,
+        "hidden": 64,
+        "restore_radius": 1.0,
+        "learn_prototypes": True,
+        "prototypes_per_class": 4,
+        "temperature": 0.05,
+        "lr": 2e-3,
+        "lr_schedule": "linear",
+        "weight_decay": 1.0,
+        "dropout": 0.2,
+        "label_smoothing": 0.1,
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -12,7 +33,8 @@ class ModelSettings:
     """The head, its feature preparation and its training.
 
     Args:
-        head: adaptive, or a rival: protonet, or for classification hyperbolic_mlr, hnn++ or busemann.
+        head: adaptive, or a rival: protonet, or for classification hyperbolic_mlr, hnn++ or busemann; or the
+            import path of your own subclass of hypmetric.Head.
         rank: The rank of each pair's projection.
         hidden: Width of a bottleneck in the projection generator. null, as in the paper, has none.
         projection: Whether each pair gets a projection.
@@ -49,9 +71,10 @@ class ModelSettings:
         weight_decay: AdamW's weight decay.
         controls: Which controls to score. By default all: hyperbolic, cosine, euclidean, logistic, and for
             classification mlp.
+        head_args: The arguments of your own head. A config gives them as the head's init_args.
     """
 
-    head: Literal["adaptive", "protonet", "hyperbolic_mlr", "hnn++", "busemann"] = "adaptive"
+    head: str = "adaptive"
     rank: int = 16
     hidden: int | None = None
     projection: bool = True
@@ -85,6 +108,7 @@ class ModelSettings:
     lr_schedule: Literal["constant", "linear"] = "constant"
     weight_decay: float = 0.1
     controls: list[Literal["hyperbolic", "cosine", "euclidean", "logistic", "mlp"]] | None = None
+    head_args: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         def check(names: str, rule: str, holds: Callable[[float], bool]) -> None:
@@ -92,6 +116,14 @@ class ModelSettings:
                 value = getattr(self, name)
                 require(value is None or holds(value), f"model.{name} must be {rule}, not {value}.")
 
+        require(
+            self.head in HEADS or "." in self.head,
+            f"Unknown model.head '{self.head}'.{suggestion(self.head, HEADS)} Use {listing(HEADS)}, or module.Class.",
+        )
+        require(self.head not in HEADS or not self.head_args, f"The {self.head} head takes no init_args.")
+        for name, hint in get_type_hints(ModelSettings).items():
+            if get_origin(hint) is Literal and (value := getattr(self, name)) not in get_args(hint):
+                require(False, f"model.{name} must be one of {listing(get_args(hint))}, not {value!r}.")
         check(
             "rank hidden prototypes_per_class base_curvature power scale temperature lr",
             "above 0",
@@ -109,6 +141,6 @@ class ModelSettings:
         require(0 <= low < high, "model.curvature_range must rise from 0 or more.")
         require(self.controls != [], "model.controls must name at least one control.")
         require(
-            self.loss == "cross_entropy" or self.head in ("adaptive", "protonet"),
+            self.loss == "cross_entropy" or self.head not in LEARNED_CLASSES,
             f"The {self.head} head has no distances for the triplet loss. Use model.loss cross_entropy.",
         )

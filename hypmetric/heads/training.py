@@ -1,33 +1,24 @@
 """The pieces of a training step that Lightning's tasks and ``FewShotClassifier`` share."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import norm
-from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head, Scores
 from hypmetric.heads.settings import ModelSettings
 
-TEMPERATURE_LR = 1e-2  # Two numbers that must travel far in a few hundred steps.
+
+def trainable_groups(head: Head) -> list[dict[str, Any]]:
+    """The head's parameter groups, less the empty ones."""
+    groups = [group | {"params": list(group["params"])} for group in head.parameter_groups()]
+    return [group for group in groups if group["params"]]
 
 
 def make_optimizer(head: Head, settings: ModelSettings) -> torch.optim.Optimizer:
-    """AdamW, with a faster rate for the temperatures, and no decay for them or for learned prototypes."""
-    named = dict(head.named_parameters())
-    temperatures = [named.pop("log_temperature")] if "log_temperature" in named else []
-    rate = 0 if settings.loss == "triplet" else TEMPERATURE_LR  # The triplet loss does not depend on them.
-    shifts = [named.pop("shift")] if "shift" in named else []
-    groups: list[dict[str, Any]] = [
-        {"params": list(named.values())},
-        {"params": shifts, "weight_decay": 0},
-        {"params": temperatures, "lr": rate, "weight_decay": 0},
-    ]
-    return torch.optim.AdamW(
-        [g for g in groups if g["params"]], settings.lr, weight_decay=settings.weight_decay, fused=True
-    )
+    """AdamW over the head's groups."""
+    return torch.optim.AdamW(trainable_groups(head), settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
 def perturbed(points: Tensor, settings: ModelSettings) -> Tensor:
@@ -36,11 +27,6 @@ def perturbed(points: Tensor, settings: ModelSettings) -> Tensor:
         return points
     kept = points * (torch.rand_like(points) >= settings.dropout)
     return kept * (norm(points) / norm(kept))
-
-
-def mining(head: Head, on: bool) -> AbstractContextManager[None]:
-    """A context in which the head mines or does not."""
-    return head.without_mining() if isinstance(head, AdaptiveHead) and not on else nullcontext()
 
 
 def training_loss(head: Head, scores: Scores, labels: Tensor, settings: ModelSettings) -> Tensor:

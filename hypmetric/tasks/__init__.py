@@ -1,1 +1,1 @@
-"""The LightningModules: pretraining, episodic few-shot learning and classification."""
+"""The LightningModules that train a head: on few-shot episodes, or for classification."""

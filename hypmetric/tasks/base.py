@@ -1,5 +1,8 @@
 """What all three LightningModules do alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from lightning import LightningModule
@@ -28,3 +31,15 @@ class Reproducible(LightningModule):
             )
         self.log("train/loss", mean, prog_bar=True, batch_size=1)
         return loss
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode without gradients, for work outside the Trainer's own evaluation loops."""
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for module, training in modes.items():
+                module.training = training

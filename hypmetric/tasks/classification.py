@@ -1,29 +1,63 @@
 """Classification among all classes: the prototypes come from the whole training split."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.heads.base import Head, Scores
-from hypmetric.tasks.batches import Examples, TuningSet
+from hypmetric.batches import Batch, Examples
+from hypmetric.heads.base import Scores, members_of_each_class
+from hypmetric.heads.training import perturbed
+from hypmetric.selection.search import Fold
 from hypmetric.tasks.head_task import HeadTask
 
+SHOTS = 8  # Examples of each class that a learned summary is trained on in one step.
 
-class ClassificationTask(HeadTask[Examples]):
-    """Scores are ``[B, P]``, and each image counts as one measurement."""
 
-    stores_classes = True
+class ClassificationTask(HeadTask):
+    """Scores are ``[B, P]``, and each image counts as one measurement.
+
+    The classes are summarised once, unless the head's ``summarize`` has weights of its own. Then each step
+    summarises a few examples of every class, and each validation or checkpoint all of them.
+    """
+
+    kind = "classification"
     default_controls = (*HeadTask.default_controls, "mlp")
+    _relearned: Fold | None = None  # The training features, while summaries are being learned.
 
-    def fit_head(self, data: TuningSet) -> None:
-        self.head.fit_classes(self.head.preparation(data.features), data.labels)
+    def fit_classes(self, fold: Fold) -> None:
+        with self.evaluating():
+            self.head.fit_classes(self.head.preparation(fold.features.to(self.device)), fold.labels.to(self.device))
 
-    def on_train_start(self) -> None:
-        # This comes after the first validation, so the untrained candidate is the plain midpoints.
-        if self.global_step == 0 and isinstance(self.head, AdaptiveHead):
-            self.head.scatter_prototypes(self.seed)
+    def on_fit_start(self) -> None:
+        with self.evaluating(), torch.enable_grad():
+            probe = torch.ones(1, 2, self.dim, device=self.device)
+            learned = len(self.head.classes) > 0 and self.head.summarize(probe).requires_grad
+        self._relearned = self.data.validation_fold() if learned else None
 
-    def score(self, head: Head, points: Tensor, batch: Examples) -> Scores:
-        return head.classify(points)
+    def training_scores(self, batch: Batch, points: Tensor) -> Scores:
+        if self._relearned is None:
+            return super().training_scores(batch, points)
+        members = members_of_each_class(self._relearned.labels)
+        rows = torch.stack([rows[torch.randint(len(rows), (SHOTS,))] for rows in members])
+        support = perturbed(self.head.preparation(self._relearned.features[rows].to(self.device)), self.settings)
+        return self.head.scores(points, self.head.summarize(support))
+
+    def _refresh_classes(self) -> None:
+        if self._relearned is not None:
+            self.fit_classes(self._relearned)
+
+    def on_validation_start(self) -> None:
+        self._refresh_classes()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._refresh_classes()
+        checkpoint["state_dict"]["head.classes"] = self.head.classes
+        super().on_save_checkpoint(checkpoint)
+
+    def on_train_end(self) -> None:
+        self._refresh_classes()
+        self._relearned = None
 
     def predict_step(self, batch: Examples, batch_idx: int) -> dict[str, Tensor]:
         """For each image: its row, the predicted class and its probability."""

@@ -2,27 +2,24 @@
 
 from torch import Tensor
 
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.batches import Episodes
 from hypmetric.errors import require
-from hypmetric.heads.base import Head, Scores
-from hypmetric.heads.settings import ModelSettings
-from hypmetric.tasks.batches import Episodes
+from hypmetric.heads.settings import LEARNED_CLASSES
 from hypmetric.tasks.head_task import HeadTask
 
 
-class EpisodicTask(HeadTask[Episodes]):
+class EpisodicTask(HeadTask):
     """Scores are ``[E, Q, P]``, and each episode counts as one measurement."""
 
-    def __init__(self, encoder: Encoder, settings: ModelSettings, dim: int, classes: list[str], seed: int = 0) -> None:
-        require(
-            settings.head in ("adaptive", "protonet"),
-            f"The {settings.head} head learns its classes, so it cannot score episodes. Use --task classification.",
-        )
-        require(settings.shortlist is None, "model.shortlist is for classification. Make it null for episodes.")
-        super().__init__(encoder, settings, dim, classes, seed)
+    kind = "episodic"
 
-    def score(self, head: Head, points: Tensor, batch: Episodes) -> Scores:
-        return head.episodes(points, batch.support, batch.queries)
+    def check_settings(self) -> None:
+        head = self.settings.head
+        require(
+            head not in LEARNED_CLASSES,
+            f"The {head} head learns its classes, so it cannot score episodes. Use --task classification.",
+        )
+        require(self.settings.shortlist is None, "model.shortlist is for classification. Make it null for episodes.")
 
     def predict_step(self, batch: Episodes, batch_idx: int) -> dict[str, Tensor]:
         """For each query: its episode, its row, a support row of the predicted class, and the probability."""

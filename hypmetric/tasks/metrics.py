@@ -1,6 +1,4 @@
-"""Collecting one row of outcomes for each episode or image, and the intervals drawn from them."""
-
-import math
+"""Collecting one row of outcomes for each episode or image."""
 
 import torch
 from torch import Tensor
@@ -35,28 +33,21 @@ class Outcomes(Metric):
         return table
 
 
-def interval(values: Tensor) -> tuple[float, float]:
-    """The mean of shares ``[units]`` and the half-width of its 95% normal interval, both in percent."""
-    values = 100 * values.double()
-    spread = float(values.std()) if len(values) > 1 else 100.0  # One unit says nothing about the spread.
-    return float(values.mean()), 1.96 * spread / math.sqrt(len(values))
-
-
 class Columns:
     """Named outcomes of an evaluation, each ``[units, queries]``, gathered over all processes."""
 
-    def __init__(self) -> None:
+    def __init__(self, units: int) -> None:
+        self._units = units
         self._metrics: dict[str, Outcomes] = {}
 
-    def update(self, units: int, ids: Tensor, columns: dict[str, Tensor]) -> None:
-        """Record ``[B]`` or ``[B, queries]`` values for the units ``ids [B]``, out of ``units`` in all."""
+    def update(self, ids: Tensor, columns: dict[str, Tensor]) -> None:
+        """Record ``[B]`` or ``[B, queries]`` values for the units ``ids [B]``."""
         for name, values in columns.items():
             values = values.reshape(len(ids), -1)
             if name not in self._metrics:
-                self._metrics[name] = Outcomes(units, values.shape[1]).to(values.device)
+                self._metrics[name] = Outcomes(self._units, values.shape[1]).to(values.device)
             self._metrics[name].update(ids, values)
 
     def collect(self) -> dict[str, Tensor]:
-        """The tables, on the CPU. The next evaluation starts afresh."""
-        metrics, self._metrics = self._metrics, {}
-        return {name: metric.collect() for name, metric in metrics.items()}
+        """The tables, on the CPU."""
+        return {name: metric.collect() for name, metric in self._metrics.items()}

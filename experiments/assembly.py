@@ -1,0 +1,71 @@
+"""Building a config's data module and task."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from lightning import LightningDataModule
+from lightning.pytorch.cli import instantiate_class
+
+from hypmetric.console import log
+from hypmetric.datamodules.modules import ClassificationData, Data, EpisodicData
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.encoders.encoder import Encoder
+from hypmetric.errors import InputError, listing, require
+from hypmetric.experiments.cli import ExperimentCLI
+from hypmetric.tasks.classification import ClassificationTask
+from hypmetric.tasks.episodic import EpisodicTask
+from hypmetric.tasks.head_task import HeadTask
+
+TASKS: dict[str, type[HeadTask]] = {"classification": ClassificationTask, "episodic": EpisodicTask}
+DATA: dict[str, type[Data]] = {"classification": ClassificationData, "episodic": EpisodicData}
+
+
+def build_data(cli: ExperimentCLI) -> Data:
+    """The data module, read and split. ``data.class_path`` may give one of ours, a Dataset, or one for each split."""
+    kind, settings, seed = DATA[cli.resolved["task"]], cli.config_init.data, cli.resolved["seed_everything"]
+    own = cli.classes.get("data")
+    made = None if own is None else own.build(object)
+    if own is None:
+        data = kind(settings, seed)
+    elif isinstance(made, kind):
+        data = _under_config(made, settings, seed)
+    elif isinstance(made, LightningDataModule):
+        raise InputError(f"{own.class_path} is no hypmetric.{kind.__name__}. Subclass that, or change --task.")
+    else:
+        require(settings.root is None, f"data.root means nothing to {own.class_path}. Put it under data.init_args.")
+        data = kind(made, seed, settings=settings)  # type: ignore[arg-type]
+    data.prepare_data()
+    data.setup("fit")
+    return data
+
+
+def _under_config(data: Data, settings: DataSettings, seed: int) -> Data:
+    """The user's data module, with the config's settings wherever it has not chosen its own."""
+    usual = asdict(DataSettings())
+    beaten = [key for key, value in data.keywords.items() if getattr(settings, key) not in (value, usual[key])]
+    if beaten := [f"data.{key}" for key in beaten if key != "dataset"]:
+        log.warning("%s sets its own %s, in the place of the config's.", type(data).__name__, listing(beaten))
+    data.settings, data.seed = replace(settings, **data.keywords), data.seed or seed
+    return data
+
+
+def _task_keywords(cli: ExperimentCLI) -> dict[str, Any]:
+    makers = {
+        key: partial(instantiate_class, init=cli.resolved[key])
+        for key in ("optimizer", "lr_scheduler")
+        if key in cli.resolved
+    }
+    return makers | ({"head": cli.classes["model.head"]} if "model.head" in cli.classes else {})
+
+
+def new_task(cli: ExperimentCLI, encoder: Encoder) -> HeadTask:
+    """The config's task, untrained."""
+    seed = cli.resolved["seed_everything"]
+    return TASKS[cli.resolved["task"]](encoder, cli.config_init.model, seed=seed, **_task_keywords(cli))
+
+
+def restored_task(cli: ExperimentCLI, checkpoint: dict[str, Any]) -> HeadTask:
+    """The checkpoint's task, under the settings in force."""
+    own = {"encoder": cli.classes.get("encoder"), "trust_code": cli.trust_code}
+    return TASKS[cli.resolved["task"]].restore(checkpoint, cli.config_init.model, **own | _task_keywords(cli))

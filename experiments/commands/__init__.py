@@ -1,0 +1,1 @@
+"""One file for each sub-command. Its ``main`` takes the arguments and returns what to print."""

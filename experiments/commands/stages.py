@@ -1,0 +1,34 @@
+"""``hypmetric run``, ``fit``, ``validate``, ``test`` and ``predict``."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from hypmetric import distributed
+from hypmetric.errors import require
+from hypmetric.experiments.cli import ExperimentCLI
+from hypmetric.experiments.predictions import write_predictions
+from hypmetric.experiments.results import closing_table
+from hypmetric.experiments.run import Run
+
+
+def execute(command: str, arguments: Sequence[str]) -> str:
+    """Carry out ``run``, ``fit``, ``validate``, ``test`` or ``predict``, and return what to tell the user."""
+    cli = ExperimentCLI(command, arguments)
+    require(
+        cli.checkpoint is not None or cli.trains,
+        f"`{command}` needs a trained head. Give --ckpt_path RUN/checkpoints/best.ckpt, or use `hypmetric run`.",
+    )
+    with ExitStack() as stack:
+        run = Run(cli, stack)
+        if cli.trains:
+            run.fit()
+        if command in ("run", "test"):
+            message = f"{closing_table(run.test())}\n\nReport: {run.folder / 'report.html'}"
+        elif command == "predict":
+            batches = run.trainer.predict(run.task, datamodule=run.data)
+            message = f"Predictions: {write_predictions(batches, run.data.corpus, run.folder)}"
+        else:
+            message = "validation accuracy: {accuracy:.2f} ± {ci95:.2f}".format(**run.validate())
+            message += f"\nCheckpoint: {run.keeper.best_path}" if command == "fit" else ""
+            run.flush()
+    return message if distributed.rank() == 0 else ""

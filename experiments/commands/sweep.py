@@ -1,0 +1,159 @@
+"""``hypmetric sweep``: running a W&B sweep file here, with no account."""
+
+import argparse
+import gc
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hypmetric.console import log
+from hypmetric.errors import InputError, reading, require
+from hypmetric.experiments.cli import EVALUATION_ONLY, ExperimentCLI
+from hypmetric.experiments.commands.stages import execute
+from hypmetric.experiments.config_files import Config
+from hypmetric.experiments.report.page import write_sweep_report
+from hypmetric.experiments.report.records import group, read_record
+from hypmetric.experiments.report.tables import comparison_tables
+from hypmetric.experiments.results import read_results
+from hypmetric.experiments.run_folder import RUNS
+from hypmetric.experiments.sweep_file import SEED, choices, read_sweep, search
+from hypmetric.files.spreadsheet import write_csv
+from hypmetric.files.storage import digest, write_json
+
+
+def _flags(parameters: Config) -> list[str]:
+    return [f"--{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in parameters.items()]
+
+
+class Sweep:
+    """Runs trials into ``folder``, and keeps ``sweep.json`` and ``summary.csv`` up to date."""
+
+    def __init__(self, name: str, folder: Path, arguments: list[str], varied: list[str], seeds: list[int]) -> None:
+        self.name, self.folder, self.arguments, self.varied, self.seeds = (name, folder, arguments, varied, seeds)
+        self.trials: dict[str, dict[str, Any]] = {}
+        self._fitted: set[Path] = set()
+        settings = ExperimentCLI("run", arguments).config_init  # A wrong flag stops the sweep before it starts.
+        require(settings.trainer.devices in (1, "1", [0]), "A sweep runs on one device. For more, use `wandb agent`.")
+        self._mines = settings.model.mine_in_training
+        if (path := folder / "sweep.json").exists():
+            with reading(path, "Remove it; finished trials are kept."):
+                earlier = json.loads(path.read_text(encoding="utf-8"))["arguments"]
+            require(earlier == arguments, f"{folder} holds a sweep with other flags. Choose another --run_dir.")
+
+    def score(self, setting: Config) -> float | None:
+        """The mean validation accuracy over the seeds, or ``None`` if any of them failed."""
+        accuracies = [self._trial({**setting, SEED: seed}) for seed in self.seeds]
+        return None if None in accuracies else fmean(filter(lambda value: value is not None, accuracies))  # type: ignore[arg-type]
+
+    def _trial(self, parameters: Config) -> float | None:
+        relative = f"trials/{digest(parameters)[:8]}"
+        folder, error, results = self.folder / relative, None, None
+        try:
+            if not (folder / "results.json").exists():
+                log.info("Trial %d: %s", len(self.trials) + 1, " ".join(_flags(parameters)))
+                self._carry_out(parameters, folder)
+            results = read_results(folder / "results.json")
+        except OSError:
+            raise  # A full disk would fail every other trial too.
+        except Exception as failure:
+            error = str(failure) if isinstance(failure, InputError) else repr(failure)
+            log.warning("The trial failed: %s", error)
+        gc.collect()
+        figures = results and {
+            "validation": results["validation"]["accuracy"],
+            "test": results["heads"][results["head"]]["accuracy"],
+            "ci95": results["heads"][results["head"]]["ci95"],
+            "gain": results["gain"]["points"],
+            "gain_ci95": results["gain"]["ci95"],
+            "hard_ratio": results["hard_ratio"],
+        }
+        self.trials[relative] = {"folder": relative, "parameters": parameters, "error": error, **(figures or {})}
+        self._save()
+        return figures["validation"] if figures else None
+
+    def _carry_out(self, parameters: Config, folder: Path) -> None:
+        mines = parameters.get("model.mine_in_training", self._mines)
+        late = set(EVALUATION_ONLY) - ({"model.threshold", "model.hard_share"} if mines else set())
+        training = {name: value for name, value in parameters.items() if name not in late}
+        if training == parameters:
+            execute("run", [*self.arguments, *_flags(parameters), f"--run_dir={folder}"])
+            return
+        trained = self.folder / "trained" / digest(training)[:8]
+        if trained not in self._fitted:
+            execute("fit", [*self.arguments, *_flags(training), f"--run_dir={trained}"])
+            self._fitted.add(trained)
+        execute("test", [*self.arguments, *_flags(parameters), f"--ckpt_path={trained}", f"--run_dir={folder}"])
+
+    def _save(self) -> None:
+        trials = list(self.trials.values())
+        state = {"format": 1, "name": self.name, "arguments": self.arguments, "varied": self.varied, "trials": trials}
+        write_json(self.folder / "sweep.json", state)
+        settings: dict[str, list[dict[str, Any]]] = {}
+        for trial in trials:
+            settings.setdefault(repr([trial["parameters"][name] for name in self.varied]), []).append(trial)
+
+        def mean_validation(seeds: list[dict[str, Any]]) -> float:
+            return fmean([trial["validation"] for trial in seeds if not trial["error"]] or [-1])
+
+        figures = ("validation", "test", "ci95", "gain", "gain_ci95", "hard_ratio", "folder", "error")
+        rows: list[list[Any]] = [["rank", *self.varied, "seed", "status", *figures]]
+        for rank, seeds in enumerate(sorted(settings.values(), key=mean_validation, reverse=True), 1):
+            for trial in seeds:
+                values = [trial["parameters"][name] for name in (*self.varied, SEED)]
+                status = "failed" if trial["error"] else "finished"
+                rows.append([None if trial["error"] else rank, *values, status, *map(trial.get, figures)])
+        write_csv(self.folder / "summary.csv", rows)
+
+    def conclude(self) -> str:
+        """Write the report, and return the ranking as text."""
+        failed = [trial for trial in self.trials.values() if trial["error"]]
+        if len(failed) == len(self.trials):
+            raise InputError(f"Every trial failed. The first: {failed[0]['error']}")
+        write_sweep_report(self.folder / "report.html", self.folder)
+        runs = [read_record(self.folder / trial["folder"]) for trial in self.trials.values() if not trial["error"]]
+        rows = next(comparison_tables(group(runs, self.varied))).text()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += [f"\n{len(failed)} of {len(self.trials)} trials failed; summary.csv says why."] if failed else []
+        return "\n".join(
+            [*lines, f"\nSummary: {self.folder / 'summary.csv'}", f"Report: {self.folder / 'report.html'}"]
+        )
+
+
+def main(arguments: Sequence[str]) -> str:
+    """``hypmetric sweep``."""
+    parser = argparse.ArgumentParser(
+        "hypmetric sweep",
+        description="Run a sweep file in W&B's format with no account. The same command resumes it.",
+        epilog="Other flags are those of `hypmetric run`, and go to every trial. One that is swept is pinned.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("sweep", metavar="NAME|FILE")
+    parser.add_argument("--run_dir", type=Path, help="the sweep's folder; by default under runs/")
+    parser.add_argument("--config", help="the experiment to run in the place of the sweep's own")
+    parser.add_argument("--seeds", type=int, nargs="+", help="the seeds to run each setting with")
+    parser.add_argument("--count", type=int, help="how many settings to try; for random and bayes, 20 by default")
+    options, overrides = parser.parse_known_args(arguments)
+    require(options.count is None or options.count > 0, "--count must be at least 1.")
+    file = read_sweep(options.sweep)
+    splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    splitter.add_argument("--config", "-c")
+    own, rest = splitter.parse_known_args(file.arguments)
+    shared = [f"--config={options.config or own.config}", *rest, *overrides]
+    pinned = {flag[2:].partition("=")[0] for flag in overrides if flag.startswith("--")}
+    spaces = {name: space for name, space in file.parameters.items() if name not in pinned}
+    seeds = choices(SEED, spaces.pop(SEED)) if SEED in spaces else [ExperimentCLI("run", shared).resolved[SEED]]
+    varied = [name for name, space in spaces.items() if "value" not in space]
+    folder = options.run_dir or RUNS / f"sweep-{file.name}-{digest(shared, spaces)[:6]}"
+    sweep = Sweep(file.name, folder, shared, varied, options.seeds or seeds)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            search(file.method, spaces, options.count or file.count, sweep.score)
+            return sweep.conclude()
+    except Timeout as error:
+        raise InputError(f"{folder} is in use by another sweep. Wait for it, or choose another --run_dir.") from error

@@ -1,0 +1,1 @@
+"""What the trained head is measured against: the tuned controls, and rival hyperbolic heads."""

@@ -1,0 +1,60 @@
+"""The control with one hidden layer, for classification."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from hypmetric.baselines.centroids import products
+from hypmetric.errors import InputError
+from hypmetric.heads.base import Head
+
+EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
+
+
+class MLPHead(Head):
+    """ReLU units between the features and the classes, trained with AdamW when the classes are fitted."""
+
+    hidden: Tensor  # [width, n + 1], each unit's weights and bias
+
+    def __init__(self, dropout: float = 0.2, width: int = 512) -> None:
+        super().__init__("hidden")
+        self.dropout, self.width = dropout, width
+
+    def summarize(self, support: Tensor) -> Tensor:
+        raise InputError("The mlp control is for classification. Remove it from model.controls.")
+
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
+        return _affine(_affine(queries, self.hidden).relu(), classes)
+
+    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
+        generator = torch.Generator(points.device).manual_seed(0)
+        gain = points.shape[1] ** 0.5  # Prepared features have norm 1; the layers expect entries of that size.
+
+        def random(*shape: int) -> Tensor:
+            return torch.rand(shape, generator=generator, device=points.device)
+
+        def dropped(x: Tensor) -> Tensor:
+            return x * (random(*x.shape) >= self.dropout) / (1 - self.dropout)
+
+        hidden = ((2 * random(self.width, points.shape[1] + 1) - 1) / gain).requires_grad_()
+        output = points.new_zeros(int(labels.max()) + 1, self.width + 1).requires_grad_()
+        steps = max(EPOCHS * len(points) // BATCH, LEAST_STEPS)
+        optimizer = torch.optim.AdamW([hidden, output], 2e-3, weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+        with torch.enable_grad():
+            for _ in range(steps):
+                rows = torch.randint(len(points), (min(BATCH, len(points)),), generator=generator, device=points.device)
+                logits = _affine(dropped(_affine(dropped(gain * points[rows]), hidden).relu()), output)
+                optimizer.zero_grad()
+                cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
+                optimizer.step()
+                schedule.step()
+        self.hidden = torch.cat([gain * hidden[:, :-1], hidden[:, -1:]], 1).detach()
+        self.classes = output.detach()
+        return self
+
+
+def _affine(x: Tensor, layer: Tensor) -> Tensor:
+    return products(x, layer[:, :-1]) + layer[:, -1]

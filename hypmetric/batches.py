@@ -1,0 +1,44 @@
+"""What passes from the data to a head. ``inputs`` are uint8 images or float32 features."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hypmetric.heads.base import Head, Scores
+
+
+class Examples(NamedTuple):
+    """``B`` labelled examples."""
+
+    inputs: Tensor  # [B, 3, H, W] or [B, n]
+    labels: Tensor  # [B]
+    ids: Tensor  # [B], positions in the split
+    rows: Tensor  # [B], positions in the data set
+
+    def scored_by(self, head: Head, points: Tensor, mine: bool = True) -> Scores:
+        """Scores ``[B, P]`` against the head's stored classes. ``points`` are the inputs, encoded and prepared."""
+        return head.classify(points, mine)
+
+
+class Episodes(NamedTuple):
+    """``E`` episodes of ``P`` classes, as indices into the ``U`` distinct images that they use."""
+
+    inputs: Tensor  # [U, 3, H, W] or [U, n]
+    support: Tensor  # [E, P, S]
+    queries: Tensor  # [E, Q], class after class
+    ids: Tensor  # [E], the episodes' numbers
+    rows: Tensor  # [U], positions in the data set
+
+    @property
+    def labels(self) -> Tensor:
+        """Each query's class within its episode, ``[E, Q]``."""
+        count, ways = self.queries.shape[1], self.support.shape[1]
+        return (torch.arange(count, device=self.queries.device) // (count // ways)).expand_as(self.queries)
+
+    def scored_by(self, head: Head, points: Tensor, mine: bool = True) -> Scores:
+        """Scores ``[E, Q, P]`` against each episode's support. ``points`` are the inputs, encoded and prepared."""
+        return head.episodes(points, self.support, self.queries, mine)
+
+
+Batch = Examples | Episodes

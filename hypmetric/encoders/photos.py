@@ -1,0 +1,137 @@
+"""The features of loose photos, cached by each one's content so that none is encoded twice.
+
+A data set's features are one table that is written once. Photos come and go singly, so theirs are rows in
+an SQLite file, one file for each encoder.
+"""
+
+import hashlib
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hypmetric.console import log
+from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.encoding import VERSION, Extractor
+from hypmetric.errors import require
+from hypmetric.files.storage import cache_entry, cache_root, digest, file_hash, write_json
+from hypmetric.images import UnreadableImage, as_image
+from hypmetric.loading import Indices
+
+
+class Encoded(NamedTuple):
+    """The outcome for ``N`` photos."""
+
+    features: Tensor  # [N, n], with zeros for a photo that cannot be read
+    errors: dict[int, UnreadableImage]  # By position
+    keys: list[str]  # A hash of each one's content
+
+    @property
+    def readable(self) -> list[int]:
+        """The positions of the photos that have features."""
+        return [position for position in range(len(self.keys)) if position not in self.errors]
+
+
+def content_key(photo: Any) -> str:
+    """A hash of a file's bytes, or of an image's pixels."""
+    if isinstance(photo, str | PathLike):
+        try:
+            return file_hash(Path(photo))
+        except OSError:
+            return f"unreadable: {photo}"  # Decoding will say why.
+    image = as_image(photo)
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+
+
+class PhotoEncoder:
+    """Paths, PIL images or uint8 arrays → features, encoded on a GPU if there is one."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self._extractor = Extractor(encoder, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        self._warned = False
+
+    def __call__(self, photos: Sequence[Any], what: str | None = None) -> Encoded:
+        """Encode those of the photos that the cache lacks. ``what`` names them in messages, if there are to be any."""
+        keys = [content_key(photo) for photo in photos]
+        known = self._recall(keys)
+        first_with = {key: position for position, key in reversed(list(enumerate(keys)))}
+        new = np.array(sorted(position for key, position in first_with.items() if key not in known), np.int64)
+        if what and len(new):
+            log.info("Encoding %s new of %s %s.", f"{len(new):,}", f"{len(keys):,}", what)
+        errors: dict[int, UnreadableImage] = {}
+        steps = self.encoder.spec.preprocessing
+
+        def decoded(position: int) -> Image.Image:
+            try:
+                return as_image(photos[position], steps.resize)
+            except UnreadableImage as error:
+                errors[position] = error
+                return Image.new("RGB", (1, 1))  # It keeps the photo's place in the batch.
+
+        def load(positions: Indices) -> Tensor:
+            return steps.batch(map(decoded, positions.tolist()))
+
+        waiting = iter(new.tolist())
+        for features in self._extractor.batches(new, load, what, workers=0) if len(new) else ():
+            require(bool(features.isfinite().all()), "The encoder gives NaN or infinity. Check its weights.")
+            fresh = {keys[at]: row for row, at in zip(features, waiting, strict=False) if at not in errors}
+            self._remember(fresh)
+            known |= fresh
+        for position, key in enumerate(keys):
+            if key not in known and position not in errors:  # A copy of an unreadable file needs its own message.
+                decoded(position)
+        nothing = torch.zeros(self.encoder.dim)
+        return Encoded(torch.stack([nothing, *(known.get(key, nothing) for key in keys)])[1:], errors, keys)
+
+    @cached_property
+    def _entry(self) -> str:
+        return digest(VERSION, self.encoder.fingerprint())
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        """One transaction on this encoder's file."""
+        folder = cache_entry("photos", self._entry)
+        if not (folder / "about.json").exists():
+            spec = self.encoder.spec
+            write_json(folder / "about.json", {"about": f"{spec.name} at {spec.preprocessing.size} px on photos"})
+        with closing(sqlite3.connect(folder / "features.sqlite", timeout=30)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS photos (key TEXT PRIMARY KEY, features BLOB, checksum INT)")
+            yield database
+
+    @contextmanager
+    def _dispensable(self) -> Iterator[None]:
+        """The cache only saves time, so trouble with it stops nothing."""
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            if not self._warned:
+                log.warning("The cache of features in %s cannot be used (%s).", cache_root(), error)
+            self._warned = True
+            if type(error) is sqlite3.DatabaseError:  # The file is damaged, and a new one will do.
+                with suppress(OSError):
+                    (cache_root() / "photos" / self._entry / "features.sqlite").unlink()
+
+    def _recall(self, keys: list[str]) -> dict[str, Tensor]:
+        known = {}
+        with self._dispensable(), self._database() as database:
+            for key in set(keys):
+                found = database.execute("SELECT features, checksum FROM photos WHERE key = ?", (key,)).fetchone()
+                if found and zlib.crc32(found[0]) == found[1]:
+                    known[key] = torch.from_numpy(np.frombuffer(found[0], "<f4").copy())
+        return known
+
+    def _remember(self, features: dict[str, Tensor]) -> None:
+        blobs = {key: row.numpy().astype("<f4").tobytes() for key, row in features.items()}
+        with self._dispensable(), self._database() as database:
+            rows = [(key, blob, zlib.crc32(blob)) for key, blob in blobs.items()]
+            database.executemany("INSERT OR REPLACE INTO photos VALUES (?, ?, ?)", rows)

@@ -1,0 +1,1 @@
+"""Files: where they live, our stored formats, folders of images, and text."""

@@ -1,0 +1,61 @@
+"""Reading and writing our own files of tensors and plain values."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from hypmetric.errors import InputError, reading, require
+from hypmetric.files.storage import atomic_path, digest
+
+FORMAT = 2
+
+
+def save(contents: dict[str, Any], path: Path, kind: str) -> None:
+    """Write ``contents`` atomically, marked with its kind and the format number."""
+    buffer = io.BytesIO()  # PyTorch's own writer reports a full disk as an obscure RuntimeError.
+    torch.save({**contents, "format": FORMAT, "kind": kind}, buffer)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())
+
+
+def load(path: Path, kind: str, *other_kinds: str) -> dict[str, Any]:
+    """Read a file written by ``save`` onto the CPU, without running any code from it."""
+    with reading(path, f"Check the path; if the {kind} is damaged, restore it or train it again."):
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:  # PyTorch stores checksums but never checks them.
+                raise ValueError("its contents do not match their checksum")
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(contents, dict) and "task" in contents:  # In format 1, a plain Trainer's had no marks.
+        contents = {"format": 1, "kind": "checkpoint"} | contents
+    found = contents.get("kind") if isinstance(contents, dict) else None
+    require(
+        found in (kind, *other_kinds), f"{path} is not a hypmetric {kind}" + (f", but a {found}." if found else ".")
+    )
+    require(
+        contents["format"] <= FORMAT,
+        f"{path} has format {contents['format']}, and this version reads up to {FORMAT}. Upgrade hypmetric.",
+    )
+    return dict(contents)
+
+
+def in_run_folder(path: Path) -> Path:
+    """A run folder's best checkpoint, or the path itself if it is not a folder."""
+    return path / "checkpoints" / "best.ckpt" if path.is_dir() else path
+
+
+def load_cached(path: Path, kind: str) -> dict[str, Any] | None:
+    """Like ``load``, for a file that can be rebuilt: ``None`` if it is absent or damaged."""
+    try:
+        return load(path, kind)
+    except InputError:
+        return None
+
+
+def weights_digest(module: nn.Module) -> str:
+    """A hash of the module's parameters and buffers."""
+    tensors = [value for value in module.state_dict().values() if isinstance(value, torch.Tensor)]
+    return digest(*(t.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data for t in tensors))

@@ -1,0 +1,50 @@
+"""What a checkpoint says about its task, beside the weights. Reading it needs no Lightning."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hypmetric.errors import require
+from hypmetric.files.storage import digest
+from hypmetric.heads.settings import LEARNED_CLASSES
+
+
+class StoredTask(NamedTuple):
+    """A checkpoint's ``task`` entry. All of it is plain values."""
+
+    kind: str  # episodic or classification
+    settings: dict[str, Any]  # Of ModelSettings
+    encoder: dict[str, Any]  # Of EncoderSpec
+    dim: int
+    classes: list[str]
+    seed: int
+    on_features: bool  # Whether the data was features computed elsewhere, so that the encoder never ran.
+    choices: dict[str, float]  # What the head took from the hyperbolic control.
+    tuned: dict[str, dict[str, Any]]  # Control → its options and validation accuracy.
+    tuned_on: str | None  # The `validation_key` of the data that they were tuned on.
+    provenance: dict[str, Any]  # Whatever the command line keeps with a run.
+
+
+def validation_key(inputs: str, episodic: bool, data: Mapping[str, Any], seed: int) -> str:
+    """A hash of what decides the validation data: the hash of images and encoder, and how episodes are drawn."""
+    episodes = [seed, *(data[name] for name in ("ways", "shots", "queries", "val_episodes"))]
+    return digest(inputs, episodes if episodic else None)
+
+
+def stored_task(checkpoint: Mapping[str, Any]) -> StoredTask:
+    """The task of a checkpoint of any format."""
+    require("task" in checkpoint, "That checkpoint holds no trained head. Give a run's checkpoints/best.ckpt.")
+    stored = checkpoint["task"]
+    return StoredTask(**(_from_format_1(stored, checkpoint["state_dict"]) if "kind" not in stored else stored))
+
+
+def _from_format_1(stored: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
+    episodic = not len(weights["head.classes"]) and stored["settings"]["head"] not in LEARNED_CLASSES
+    provenance, tuned_on = stored["provenance"], None
+    if config := provenance.get("config"):
+        tuned_on = validation_key(provenance["inputs"], episodic, config["data"], config["seed_everything"])
+    return stored | {
+        "kind": "episodic" if episodic else "classification",
+        "on_features": provenance.get("on_features", False),
+        "choices": stored["tuned"]["hyperbolic"]["options"],
+        "tuned_on": tuned_on,
+    }

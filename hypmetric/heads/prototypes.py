@@ -1,0 +1,25 @@
+"""A class's prototype (Eq. 15): the hyperbolic midpoint of its examples."""
+
+from torch import Tensor
+
+from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.tangent import midpoint_direction, tangent_midpoint
+
+
+def midpoints(support: Tensor, c: float | None, restore_radius: float) -> Tensor:
+    """Einstein midpoints at curvature ``-c``, or means where ``c`` is ``None``: ``[..., S, n]`` → ``[..., n]``.
+
+    A midpoint sinks towards the origin as its class spreads out, and then attracts other classes' queries.
+    A little of that is right and all of it is too much, so ``restore_radius``, from 0 to 1, moves it that
+    share of the way back out to the mean norm of its support.
+    """
+    if support.shape[-2] == 1:
+        return support[..., 0, :]
+    length = norm(support)
+    if c is None:
+        middle = support.mean(-2)
+    elif restore_radius == 1:  # Only the direction will be kept, and that is cheaper to find.
+        middle = midpoint_direction(support, length, c)[..., 0, :]
+    else:
+        middle = tangent_midpoint(support, c)
+    return middle * (1 - restore_radius + restore_radius * length.mean(-2) / norm(middle))

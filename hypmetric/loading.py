@@ -1,0 +1,69 @@
+"""A DataLoader over whole batches that we plan ourselves, so that sharding and resuming are exact."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from hypmetric import distributed
+from hypmetric.errors import InputError
+
+Indices = NDArray[np.int64]
+Plan = Callable[[], Sequence[Any]]
+
+
+class _Batches(Dataset[Any]):
+    def __init__(self, load: Callable[[Any], Any]) -> None:
+        self.load = load
+
+    def __getitem__(self, order: Any) -> Any:
+        try:
+            return self.load(order)
+        except InputError as error:
+            return error  # Raised in a worker, it would come back wrapped in a traceback.
+
+
+class _Orders(DistributedSampler[Any]):
+    """The plan is this process's share already. Under any other base class, Lightning would divide it again."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def __len__(self) -> int:
+        return len(self.plan())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.plan())
+
+
+def checked(batch: Any) -> Any:
+    """The batch from ``make_loader``, or the error that loading it raised."""
+    if isinstance(batch, InputError):
+        raise batch
+    return batch
+
+
+def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int | None) -> DataLoader[Any]:
+    """Yield ``load(order)`` for each order in ``plan()``, which is called anew for every pass."""
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = 0 if cores <= 4 else min(8, max(cores // 2 // distributed.world_size(), 1))
+    # With a generator of its own the loader leaves the global one alone, resumed or not.
+    return DataLoader(
+        _Batches(load), batch_size=None, sampler=_Orders(plan), num_workers=workers, generator=torch.Generator()
+    )
+
+
+def batched(items: Indices, size: int) -> list[Indices]:
+    """This process's share of each batch of ``size`` items.
+
+    Every process gets the same number of batches, so none waits for another. Where a batch has fewer items
+    than there are processes some are repeated, and the metrics count each once.
+    """
+    rank, world = distributed.rank(), distributed.world_size()
+    batches = (items[start : start + size] for start in range(0, len(items), size))
+    return [np.resize(batch, max(len(batch), world))[rank::world] for batch in batches]

@@ -1,0 +1,1 @@
+"""Training an encoder on the base classes, before it is frozen."""

@@ -1,0 +1,162 @@
+"""Training an encoder with cross-entropy on the training classes."""
+
+import copy
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, linear, normalize
+
+from hypmetric.batches import Examples
+from hypmetric.encoders.encoder import Encoder
+from hypmetric.errors import require
+from hypmetric.pretraining.augmentation import augment
+from hypmetric.pretraining.muon import Muon
+from hypmetric.tasks.base import Reproducible
+from hypmetric.tasks.metrics import Outcomes
+
+WARMUP = 0.05
+COSINE_SCALE = 10
+
+
+@dataclass(frozen=True)
+class PretrainSettings:
+    """Pretraining. The encoder is kept in the cache, and reused by runs with the same settings and data.
+
+    Args:
+        epochs: Passes over the training images. 0 means no pretraining.
+        batch_size: Images in a step, over all devices.
+        classifier: linear, or cosine, which shapes the features for comparing by angle.
+        projector: Width of a hidden layer before the classifier. It is dropped afterwards, and with it much of
+            what fits the training classes alone.
+        optimizer: sgd with Nesterov momentum, or muon, which learns more in a few epochs.
+        lr: The peak learning rate.
+        weight_decay: Weight decay.
+        decay_every: Divide the learning rate by 10 after this many epochs. By default it warms up briefly
+            and then falls in a line to 0.
+        augmentation: none; shift; flip (shift and mirror); or crop (random box, mirror and colour jitter).
+        sizes: Image sizes to train at, each for an equal share of the steps. By default, encoder.size.
+            Validation is at the largest.
+        precision: Lightning's name for it. auto is mixed precision where the device gains from it.
+        validate_every: Epochs between validations. The best validated epoch is kept.
+        steps_per_epoch: Cut each epoch short, for trying a recipe out.
+        seed: Seed of the pretraining. It is apart from the run's seed, so that runs can share an encoder.
+    """
+
+    epochs: int = 0
+    batch_size: int = 128
+    classifier: Literal["linear", "cosine"] = "linear"
+    projector: int | None = None
+    optimizer: Literal["sgd", "muon"] = "sgd"
+    lr: float = 0.01
+    weight_decay: float = 5e-4
+    decay_every: int | None = None
+    augmentation: Literal["none", "shift", "flip", "crop"] = "flip"
+    sizes: list[int] | None = None
+    precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    validate_every: int = 1
+    steps_per_epoch: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        floors = {"epochs": 0, "seed": 0, "weight_decay": 0, "lr": 0, "batch_size": 2}
+        for name, value in vars(self).items():
+            if isinstance(value, int | float):
+                require(value >= floors.get(name, 1), f"pretrain.{name} must be at least {floors.get(name, 1)}.")
+        require(all(size >= 16 for size in self.sizes or ()), "pretrain.sizes must be at least 16.")
+
+
+class PretrainingTask(Reproducible):
+    """A trainable copy of an encoder's network under a classifier.
+
+    Args:
+        encoder: The starting point. It is left as it is.
+        labels: The class numbers that occur in training, ``[C]``, sorted.
+        settings: How to train.
+        steps: How many steps there will be. Asking Lightning would start the loader before a resumed run
+            knows its epoch.
+        validation_size: How many validation images there are.
+        episodes: Where validation classes are new, one-shot episodes ``[E, ways, 1 + queries]`` over them.
+    """
+
+    learning_rate_flag = "pretrain.lr"
+    labels: Tensor
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Tensor,
+        settings: PretrainSettings,
+        steps: int,
+        validation_size: int,
+        episodes: Tensor | None,
+    ) -> None:
+        super().__init__()
+        self.settings, self.seed, self.steps, self.episodes = settings, settings.seed, steps, episodes
+        self.size = encoder.spec.preprocessing.size
+        self.normalize = copy.deepcopy(encoder.normalize).train()
+        self.network = copy.deepcopy(encoder.network).requires_grad_().train()
+        self.network.to(memory_format=torch.channels_last)
+        self.width = width = getattr(self.network, "classified_features", encoder.dim)  # Others may follow them.
+        self.projector = nn.Sequential()
+        if hidden := settings.projector:
+            self.projector.extend(
+                [nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, width)]
+            )
+        self.classifier = nn.Linear(width, len(labels), bias=settings.classifier == "linear")
+        self.register_buffer("labels", labels, persistent=False)
+        # Each validation image leaves its features for the episodes, or else whether it was right.
+        self.outcomes = Outcomes(validation_size, 1 if episodes is None else encoder.dim)
+
+    def _logits(self, features: Tensor) -> Tensor:
+        features, weight = self.projector(features[:, : self.width]), self.classifier.weight
+        if self.settings.classifier == "cosine":
+            features, weight = COSINE_SCALE * normalize(features.float()), normalize(weight)
+        return linear(features, weight, self.classifier.bias)
+
+    def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
+        sizes = self.settings.sizes or [self.size]
+        size = sizes[self.global_step * len(sizes) // self.steps]
+        features = self.network(self.normalize(augment(batch.inputs, self.settings.augmentation, size)))
+        return self.finite(cross_entropy(self._logits(features), torch.searchsorted(self.labels, batch.labels)))
+
+    def validation_step(self, batch: Examples, batch_idx: int) -> None:
+        start = round((batch.inputs.shape[-1] - self.size) / 2)
+        features = self.network(self.normalize(batch.inputs[..., start : start + self.size, start : start + self.size]))
+        if self.episodes is None:
+            features = (self.labels[self._logits(features).argmax(-1)] == batch.labels)[:, None]
+        self.outcomes.update(batch.ids, features)
+
+    def on_validation_epoch_end(self) -> None:
+        outcomes = self.outcomes.collect()
+        if self.episodes is not None:
+            features = normalize(outcomes - outcomes.mean(0), dim=1)
+            outcomes = torch.cat([_one_shot_hits(features[chunk]) for chunk in self.episodes.split(50)])
+        self.log("val/accuracy", 100 * outcomes.float().mean(), prog_bar=True, sync_dist=True)
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        settings, steps = self.settings, self.steps
+        optimizer: torch.optim.Optimizer
+        if settings.optimizer == "sgd":
+            optimizer = torch.optim.SGD(self.parameters(), settings.lr, 0.9, 0, settings.weight_decay, nesterov=True)
+        else:
+            matrices = {p: None for p in self.network.parameters() if p.dim() > 1}
+            dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+            others = [p for p in self.parameters() if p not in matrices]
+            optimizer = Muon(list(matrices), others, settings.lr, settings.weight_decay, dtype)
+
+        def factor(step: int) -> float:
+            if settings.decay_every is not None:
+                return float(0.1 ** (step * settings.epochs // steps // settings.decay_every))
+            return min((step + 1) / max(WARMUP * steps, 1), (1 - step / steps) / (1 - WARMUP), 1)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _one_shot_hits(episodes: Tensor) -> Tensor:
+    """Unit features ``[E, P, 1 + Q, n]`` → whether each query is nearest to its own class, ``[E, P, Q]``."""
+    nearest = torch.einsum("epqn,ecn->epqc", episodes[:, :, 1:], episodes[:, :, 0]).argmax(-1)
+    return nearest == torch.arange(episodes.shape[1])[:, None]

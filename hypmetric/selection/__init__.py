@@ -1,0 +1,1 @@
+"""Choosing among heads and preparations on held-out data."""

@@ -1,0 +1,118 @@
+"""Choosing each control's feature preparation and setting on validation data.
+
+Every control tries every recipe, then its own settings with its best recipe. The trained head takes one
+control's recipe, so no control has had less choice than it.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hypmetric.baselines.centroids import CosineHead, EuclideanHead, HyperbolicHead
+from hypmetric.baselines.logistic import LogisticHead
+from hypmetric.baselines.mlp import MLPHead
+from hypmetric.batches import Episodes
+from hypmetric.console import log, progress
+from hypmetric.files import checkpoints
+from hypmetric.files.storage import cache_entry, digest, write_json
+from hypmetric.heads.base import Head, members_of_each_class
+from hypmetric.heads.preparation import Recipe, recipes
+from hypmetric.heads.settings import ModelSettings
+from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
+
+CONTROLS: dict[str, Callable[..., Head]] = {
+    "hyperbolic": HyperbolicHead,
+    "cosine": CosineHead,
+    "euclidean": EuclideanHead,
+    "logistic": LogisticHead,
+    "mlp": MLPHead,
+}
+CURVATURES = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0)
+RESTORED_SHARES = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
+SCREENING_SAMPLE = 10_000  # Training features for comparing recipes under the controls that are slow to fit.
+SLOW = ("logistic", "mlp")
+DECIDING_CODE = ("baselines", "geometry", "heads", "selection")  # The packages that a tuned control comes from.
+
+
+class Tuned(NamedTuple):
+    """A control's winning options, its validation accuracy in percent, and its state dict."""
+
+    options: dict[str, float]
+    validation: float
+    state: dict[str, Any]
+
+
+def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]]:
+    """The keywords to try for a control, the likeliest first."""
+    if name == "hyperbolic":
+        curvatures = [settings.base_curvature, *(CURVATURES if settings.curvature == "tuned" else ())]
+        shares = RESTORED_SHARES if settings.restore_radius is None else [settings.restore_radius]
+        return [{"curvature": c, "restore_radius": share} for c in curvatures for share in shares]
+    if name == "logistic":
+        return [{"inverse_penalty": value} for value in (3.0, 0.3, 1.0, 10.0, 30.0)]
+    if name == "mlp":
+        return [{"dropout": share, "width": width} for share, width in ((0.2, 512), (0.05, 512), (0.3, 2048))]
+    return [{}]
+
+
+def recipes_for(settings: ModelSettings, dim: int) -> list[Recipe]:
+    """The preparations to try, given the steps that the settings pin."""
+    return recipes(dim, **{step: getattr(settings, step) for step in asdict(Recipe())})
+
+
+def _screening_rows(labels: Tensor) -> Tensor:
+    """The same share of every class, and at least one of each."""
+    return torch.cat([rows[:: max(len(labels) // SCREENING_SAMPLE, 1)] for rows in members_of_each_class(labels)])
+
+
+def _tune(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Trial]:
+    def candidate(name: str, recipe: Recipe, options: dict[str, float], screening: bool = False) -> Candidate:
+        def make(training: Training) -> Head:
+            head = CONTROLS[name](**options)
+            if isinstance(fold.held_out, Episodes):
+                return head
+            rows = _screening_rows(training.labels) if screening and name in SLOW else slice(None)
+            return head.fit_classes(training.points[rows], training.labels[rows])
+
+        return Candidate(name, recipe, make, options)
+
+    choices, options = recipes_for(settings, fold.features.shape[1]), {n: control_options(n, settings) for n in names}
+    recipe_of = dict.fromkeys(names, choices[0])
+    if len(choices) > 1:
+        first = [candidate(name, recipe, options[name][0], screening=True) for recipe in choices for name in names]
+        screened = search(progress(first, "Choosing feature preparation"), [fold], Trial.accuracy)
+        recipe_of = {name: trial.candidate.recipe or choices[0] for name, trial in screened.items()}
+    second = [candidate(name, recipe_of[name], option) for name in names for option in options[name]]
+    return search(progress(second, "Tuning the controls"), [fold], Trial.accuracy)
+
+
+@cache
+def code_digest() -> str:
+    """A hash of the code that tunes the controls. A version number would not notice an edit or a pull."""
+    sources = sorted(path for name in DECIDING_CODE for path in (Path(__file__).parents[1] / name).glob("*.py"))
+    return digest(*(path.read_bytes() for path in sources), version("torch"), version("scikit-learn"))
+
+
+def tune_controls(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Tuned]:
+    """Each control tuned on a validation split, or as the cache remembers it."""
+    data = digest(*(tensor.contiguous().numpy().data for tensor in (fold.features, fold.labels, *fold.held_out)))
+    choices = [asdict(recipe) for recipe in recipes_for(settings, fold.features.shape[1])]
+    folders, found = {}, {}
+    for name in names:
+        key = digest(code_digest(), data, name, control_options(name, settings), choices)
+        folders[name] = cache_entry("controls", key)
+        if stored := checkpoints.load_cached(folders[name] / "control.pt", "control"):
+            found[name] = Tuned(*(stored[field] for field in Tuned._fields))
+    if missing := [name for name in names if name not in found]:
+        log.info("Tuning %s on validation data.", ", ".join(missing))
+        for name, trial in _tune(missing, settings, fold).items():
+            found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), trial.head.state_dict())
+            checkpoints.save(found[name]._asdict(), folders[name] / "control.pt", "control")
+            write_json(folders[name] / "about.json", {"about": f"the tuned {name} control"})
+    return {name: found[name] for name in names}

@@ -1,0 +1,39 @@
+"""What a task needs from its data module, beyond loaders."""
+
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import torch
+
+from hypmetric.encoders.encoder import Encoder
+from hypmetric.selection.search import Fold
+
+
+@runtime_checkable
+class TaskData(Protocol):
+    """``EpisodicData`` and ``ClassificationData`` are the two that there are."""
+
+    episodic: bool
+
+    def use(self, encoder: Encoder, device: torch.device) -> None:
+        """Get ready to serve this encoder's inputs."""
+
+    def describe(self) -> "Description":
+        """The data as it is served."""
+
+    def holds_features(self) -> bool:
+        """Whether the data is features computed elsewhere, and needs no encoder."""
+
+    def size(self, split: str) -> int:
+        """How many images or episodes an evaluation of the split scores."""
+
+    def validation_fold(self) -> Fold:
+        """The training and validation features. No test data is among them."""
+
+
+class Description(NamedTuple):
+    """A data set under one encoder."""
+
+    dim: int
+    classes: list[str]
+    inputs: str  # A hash of the images, their labels, the split and the encoder.
+    validation_key: str  # A hash of that, and of how validation episodes are drawn.
