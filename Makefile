@@ -20,10 +20,10 @@ test: $(VENV)/.installed-dev ## Run the tests: [ARGS="-k geometry"]
 lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/lint && mkdir -p build/lint && cp -Rp hypmetric benchmarks build/lint/
+	rm -rf build/lint && mkdir -p build/lint && cp -Rp hypmetric benchmarks examples build/lint/
 	cp -Rp callbacks datamodules experiments build/lint/hypmetric/
 	cd build/lint && $(abspath $(BIN))/mypy --strict --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks
+		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks -p examples
 
 bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
 	$(BIN)/pip install --quiet easyfsl==1.5.0

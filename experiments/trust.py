@@ -43,8 +43,8 @@ def _known_classes() -> dict[str, type]:
 
     known: dict[str, type] = {"lightning.pytorch.cli.ReduceLROnPlateau": ReduceLROnPlateau}
     for home in map(import_module, HOMES):
-        for name in home.__all__:
-            if inspect.isclass(found := getattr(home, name)):
+        for name, found in inspect.getmembers(home, inspect.isclass):
+            if found.__module__.startswith(("lightning.", "torch.optim.", "hypmetric.")):
                 known |= dict.fromkeys((f"{home.__name__}.{name}", f"{found.__module__}.{name}"), found)
     return known
 

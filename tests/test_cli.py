@@ -12,8 +12,11 @@ import torch
 import yaml
 from conftest import CLASSIFICATION, EPISODES, QUICK, figures_of, results_of
 
+from hypmetric import EpisodicTask, geometry
 from hypmetric.experiments.catalog import shipped
+from hypmetric.experiments.cli import ExperimentCLI
 from hypmetric.experiments.config_files import load_configs
+from hypmetric.selection import controls
 
 BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classification", "episodes"])
 
@@ -104,6 +107,33 @@ def test_flags_beat_the_checkpoint_and_the_checkpoint_beats_its_config(cli, refu
     with Path("share/metrics.csv").open() as file:
         assert float(next(csv.DictReader(file))["validate/hard_ratio"]) == pytest.approx(0.4)
     assert "trained with another model.rank" in refused("test", "--ckpt_path=run", "--model.rank=5")
+
+
+@pytest.mark.parametrize(("name", "task"), [("folder", "episodic"), ("cifar_fs_1shot", "classification")])
+def test_the_heads_defaults_follow_the_task(name, task):
+    other = "cifar_fs_1shot" if task == "episodic" else "cifar100"
+    switched, native = (
+        ExperimentCLI("run", ["--config", name, "--task", task]),
+        ExperimentCLI("run", ["--config", other]),
+    )
+    assert switched.resolved["model"] == native.resolved["model"]
+    assert switched.resolved["model"]["shared_projection"] == (task == "episodic")
+
+
+def test_the_papers_head_has_plain_midpoints(cli):
+    cli("fit", *EPISODES, "--data.shots=3", "--variant=paper_head", "--run_dir=run")
+    support = torch.rand(2, 3, 192)
+    prototypes = EpisodicTask.load_from_checkpoint("run").head.summarize(support)
+    torch.testing.assert_close(prototypes, geometry.tangent_midpoint(support, 0.5))
+
+
+def test_controls_are_tuned_again_for_other_shots_or_code(cli, monkeypatch):
+    cli("run", *EPISODES, "--run_dir=one")
+    cli("test", "--ckpt_path=one", "--data.shots=4", "--run_dir=carried")
+    assert "Tuning" not in cli("run", *EPISODES, "--data.shots=4", "--run_dir=four").err
+    assert results_of("one")["controls"] != results_of("carried")["controls"] == results_of("four")["controls"]
+    monkeypatch.setattr(controls, "code_digest", lambda: "edited")
+    assert "Tuning" in cli("fit", *EPISODES, "--run_dir=edited").err
 
 
 def test_test_images_choose_nothing(cli, tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import warnings
 import zlib
 from pathlib import Path
 
@@ -68,6 +69,21 @@ def test_a_huge_image_is_refused_from_its_header():
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(UnreadableImage, match="20000×20000 pixels is over the limit of 300,000,000"):
         load_image(bytes(data))
+
+
+def test_decoding_never_touches_the_process_wide_limit_or_filters(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)  # Far below our image, which loads all the same.
+    filters, seen = list(warnings.filters), []
+
+    class Watching(io.BytesIO):
+        def read(self, *size):  # What another thread would see in the middle of the work.
+            seen.append((Image.MAX_IMAGE_PIXELS, warnings.filters == filters))
+            return super().read(*size)
+
+    data = samples.png(COLOUR)
+    monkeypatch.setattr(io, "BytesIO", Watching)
+    assert not difference(load_image(data), COLOUR).any()
+    assert set(seen) == {(100, True)}
 
 
 def test_sizing_matches_torchvision():
