@@ -67,5 +67,5 @@ def new_task(cli: ExperimentCLI, encoder: Encoder) -> HeadTask:
 
 def restored_task(cli: ExperimentCLI, checkpoint: dict[str, Any]) -> HeadTask:
     """The checkpoint's task, under the settings in force."""
-    own = {"encoder": cli.classes.get("encoder"), "trust_code": cli.trust_code}
+    own: dict[str, Any] = {"encoder": cli.classes.get("encoder"), "trust_code": cli.trust_code}
     return TASKS[cli.resolved["task"]].restore(checkpoint, cli.config_init.model, **own | _task_keywords(cli))

@@ -224,9 +224,10 @@ class ExperimentCLI(LightningCLI):
         for section, own in self.classes.items():  # Their arguments may refer to the other settings.
             arguments = OmegaConf.create({**config, "init_args": own.init_args})["init_args"]
             try:
-                self.classes[section] = OwnCode.of(own.class_path, OmegaConf.to_container(arguments, resolve=True))
+                resolved: Any = OmegaConf.to_container(arguments, resolve=True)
             except OmegaConfBaseException as error:
                 raise InputError(_one_line(error)) from error
+            self.classes[section] = OwnCode.of(own.class_path, resolved)
         return nest(flatten(config) | own_classes.as_config(self.classes))
 
 

@@ -96,7 +96,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             encoder = encoder_request(self.encoder, {"size": self.image_size}).build()
         if images and encoder is None:
             raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
-        photos = encoder and PhotoEncoder(encoder)
+        photos = None if encoder is None else PhotoEncoder(encoder)
         features = _encoded(photos, X) if images and photos else torch.tensor(np.ascontiguousarray(X))
         state = self.random_state
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))

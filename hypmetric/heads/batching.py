@@ -74,7 +74,7 @@ class Dense:
 
     def fixed(self, queries: Tensor) -> Tensor:
         """Queries ``[Q, n]`` → their fixed distances ``[Q, P, K]``."""
-        return self.distance.fixed(queries, self.points).unflatten(1, self.shape)
+        return torch.unflatten(self.distance.fixed(queries, self.points), 1, self.shape)
 
     def adapt(self, queries: Tensor, hard: Tensor, fixed: Tensor) -> Adapted:
         """Queries ``[Q, n]``, with their hard mask ``[Q]`` and their fixed distances to the classes ``[Q, P]``."""

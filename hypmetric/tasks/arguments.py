@@ -27,4 +27,5 @@ def head_request(base: ModelSettings, changes: dict[str, Any]) -> tuple[ModelSet
     if isinstance(head, str) and (head in HEADS or "." not in head):
         return replace(base, **changes), None
     own = OwnCode.of(head, changes.get("head_args", base.head_args))
-    return replace(base, **changes | {"head": own.class_path, "head_args": own.init_args}), own
+    changes.update(head=own.class_path, head_args=own.init_args)
+    return replace(base, **changes), own

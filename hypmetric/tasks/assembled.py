@@ -207,7 +207,7 @@ class AssembledTask(Reproducible):
         """Rebuild a task from a checkpoint's contents alone. ``settings`` and keywords replace the stored ones."""
         stored = stored_task(checkpoint)
         settings = settings or ModelSettings(**stored.settings)
-        arguments = {
+        arguments: dict[str, Any] = {
             "encoder": Encoder.from_spec(stored.encoder, encoder, trust_code),
             "settings": settings,
             "seed": stored.seed,
