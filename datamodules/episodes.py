@@ -92,6 +92,15 @@ class EpisodeSampler:
         members = _choose(keys[:, 1:], self._counts[classes], self.shots + self.queries)
         return self._order[self._starts[classes][..., None] + members]
 
+    def set_epoch(self, epoch: int) -> None:
+        """Go on from that pass, as after resuming. Only training episodes depend on it."""
+        self.epoch = epoch if self.split == "train" else 0
+
+    @property
+    def sampler(self) -> "EpisodeSampler":
+        """Lightning calls ``set_epoch`` on this attribute of a batch sampler."""
+        return self
+
     def __len__(self) -> int:
         return self.episodes
 

@@ -29,6 +29,7 @@ from hypmetric.files.storage import digest
 from hypmetric.files.task_format import validation_key
 from hypmetric.images import Preprocessing
 from hypmetric.loading import Indices, batched, checked, make_loader
+from hypmetric.randomness import chosen_seed
 from hypmetric.selection.search import Fold
 from hypmetric.tasks.data import Description
 
@@ -72,7 +73,7 @@ class Data(LightningDataModule):
     def __init__(
         self,
         dataset: str | PathLike[str] | Datasets | DataSettings | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         splits: Splits | None = None,
         *,
         settings: DataSettings | None = None,
@@ -84,7 +85,7 @@ class Data(LightningDataModule):
         Args:
             dataset: A standard set's name; the path of class folders, a manifest or features; a ``Dataset`` to
                 split; or a ``Dataset`` for each of ``train``, ``val`` and ``test``.
-            seed: Seed of the episodes and of the shuffling.
+            seed: Seed of the episodes and of the shuffling. By default ``seed_everything``'s, or else 0.
             splits: Data that is read and split already.
             settings: All of ``data`` at once.
             image_size: The side of the uint8 images that are served when no task brings an encoder. By default
@@ -102,7 +103,7 @@ class Data(LightningDataModule):
         if keywords.get("root") is not None:
             keywords["root"] = fspath(keywords["root"])
         self.keywords = (asdict(settings) if settings else {}) | keywords  # What the caller has chosen.
-        self.settings, self.seed, self.image_size = DataSettings(**self.keywords), seed, image_size
+        self.settings, self.seed, self.image_size = DataSettings(**self.keywords), chosen_seed(seed), image_size
         self._encoder: Encoder | None = None
         self._served = ""  # The fingerprint of that encoder.
         if splits is not None:

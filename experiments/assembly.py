@@ -29,7 +29,7 @@ def build_data(cli: ExperimentCLI) -> Data:
     if own is None:
         data = kind(settings, seed)
     elif isinstance(made, kind):
-        data = _under_config(made, settings, seed)
+        data = _under_config(made, settings)
     elif isinstance(made, LightningDataModule):
         raise InputError(f"{own.class_path} is no hypmetric.{kind.__name__}. Subclass that, or change --task.")
     else:
@@ -40,13 +40,13 @@ def build_data(cli: ExperimentCLI) -> Data:
     return data
 
 
-def _under_config(data: Data, settings: DataSettings, seed: int) -> Data:
+def _under_config(data: Data, settings: DataSettings) -> Data:
     """The user's data module, with the config's settings wherever it has not chosen its own."""
     usual = asdict(DataSettings())
     beaten = [key for key, value in data.keywords.items() if getattr(settings, key) not in (value, usual[key])]
     if beaten := [f"data.{key}" for key in beaten if key != "dataset"]:
         log.warning("%s sets its own %s, in the place of the config's.", type(data).__name__, listing(beaten))
-    data.settings, data.seed = replace(settings, **data.keywords), data.seed or seed
+    data.settings = replace(settings, **data.keywords)
     return data
 
 
@@ -68,4 +68,5 @@ def new_task(cli: ExperimentCLI, encoder: Encoder) -> HeadTask:
 def restored_task(cli: ExperimentCLI, checkpoint: dict[str, Any]) -> HeadTask:
     """The checkpoint's task, under the settings in force."""
     own: dict[str, Any] = {"encoder": cli.classes.get("encoder"), "trust_code": cli.trust_code}
+    own["seed"] = cli.resolved["seed_everything"]
     return TASKS[cli.resolved["task"]].restore(checkpoint, cli.config_init.model, **own | _task_keywords(cli))

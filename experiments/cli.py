@@ -27,6 +27,7 @@ from hypmetric.experiments.config_files import WHOLE, Config, flatten, load_conf
 from hypmetric.experiments.process import find_modules_here, quiet_lightning
 from hypmetric.experiments.tracking import WandbSettings
 from hypmetric.files import checkpoints
+from hypmetric.heads import settings as head_settings
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.own_code import OwnCode, stored_code
 from hypmetric.pretraining.task import PretrainSettings
@@ -47,10 +48,8 @@ TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "enable_autolog_hparams": False,  # The run folder and W&B get the whole config.
 }
-# What may differ from a checkpoint, of the settings that shaped its weights.
-EVALUATION_ONLY = ("model.threshold", "model.hard_share", "model.shortlist", "model.swap")
-# What may differ too when training goes on from it.
-RETRAINABLE = ("model.lr", "model.weight_decay", "model.dropout", "model.label_smoothing", "model.margin")
+EVALUATION_ONLY = tuple(f"model.{name}" for name in head_settings.EVALUATION_ONLY)
+RETRAINABLE = tuple(f"model.{name}" for name in head_settings.RETRAINABLE)
 
 
 def _learned(key: str) -> bool:
@@ -199,15 +198,15 @@ class ExperimentCLI(LightningCLI):
 
     def _require_fit(self, stored: Config) -> None:
         """Refuse settings that contradict the checkpoint's weights."""
-        ours = flatten(self.resolved)
-        changed = [key for key, value in ours.items() if stored.get(key, value) != value]
+        wanted = flatten(self.resolved)
+        changed = [key for key, value in wanted.items() if stored.get(key, value) != value]
         fixed = [key for key in changed if _learned(key) or key == "task"]
         if self.trains:
             # With an optimiser or scheduler of the user's, the checkpoint's own state sets the rates.
-            restored = ("model.lr", "model.weight_decay") if any(key in ours for key in WHOLE) else ()
+            restored = ("model.lr", "model.weight_decay") if any(key in wanted for key in WHOLE) else ()
             fixed = [key for key in fixed if key not in RETRAINABLE or key in restored]
             if "optimizer_states" in (self.checkpoint or {}):
-                fixed += [key for key in WHOLE if stored.get(key) != ours.get(key)]
+                fixed += [key for key in WHOLE if stored.get(key) != wanted.get(key)]
         require(not fixed, f"The checkpoint was trained with another {listing(fixed)}. Drop the flag, or train anew.")
 
     def _plain_config(self) -> Config:

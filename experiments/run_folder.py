@@ -35,9 +35,9 @@ def _obstacle(folder: Path, config: Config, unused: set[str]) -> str | None:
         return "holds a finished run"
     if not (folder / "config.yaml").exists():
         return "holds other files" if any(not p.name.startswith(".") for p in folder.iterdir()) else None
-    ours, theirs = identity(config), identity(read_yaml(folder / "config.yaml"))
+    new, old = identity(config), identity(read_yaml(folder / "config.yaml"))
     # A setting that the stored config lacks is newer than it, unless it is written only when it is set.
-    changed = [k for k in {*theirs, *(k for k in ours if k.startswith(ADDED_WHEN_SET))} if ours.get(k) != theirs.get(k)]
+    changed = [k for k in {*old, *(k for k in new if k.startswith(ADDED_WHEN_SET))} if new.get(k) != old.get(k)]
     if (changed := [key for key in changed if key not in unused]) and not _only_started(folder):
         return f"holds a run with another {listing(sorted(changed))}"
     return None

@@ -1,5 +1,6 @@
 """Drawing random numbers without disturbing the caller's."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,3 +13,8 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def chosen_seed(seed: int | None) -> int:
+    """The given seed, or else the one from Lightning's ``seed_everything``, or else 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed

@@ -49,6 +49,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("HYPMETRIC_DATA", str(tmp_path / "data"))
     for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR", "NETRC"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home" / name))
+    monkeypatch.setenv("PL_GLOBAL_SEED", "0")  # The command calls `seed_everything`, which sets it.
     monkeypatch.chdir(tmp_path)
     resolve = socket.getaddrinfo
 

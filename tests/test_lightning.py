@@ -13,7 +13,7 @@ import pytest
 import samples
 import torch
 from conftest import EPISODES, results_of
-from lightning import Callback, Trainer
+from lightning import Callback, Trainer, seed_everything
 from PIL import Image
 from torch import nn
 from torch.testing import assert_close
@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets, transforms
 
 from hypmetric import ClassificationData, ClassificationTask, EpisodeSampler, EpisodicData, EpisodicTask, InputError
+from hypmetric.baselines.centroids import CosineHead
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.settings import EncoderSettings
@@ -162,6 +163,56 @@ def test_a_requested_threshold_outlasts_restoring():
         assert not task.test_table["hard"].any()
 
 
+def test_settings_that_the_weights_depend_on_cannot_change():
+    data = EpisodicData("digits", **FEW)
+    fitted(EpisodicTask("identity", **SMALL), data).save_checkpoint("a.ckpt")
+    with pytest.raises(InputError, match="trained with another whiten"):
+        EpisodicTask.load_from_checkpoint("a.ckpt", whiten=0)
+    with pytest.raises(InputError, match="trained with another mirror"):
+        scored(EpisodicTask("identity", mirror=True, **SMALL), data, ckpt_path="a.ckpt")
+
+
+class PassesOn(EpisodicTask):
+    def __init__(self, alpha=1.0, **keywords):
+        super().__init__(encoder="identity", **SMALL, **keywords)
+        self.save_hyperparameters()
+        self.alpha = alpha
+
+
+class Names(EpisodicTask):
+    def __init__(self, alpha, encoder="identity", size=8):
+        super().__init__(encoder, size=size, head=CosineHead, controls=["cosine"], **PINNED)
+        self.alpha = alpha
+
+
+@pytest.mark.parametrize("make", [PassesOn, partial(PassesOn, optimizer=partial(torch.optim.SGD, lr=0.1)), Names])
+def test_a_subclass_is_restored_with_its_arguments(make):
+    task, data = make(alpha=3.0), EpisodicData("digits", **FEW)
+    fitted(task, data).save_checkpoint("a.ckpt")
+    restored = type(task).load_from_checkpoint("a.ckpt", dropout=0.1)
+    assert (restored.alpha, restored.settings.dropout) == (3, 0.1)
+    assert scored(restored, data) == scored(task, data)
+
+
+def test_seed_everything_sets_the_default_seed():
+    seed_everything(7, verbose=False)
+    assert (EpisodicTask("identity").seed, EpisodicData("digits").seed, EpisodicData("digits", 2).seed) == (7, 7, 2)
+
+
+def test_training_on_starts_from_the_trained_prototypes():
+    task, data = ClassificationTask("identity", **SMALL), ClassificationData("digits")
+    fitted(task, data, precision="bf16-mixed", gradient_clip_val=1).save_checkpoint("a.ckpt")
+    again = ClassificationTask.load_from_checkpoint("a.ckpt")
+    again.lr = 1e-12
+    fitted(again, data, max_steps=1)
+    assert_close(again.head.prototypes, task.head.prototypes)
+
+
+def test_an_own_network_of_another_size_is_told_so():
+    with pytest.raises(InputError, match="cannot take 224 px images"):
+        scored(EpisodicTask(nn.Sequential(nn.Flatten(), nn.Linear(192, 4))), EpisodicData("digits", **FEW))
+
+
 class Rates(Callback):
     def __init__(self):
         self.seen = []
@@ -192,6 +243,8 @@ def test_the_sampler_feeds_a_data_loader():
     assert len(first) == 5
     assert all(len(rows.unique()) == 18 and (labels[rows] == labels[rows[:, :1]]).all() for rows in first)
     assert not torch.equal(first[0], second[0])
+    loader.batch_sampler.sampler.set_epoch(1)  # As Lightning does on resuming.
+    assert torch.equal(next(iter(loader))[0].view(3, 6), second[0])
 
 
 def test_two_processes_under_a_plain_trainer_score_every_episode_once():

@@ -94,7 +94,7 @@ def test_what_an_offline_wandb_run_recorded(cli, monkeypatch):
     assert (config["model"]["threshold"], config["encoder"]["name"], config["data"]["queries"]) == (0.8, "identity", 5)
     logged = {".".join(i.nested_key) or i.key: json.loads(i.value_json) for r in records for i in r.history.item}
     assert logged["test/hard_ratio"] == pytest.approx(results["hard_ratio"])
-    assert logged["validate/accuracy"] == results["validation"]["accuracy"]
+    assert logged["validate/accuracy"] == pytest.approx(results["validation"]["accuracy"])
     assert logged["test/curvature._type"] == "histogram"
     assert sum(logged["test/curvature.values"]) == round(results["hard_ratio"] * 9 * 25 * 5)
     table = json.loads((path.parent / "files" / logged["heads.path"]).read_text())

@@ -88,6 +88,7 @@ class Encoder(nn.Module):
         self.spec = spec
         self.normalize = Normalize(spec.preprocessing)
         self.network = spec.network() if network is None else network
+        self.normalize.to(next(self.network.parameters(), torch.empty(0)).device)  # A user's may be on a GPU.
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -128,8 +129,8 @@ class Encoder(nn.Module):
         spec = self.spec
         extras = ["mirror"] if spec.mirror else []
         if spec.library == "own":  # Its code decides them too, so it is asked. Rounding hides the device's own.
+            mixes = torch.randn(8, self.dim, generator=torch.Generator().manual_seed(0))
             features = self(self.probe())[0].cpu()
-            mixes = torch.randn(8, len(features), generator=torch.Generator().manual_seed(0))
             extras += [f"{value:.2e}" for value in (mixes @ features).tolist()]
         return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self), *extras)
 

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,17 @@ def load(path: Path, kind: str, *other_kinds: str) -> dict[str, Any]:
         f"{path} has format {contents['format']}, and this version reads up to {FORMAT}. Upgrade hypmetric.",
     )
     return dict(contents)
+
+
+def plain_entries(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries that ``load`` can read back: numbers and text, or lists and dictionaries of them."""
+
+    def plain(value: Any) -> bool:
+        if type(value) in (dict, list, tuple):
+            return all(map(plain, value.items() if isinstance(value, dict) else value))
+        return value is None or type(value) in (bool, int, float, str)
+
+    return {name: value for name, value in values.items() if plain(value)}
 
 
 def in_run_folder(path: Path) -> Path:

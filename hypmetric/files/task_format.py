@@ -22,6 +22,7 @@ class StoredTask(NamedTuple):
     tuned: dict[str, dict[str, Any]]  # Control → its options and validation accuracy.
     tuned_on: str | None  # The `validation_key` of the data that they were tuned on.
     provenance: dict[str, Any]  # Whatever the command line keeps with a run.
+    arguments: dict[str, Any]  # Of the constructor, for a subclass. The encoder, head and settings are only named.
 
 
 def validation_key(inputs: str, episodic: bool, data: Mapping[str, Any], seed: int) -> str:
@@ -47,4 +48,5 @@ def _from_format_1(stored: dict[str, Any], weights: dict[str, Any]) -> dict[str,
         "on_features": provenance.get("on_features", False),
         "choices": stored["tuned"]["hyperbolic"]["options"],
         "tuned_on": tuned_on,
+        "arguments": {"encoder": None, "settings": None} | {key: stored[key] for key in ("dim", "classes", "seed")},
     }

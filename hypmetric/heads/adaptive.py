@@ -149,7 +149,7 @@ class AdaptiveHead(Head):
     @torch.no_grad()
     def begin_training(self, seed: int) -> None:
         """Move each class's prototypes apart. Equal ones would get equal gradients for ever."""
-        if self.shift is not None and len(self.shift) > len(self.classes):
+        if self.shift is not None and len(self.shift) > len(self.classes) and not self.shift.any():
             noise = torch.randn(self.shift.shape, generator=torch.Generator().manual_seed(seed)).to(self.shift)
             self.shift.add_(SCATTER * norm(self.classes).mean() * noise / norm(noise))
 

@@ -9,6 +9,10 @@ from hypmetric.errors import listing, require, suggestion
 LEARNED_CLASSES = ("hyperbolic_mlr", "hnn++", "busemann")  # Rivals that have parameters for each class.
 HEADS = ("adaptive", "protonet", *LEARNED_CLASSES)
 
+# What may differ from a checkpoint when it is tested, and what may too when training goes on from it.
+EVALUATION_ONLY = ("threshold", "hard_share", "shortlist", "swap")
+RETRAINABLE = ("lr", "weight_decay", "dropout", "label_smoothing", "margin")
+
 # Where each task's default head differs from the paper's. Chosen on the validation data of CIFAR-FS and CIFAR-100.
 TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "episodic": {"rank": 4, "hidden": 64, "shared_projection": True, "lr": 3e-4, "dropout": 0.3},

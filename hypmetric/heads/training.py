@@ -16,9 +16,9 @@ def trainable_groups(head: Head) -> list[dict[str, Any]]:
     return [group for group in groups if group["params"]]
 
 
-def make_optimizer(head: Head, settings: ModelSettings) -> torch.optim.Optimizer:
+def make_optimizer(head: Head, settings: ModelSettings, fused: bool = True) -> torch.optim.Optimizer:
     """AdamW over the head's groups."""
-    return torch.optim.AdamW(trainable_groups(head), settings.lr, weight_decay=settings.weight_decay, fused=True)
+    return torch.optim.AdamW(trainable_groups(head), settings.lr, weight_decay=settings.weight_decay, fused=fused)
 
 
 def perturbed(points: Tensor, settings: ModelSettings) -> Tensor:

@@ -12,13 +12,13 @@ from hypmetric.errors import InputError
 from hypmetric.heads.base import Scores
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.training import perturbed, training_loss
-from hypmetric.tasks.assembled import AssembledTask
 from hypmetric.tasks.metrics import Columns
+from hypmetric.tasks.restorable import RestorableTask
 
 HARD_SHARES = (0.25, 0.5, 0.75, 1.0)  # Tried when the user gives none. Of equals, the cheapest wins.
 
 
-class HeadTask(AssembledTask):
+class HeadTask(RestorableTask):
     """Trains the head on images or on their cached features, with the same result.
 
     Each step returns the hard mask and the curvatures, for the callbacks.

@@ -41,7 +41,11 @@ def optimization(
     """What ``configure_optimizers`` returns. A head with nothing to learn gets no optimiser."""
     if not trainable_groups(head):
         return None
-    made = make_optimizer(head, settings) if optimizer is None else optimizer(head.parameters())
+    if optimizer is None:
+        made = make_optimizer(head, settings, fused=not trainer.gradient_clip_val)  # Mixed precision cannot clip that.
+    else:  # One rate for all, as in LightningCLI, apart from what the head holds still.
+        moving = [group for group in trainable_groups(head) if group.get("lr") != 0]
+        made = optimizer([weight for group in moving for weight in group["params"]])
     if scheduler is not None:
         schedule = scheduler(made)
         watched = (
