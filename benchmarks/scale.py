@@ -39,7 +39,7 @@ def many_classes(classes: int, queries: int, shortlist: int | None) -> float:
     head.miner.calibrate(ambiguity(head.distance.fixed(x[:1000], head.classes)), HARD_SHARE)
     predictor = Predictor(None, head, ModelSettings(), N, list(range(classes)), Calibration(""))
     started = time.perf_counter()
-    predictor.top(x, 1)
+    predictor.answers(x, 1)
     return time.perf_counter() - started
 
 

@@ -1,5 +1,6 @@
 """The LightningDataModules: labelled batches for classification and pretraining, and episodes."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from functools import cached_property, partial
@@ -38,6 +39,7 @@ Inputs = Callable[[Indices], Tensor]  # Corpus rows [B] → images [B, 3, H, W] 
 
 LARGEST_UNASKED = 224  # The side of images that are served with no encoder and no `image_size`.
 BATCH_BYTES = 2**27  # Features in one evaluation batch.
+CALIBRATION_SAMPLE = 2000  # Validation queries that a head's probabilities are fitted on.
 PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
 
 
@@ -106,6 +108,7 @@ class Data(LightningDataModule):
         self.settings, self.seed, self.image_size = DataSettings(**self.keywords), chosen_seed(seed), image_size
         self._encoder: Encoder | None = None
         self._served = ""  # The fingerprint of that encoder.
+        self._sample: Batch | None = None
         if splits is not None:
             self.splits = splits
 
@@ -145,6 +148,7 @@ class Data(LightningDataModule):
             f"The data is features already, and {encoder.spec.name} is to be given images. Leave the encoder out.",
         )
         if (fingerprint := encoder.fingerprint()) != self._served:
+            self._sample = None
             self.inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
             if self.settings.cache and not self.holds_features():
                 self.inputs = cached_features(self.corpus, encoder, device, self.settings.workers)
@@ -181,9 +185,19 @@ class Data(LightningDataModule):
         assert self._encoder is not None
         return torch.cat(list(encode(self.corpus, rows, self._encoder, self._device, self.settings.workers)))
 
-    def _fold(self, ids: Indices, held_out: Batch) -> Fold:
+    def _validation_batch(self, most: int | None) -> Batch:
+        """The features of all validation units, or of so many as have about ``most`` queries."""
+        raise NotImplementedError
+
+    def validation_sample(self) -> Batch:
+        """A fixed part of the validation features."""
+        self._sample = self._sample or self._validation_batch(CALIBRATION_SAMPLE)
+        return self._sample
+
+    def _fold(self, ids: Indices) -> Fold:
         labels = torch.from_numpy(self.splits.labels("train")[ids])
-        return Fold(self.features(self.splits.rows["train"][ids]), labels, held_out)
+        blocks = () if self._encoder is None or self.holds_features() else self._encoder.blocks
+        return Fold(self.features(self.splits.rows["train"][ids]), labels, self._validation_batch(None), blocks)
 
     # Loaders
 
@@ -223,9 +237,11 @@ class ClassificationData(Data):
 
     def validation_fold(self) -> Fold:
         """All training features, and all validation features."""
-        everything = np.arange(self.size("val"))
-        validation = load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), everything)
-        return self._fold(np.arange(self.size("train")), validation)
+        return self._fold(np.arange(self.size("train")))
+
+    def _validation_batch(self, most: int | None) -> Batch:
+        ids = np.sort(np.random.default_rng(0).permutation(self.size("val"))[:most])
+        return load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), ids)
 
     def train_dataloader(self) -> DataLoader[Any]:
         rows, size = self.splits.rows["train"], self.settings.batch_size
@@ -263,10 +279,13 @@ class EpisodicData(Data):
 
     def validation_fold(self) -> Fold:
         """A sample of the training features, and the validation episodes."""
-        order = (np.arange(self.size("val")), 0)
-        validation = load_episodes(self.features, self.splits.rows["val"], self.samplers["val"], order)
         shuffled = np.random.default_rng(self.settings.split_seed).permutation(len(self.splits.rows["train"]))
-        return self._fold(np.sort(shuffled[:PREPARATION_SAMPLE]), validation)
+        return self._fold(np.sort(shuffled[:PREPARATION_SAMPLE]))
+
+    def _validation_batch(self, most: int | None) -> Batch:
+        count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
+        order = (np.arange(self.size("val"))[:count], 0)
+        return load_episodes(self.features, self.splits.rows["val"], self.samplers["val"], order)
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
         load = partial(load_episodes, self.inputs, self.splits.rows[split], self.samplers[split])

@@ -21,13 +21,14 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
   hypmetric report DIR...                           one page for a run, several runs or a sweep
   hypmetric dashboard --entity NAME                 create the W&B workspace for the sweeps
   hypmetric classify --support DIR PATH...          label photos from a few examples of each class
+  hypmetric score --model FILE LABELLED...          measure a classifier on labelled photos
   hypmetric export RUN_DIR|FILE                     write a model as ONNX and for torch.export
   hypmetric cache [list|prune]                      show or remove cached features and encoders
 
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
-COMMANDS = ("sweep", "report", "dashboard", "classify", "export", "cache")
+COMMANDS = ("sweep", "report", "dashboard", "classify", "score", "export", "cache")
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:

@@ -16,8 +16,9 @@ from hypmetric.callbacks.forecast import Forecast
 from hypmetric.console import log
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.pretraining import PretrainingData
-from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.build import build_encoder, join, resolved
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.join_names import is_joined, part_names
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import require
@@ -39,6 +40,12 @@ def obtain_encoder(
             not pretraining.epochs, "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0."
         )
         request = EncoderRequest(EncoderSettings("identity"), request.own)
+    settings = resolved(request.settings, pretraining.epochs > 0)
+    if pretraining.epochs and request.own is None and is_joined(settings.name):  # Its stages are tapped afterwards.
+        part, *others = part_names(settings.name)
+        require(not others, "Only one network can be pretrained. Join its stages, or set pretrain.epochs to 0.")
+        plain = EncoderRequest(replace(settings, name=part.network))
+        return join(settings, [obtain_encoder(plain, pretraining, data, hardware, device)])
     torch.manual_seed(pretraining.seed)
     wanted = build_encoder(request.settings, pretraining.epochs > 0, request.own)
     if not pretraining.epochs:

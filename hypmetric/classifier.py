@@ -2,6 +2,8 @@
 
 import copy
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,15 +17,19 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from hypmetric.encoders.photos import PhotoEncoder
+from hypmetric.encoders.join_names import PHOTO_ENCODER
+from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.encoders.request import encoder_request
-from hypmetric.encoders.settings import EncoderSettings
-from hypmetric.errors import InputError, require
+from hypmetric.errors import InputError, listing, require
 from hypmetric.files import checkpoints
+from hypmetric.files.folders import parents_of_classes
 from hypmetric.predictor import Predictor
 from hypmetric.predictor.fitting import fit_predictor
+from hypmetric.predictor.policy import Policy
+from hypmetric.predictor.support import Support
 
 FilePath = str | os.PathLike[str]
+POLICY = ("unknown_share", "unknown_above", "confidence")  # The parameters that act without fitting again.
 
 
 def _are_images(X: Any) -> bool:
@@ -35,11 +41,19 @@ def _are_images(X: Any) -> bool:
     return isinstance(first, str | os.PathLike | Image.Image) or np.ndim(first) >= 2  # type: ignore[arg-type]
 
 
-def _encoded(photos: PhotoEncoder, X: Any) -> Tensor:
+def _encoded(photos: PhotoEncoder, X: Any) -> Encoded:
     encoded = photos(list(X))
     for error in encoded.errors.values():
         raise error
-    return encoded.features
+    return encoded
+
+
+def _photo_support(photos: PhotoEncoder, X: list[Any], labels: list[Any]) -> Support:
+    """Files that lie in nested class folders bring their class tree."""
+    encoded = _encoded(photos, X)
+    paths = [str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else "" for item in X]
+    parents = parents_of_classes(list(map(Path, paths)), labels) if all(paths) else {}
+    return Support(encoded.features, labels, encoded.keys, paths, {}, parents).with_views(photos, X)
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -48,29 +62,39 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ``X`` is features ``(N, n)``, or a sequence of paths, PIL images or uint8 arrays.
 
     Args:
-        encoder: A timm or Hugging Face model, or your own network. It is not used for features, or with ``model``.
+        encoder: A timm or Hugging Face model, several joined, or your own network. It is not used for features, or
+            with ``model``.
         image_size: The encoder's input size. By default, its own.
         model: A run folder, checkpoint or saved classifier whose encoder and trained head to use.
-        train_generator: Whether to train the generator on the support set. By default it is trained where
-            cross-validation shows that it helps. It has no effect with ``model``.
+        train_generator: Whether to train the generator on the support set. By default it is tried where there
+            are more examples than features, and kept if it helps. It has no effect with ``model``.
         random_state: Seed of the folds and the training.
         trust_code: Whether to import a head or encoder of your own that ``model`` names.
+        unknown_share: The share of held-out known examples that ``predict_unknown`` rejects.
+        unknown_above: The novelty above which it rejects, in the place of that share.
+        confidence: How probable the answer of ``predict_group`` must be.
 
     Attributes:
         classes_: The class labels, in the order of ``predict_proba``'s columns.
         method_: The head in use, in words.
-        estimated_accuracy_: Cross-validated accuracy from 0 to 1, or ``None`` if no class has two examples.
+        estimated_accuracy_: Cross-validated accuracy from 0 to 1, with classes weighted equally. It is ``None``
+            if over a quarter of the classes have only one example, copies aside.
+        estimated_interval_: Its 95% interval, or ``None``.
+        estimated_classes_: The classes that it covers.
     """
 
     def __init__(
         self,
         *,
-        encoder: str | nn.Module = EncoderSettings.name,
+        encoder: str | nn.Module = PHOTO_ENCODER,
         image_size: int | None = None,
         model: FilePath | None = None,
         train_generator: bool | None = None,
         random_state: int | np.random.RandomState | None = 0,
         trust_code: bool = False,
+        unknown_share: float = Policy.unknown_share,
+        unknown_above: float | None = None,
+        confidence: float = Policy.confidence,
     ) -> None:
         self.encoder = encoder
         self.image_size = image_size
@@ -78,9 +102,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.train_generator = train_generator
         self.random_state = random_state
         self.trust_code = trust_code
+        self.unknown_share = unknown_share
+        self.unknown_above = unknown_above
+        self.confidence = confidence
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the classes of the support set ``X`` with labels ``y``."""
+    def fit(
+        self, X: Any, y: Any, unlabelled: Any = None, parents: Mapping[Any, str | Sequence[str]] | None = None
+    ) -> Self:
+        """Learn the classes of the support set ``X`` with labels ``y``.
+
+        Args:
+            X: The examples.
+            y: Their labels.
+            unlabelled: More data with no labels to learn from, such as that which is to be labelled.
+            parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
+        """
         images = _are_images(X)
         if images:
             y = column_or_1d(y, warn=True)
@@ -96,48 +132,87 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             encoder = encoder_request(self.encoder, {"size": self.image_size}).build()
         if images and encoder is None:
             raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
-        photos = None if encoder is None else PhotoEncoder(encoder)
-        features = _encoded(photos, X) if images and photos else torch.tensor(np.ascontiguousarray(X))
+        self._photos = None if encoder is None else PhotoEncoder(encoder)
+        names = [label.item() if isinstance(label, np.generic) else label for label in classes]
+        if images and self._photos is not None:
+            support = _photo_support(self._photos, list(X), [names[number] for number in labels])
+        else:
+            support = Support(
+                torch.tensor(np.ascontiguousarray(X)), [names[number] for number in labels], [], [], {}, {}
+            )
+        if parents is not None:
+            require(set(parents) <= set(names), f"parents names {listing(set(parents) - set(names))}, which y lacks.")
+            split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
+            support = support._replace(
+                parents={name: tuple(filter(None, map(str, split.get(name, ())))) for name in names}
+            )
+        self.n_features_in_ = support.features.shape[1]
+        pile = None if unlabelled is None or not len(unlabelled) else self._as_features(unlabelled)
         state = self.random_state
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
-        names = [label.item() if isinstance(label, np.generic) else label for label in classes]
-        predictor = fit_predictor(
-            features, torch.from_numpy(labels), names, encoder, trained, self.train_generator, seed
-        )
-        return self._adopt(predictor, classes)
+        return self._adopt(fit_predictor(support, encoder, trained, pile, self.train_generator, seed), classes)
 
     def _adopt(self, predictor: Predictor, classes: NDArray[Any]) -> Self:
         self._predictor, self.classes_, self.n_features_in_ = predictor, classes, predictor.dim
         # In float32 a row's last digit depends on its place in the batch, which scikit-learn does not allow.
-        head, settings = copy.deepcopy(predictor.head).double(), predictor.settings
-        self._scorer = Predictor(None, head, settings, predictor.dim, predictor.classes, predictor.calibration)
-        self._photos = predictor.encoder and PhotoEncoder(predictor.encoder)
-        self.method_, self.estimated_accuracy_ = predictor.calibration.method, predictor.calibration.accuracy
+        shared = {id(predictor.encoder): None, id(predictor.support): None}
+        self._scorer = copy.deepcopy(predictor, shared).double()
+        self._photos = None if predictor.encoder is None else PhotoEncoder(predictor.encoder)
+        found = predictor.calibration
+        self.method_, self.estimated_accuracy_, self.estimated_interval_ = found.method, found.accuracy, found.interval
+        self.estimated_classes_ = classes[:0] if found.accuracy is None else np.delete(classes, list(found.untested))
         return self
 
-    def _features(self, X: Any) -> Tensor:
-        check_is_fitted(self)
+    def _as_features(self, X: Any) -> Tensor:
         if not _are_images(X):
             return torch.tensor(np.ascontiguousarray(validate_data(self, X, dtype=np.float32, reset=False)))
         if self._photos is None:
             raise InputError("This classifier was fitted on features, so it cannot take images. Pass features.")
-        return _encoded(self._photos, X)
+        return _encoded(self._photos, X).features
+
+    def _features(self, X: Any) -> Tensor:
+        """The queries' features, once the scorer has the parameters as they are now."""
+        check_is_fitted(self, "classes_")
+        self._scorer.policy = self._policy()
+        return self._as_features(X)
+
+    def _policy(self) -> Policy:
+        values: dict[str, Any] = {name: float(v) if (v := getattr(self, name)) is not None else None for name in POLICY}
+        return replace(self._predictor.policy, **values)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each example, ``(N,)``. Memory does not grow with ``N`` × classes."""
         features = self._features(X)
-        return np.asarray(self.classes_[self._scorer.top(features, 1)[1][:, 0].numpy()])
+        return np.asarray(self.classes_[self._scorer.answers(features, 1).classes[:, 0].numpy()])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Probabilities ``(N, classes)``, calibrated on held-out support examples."""
         return np.concatenate([self._scorer(chunk)[0].numpy() for chunk in self._features(X).split(4096)])
 
+    def predict_group(self, X: Any) -> tuple[NDArray[np.str_], NDArray[np.float64]]:
+        """The deepest node of the class tree that reaches ``confidence``, and its probability, both ``(N,)``.
+
+        A node is a path such as ``Fruit/Apple``. It is empty where not even the outermost group is that probable.
+        """
+        features = self._features(X)
+        answers = self._scorer.answers(features, 1)
+        return np.array(self._scorer.tree.names)[answers.group.numpy()], answers.group_probability.numpy()
+
+    def novelty(self, X: Any) -> NDArray[np.float64]:
+        """How far each example is from the nearest class, ``(N,)``."""
+        features = self._features(X)
+        return self._scorer.novelties(features).numpy()
+
+    def predict_unknown(self, X: Any) -> NDArray[np.bool_]:
+        """Whether each example belongs to no class, ``(N,)``."""
+        return self.novelty(X) > self._scorer.unknown_above()
+
     def save(self, path: FilePath) -> None:
         """Write one file that holds everything, the encoder's weights too."""
-        check_is_fitted(self)
-        parameters = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
-        }
+        check_is_fitted(self, "classes_")
+        self._predictor.policy = self._policy()
+        given = {name: value for name, value in self.get_params().items() if name not in POLICY}
+        parameters = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         parameters["model"] = None if self.model is None else str(self.model)
         del parameters["trust_code"]  # Whoever opens the file decides that.
         if not isinstance(self.encoder, str):
@@ -156,10 +231,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         stored = checkpoints.load(Path(path), "classifier")
         given = {"trust_code": trust_code} | ({} if encoder is None else {"encoder": encoder})
+        predictor = Predictor.from_stored(stored, trust_code, encoder)
+        given |= {name: getattr(predictor.policy, name) for name in POLICY}
         classifier = cls(**stored.get("parameters", {}) | given)
         if stored.get("feature_names"):
             classifier.feature_names_in_ = np.array(stored["feature_names"], dtype=object)
-        predictor = Predictor.from_stored(stored, trust_code, encoder)
         return classifier._adopt(predictor, np.array(stored["classes"], stored.get("dtype")))
 
     def __getstate__(self) -> dict[str, Any]:

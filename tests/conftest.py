@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Before PyTorch loads. The tests run two at a time and need no network.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="disabled")
-os.environ.update(WANDB_ERROR_REPORTING="false")
+os.environ.update(WANDB_ERROR_REPORTING="false", HF_HUB_CACHE=str(Path(__file__).with_name("no downloaded models")))
 for inherited in ("WANDB_API_KEY", "WANDB_SWEEP_ID"):
     os.environ.pop(inherited, None)
 
@@ -91,6 +91,37 @@ def refused(cli):
 def tiny_data(tmp_path_factory):
     """A folder for $HYPMETRIC_DATA with a few images of every class of every standard set."""
     return samples.write_standard_sets(tmp_path_factory.mktemp("standard"))
+
+
+@pytest.fixture
+def tiny_resnet(monkeypatch):
+    """A tiny untrained network stands in for the download of timm's."""
+    import torch
+
+    from hypmetric.encoders import published
+
+    def network(name, options, pretrained=False, create=published.timm_network):
+        torch.manual_seed(0)
+        made = create("test_resnet", {}).eval()
+        for module in made.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                torch.nn.init.ones_(module.weight)  # timm starts each block as its shortcut.
+        return made
+
+    monkeypatch.setattr(published, "timm_network", network)
+    return network("", {})
+
+
+@pytest.fixture
+def tiny_networks(tiny_resnet):
+    """The same for both networks of the default encoder. transformers finds a folder of the model's name first."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    dino = Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=9, num_attention_heads=2, image_size=42)).eval()
+    dino.save_pretrained("facebook/dinov2-small")
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"shortest_edge": 48}, "crop_size": 42}
+    Path("facebook/dinov2-small/preprocessor_config.json").write_text(json.dumps(processor))
+    return tiny_resnet, dino
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from PIL import Image
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hypmetric import EpisodicTask, FewShotClassifier, InputError
-from hypmetric.predictor import fitting, model
+from hypmetric.predictor import candidates, model
 
 
 @parametrize_with_checks([FewShotClassifier()])
 def test_scikit_learn_conventions(estimator, check, monkeypatch):
-    monkeypatch.setattr(fitting, "STEPS", 2)  # The checks fit dozens of times.
+    monkeypatch.setattr(candidates, "STEPS", 2)  # The checks fit dozens of times.
     check(estimator)
 
 

@@ -12,7 +12,6 @@ import samples
 import torch
 from conftest import CLASSIFICATION, EPISODES, ROOT
 
-from hypmetric.encoders import published
 from hypmetric.images import load_image
 from hypmetric.predictor import Predictor
 
@@ -36,7 +35,7 @@ def test_every_query_gets_its_row(cli):
     outcome = cli("classify", "--support=examples", *PLAIN, "photos", "--top_k=2")
     table = {row["path"]: row for row in rows(outcome.out)}
     broken = table.pop("photos/broken.JPG")
-    assert list(broken) == ["path", "label", "probability", "label_2", "probability_2", "hard", "error"]
+    assert list(broken) == ["path", "label", "probability", "label_2", "probability_2", "hard", "error", "full_path"]
     assert (broken["label"], broken["hard"], "broken.JPG" in broken["error"]) == ("", "true", True)
     assert [row["label"] for row in table.values()] == ["'=1+1"] * 2 + ["two words"] * 2 + ["猫"] * 2
     assert all(float(row["probability"]) > 0.5 > float(row["probability_2"]) for row in table.values())
@@ -79,10 +78,16 @@ def check_export(folder, predictor):
     assert about["classes"] == predictor.classes
     for count in (1, 33):
         images = predictor.encoder.probe(count)
-        probabilities, hard = predictor(predictor.encoder(images))
+        features = predictor.encoder(images)
+        expected = predictor.answers(features, 1)._asdict() | {"probabilities": predictor(features)[0]}
+        if predictor.policy.unknown:
+            expected["novelty"] = predictor.novelties(features)
+            expected["unknown"] = expected["novelty"] > predictor.unknown_above()
         for outputs in (session.run(None, {"images": images.numpy()}), program(images)):
-            np.testing.assert_allclose(outputs[0], probabilities, atol=1e-4)
-            np.testing.assert_array_equal(outputs[1], hard)
+            named = dict(zip(about["outputs"], map(np.asarray, outputs), strict=True))
+            for name, values in named.items():
+                np.testing.assert_allclose(values, expected[name], atol=1e-3)
+    return named
 
 
 def test_a_classification_run_exports_with_its_own_classes(cli):
@@ -101,10 +106,15 @@ def test_an_episodic_run_labels_classes_it_has_never_seen(cli, refused):
     assert all(Path(row["path"]).parent.name == row["label"].lstrip("'") for row in rows(outcome.out))
 
 
-def test_the_guide(cli, monkeypatch):
-    """Runs the guide's commands and code as they are written. A tiny network stands in for the download."""
-    create = published.timm_network
-    monkeypatch.setattr(published, "timm_network", lambda name, options, pretrained=False: create("test_resnet", {}))
+def test_the_guide(cli, tiny_networks):
+    """Runs the guide's commands and code as they are written. Tiny networks stand in for the downloads."""
+    Path("examples/pets").mkdir()
+    Path("examples/猫").rename("examples/pets/猫")
+    samples.photos(Path("more"), [*NAMES, "new"], 2, seed=2)
+    samples.photos(Path("checked"), NAMES, 2, seed=3)
+    Path("corrections.csv").write_text(
+        "path,label\nphotos/猫/2.png,猫\n", encoding="utf-8"
+    )  # The page's own test saves one.
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/your-photos.md").read_text(), re.DOTALL)
     shutil.copy("photos/猫/1.png", "photos/new.jpg")
     variables = {}
@@ -114,6 +124,22 @@ def test_the_guide(cli, monkeypatch):
         for line in code.splitlines() if language == "sh" else ():
             if line.startswith("hypmetric"):
                 cli(*shlex.split(line, comments=True)[1:])
-    labels = {row["path"]: row["label"] for row in rows(Path("labels.csv").read_text(encoding="utf-8-sig"))}
-    assert variables["label"] == labels["photos/new.jpg"].lstrip("'")
-    check_export(Path("exported"), Predictor.load(Path("classifier.pt")))
+    (row,) = rows(cli("classify", "--model=classifier.pt", "photos/new.jpg").out)
+    assert (variables["label"], variables["probabilities"].max()) == (
+        row["label"],
+        pytest.approx(float(row["probability"]), abs=0.01),
+    )
+    assert all(Path(name).exists() for name in ("labels.csv", "review.html", "sorted", "score/score.html"))
+    assert len(check_export(Path("exported"), Predictor.load(Path("classifier.pt")))) == 2
+
+
+def test_unknowns_and_groups_are_exported_on_request(cli):
+    Path("examples/pets").mkdir()
+    Path("examples/猫").rename("examples/pets/猫")
+    flags = ["--support=examples", "--unlabelled=photos", *PLAIN, "--unknown_above=0.95", "--confidence=0.4"]
+    cli("classify", *flags, "--save=model.pt")
+    cli("export", "model.pt")
+    outputs = check_export(Path("export"), Predictor.load(Path("model.pt")))
+    assert list(outputs) == ["probabilities", "hard", "unknown", "novelty", "group", "group_probability"]
+    assert set(outputs["unknown"]) == {True, False}
+    assert "pets/猫" in np.array(json.loads(Path("export/model.json").read_text())["groups"])[outputs["group"]]

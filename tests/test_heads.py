@@ -222,8 +222,9 @@ def test_callbacks_count_without_reading_values_on_the_host():
 
 def test_whitening_from_fewer_examples_than_features_is_the_same_matrix():
     x, labels, recipe = unit(6), torch.arange(6) % 2, Recipe(whiten=0.5)
-    few, many = (FeaturePreparation().fit(recipe, x.repeat(k, 1), labels.repeat(k)).whitening for k in (1, 4))
-    assert_close(few, many)
+    few, many = (FeaturePreparation().fit(recipe, x.repeat(k, 1), labels.repeat(k)) for k in (1, 4))
+    assert len(few.whitening) < len(many.whitening)
+    assert_close(few(torch.eye(N)), many(torch.eye(N)))
 
 
 @pytest.mark.parametrize("shortlist", [None, 3])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hypmetric.console import log, progress
 from hypmetric.datamodules.corpus import PART_NAMES, Found, Labelled
 from hypmetric.datamodules.readers.feature_files import PARSERS, read_features
-from hypmetric.datamodules.readers.tables import read_rows
+from hypmetric.datamodules.readers.tables import read_rows, written_by_classify
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.folders import LabelledFile, entries, find_images, labelled_images, subfolders
@@ -31,7 +31,7 @@ def _part_of(path: Path) -> str:
     return PART_NAMES.get(path.stem.lower().replace("-", "_").partition("_")[0], "")
 
 
-def _data_files(root: Path) -> list[Path]:
+def data_files(root: Path) -> list[Path]:
     """The manifests or feature files that ``root`` is or holds. Images in class folders need none."""
     require(root.exists(), f"{root} does not exist. Give class folders, a manifest or a file of features.")
     if root.is_file():
@@ -43,6 +43,9 @@ def _data_files(root: Path) -> list[Path]:
     manifests = [f for f in files if f.suffix.lower() in MANIFESTS]
     homes = {path.parent for path in find_images(root)}
     in_classes = len({home for home in homes if home != root and home.name.lower() not in PART_NAMES}) > 1
+    if guesses := [f for f in manifests if written_by_classify(f)]:
+        log.warning("%s holds the answers of `classify`, and is not read. To use it, name it itself.", listing(guesses))
+        manifests = [f for f in manifests if f not in guesses]
     named = [f for f in manifests if f.stem.lower() in ("manifest", "metadata", "labels") or _part_of(f)]
     chosen = (named if in_classes else named or manifests) if homes else features or manifests
     chosen = [f for f in chosen if _part_of(f)] or chosen
@@ -59,8 +62,9 @@ def _manifest_examples(manifest: Path) -> list[Example]:
     for row in read_rows(manifest):
         spellings = [row.path, *(unicodedata.normalize(form, row.path) for form in ("NFC", "NFD"))]
         places = [home / name for home in (manifest.parent, manifest.parent / "images") for name in spellings]
+        places = [Path(row.full_path), *places] if row.full_path else places
         path = next((place for place in places if place.is_file()), places[0])
-        examples.append(Example(LabelledFile(path, row.label), row.part or _part_of(manifest)))
+        examples.append(Example(LabelledFile(path, row.label, row.parents), row.part or _part_of(manifest)))
     return examples
 
 
@@ -75,9 +79,8 @@ def _folder_examples(root: Path) -> list[Example]:
     return [Example(file, PART_NAMES[part.name.lower()]) for part in parts for file in labelled_images(part)]
 
 
-def image_examples(root: Path) -> list[Example]:
-    """The labelled images of class folders or of manifests."""
-    files = _data_files(root)
+def image_examples(root: Path, files: list[Path]) -> list[Example]:
+    """The labelled images of the root's ``data_files``, or else of its class folders."""
     require(
         all(file.suffix.lower() in MANIFESTS for file in files), f"{root} holds features, but images are needed here."
     )
@@ -104,7 +107,7 @@ def _shared_with_training(examples: Sequence[Example]) -> list[str]:
 
 def read_own(root: Path) -> Found:
     """Read whichever of the three forms ``root`` is."""
-    files = _data_files(root)
+    files = data_files(root)
     if files and files[0].suffix.lower() in PARSERS:
         collections = [read_features(file, _part_of(file) if len(files) > 1 else "") for file in files]
         widths = {
@@ -112,7 +115,7 @@ def read_own(root: Path) -> Found:
         }
         require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
         return Found("features", collections)
-    examples = image_examples(root)
+    examples = image_examples(root, files)
     found, readable = Found("manifest" if files else "class folders", []), []
     for example in progress(examples, "Checking images"):
         try:

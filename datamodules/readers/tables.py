@@ -3,17 +3,22 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from hypmetric.console import log
 from hypmetric.datamodules.corpus import PART_NAMES
 from hypmetric.errors import InputError, reading, require
 from hypmetric.files.folders import clean_name
+from hypmetric.files.spreadsheet import cell_text
 from hypmetric.files.text import read_text
 
 PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "img")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels", "y")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+
+Lines = list[tuple[int, list[str]]]  # Each one's number and cells.
 
 
 class Row(NamedTuple):
@@ -23,6 +28,8 @@ class Row(NamedTuple):
     label: str
     part: str
     line: int
+    full_path: str = ""  # In a table that `classify` wrote.
+    parents: tuple[str, ...] = ()  # The groups above the class, from a column such as `Fruit/Apple`.
 
 
 def find_column(header: list[str], names: tuple[str, ...]) -> int | None:
@@ -51,19 +58,41 @@ def read_rows(path: Path) -> list[Row]:
             if file is not None and label is not None:
                 body = [entry for entry in table[start + 1 :] if entry[1] != header]
                 require(bool(body), f"{path} lists no images. Add a row for each.")
-                columns = (file, label, find_column(header, SPLIT_COLUMNS))
-                return [_row(path, line, cells, columns, len(header)) for line, cells in body]
+                return _rows(path, header, _answered(path, header, body), file, label)
     raise InputError(f"{path} has no header that names its columns. Start it with the line: path,label")
 
 
-def _row(path: Path, line: int, cells: list[str], columns: tuple[int, int, int | None], width: int) -> Row:
-    where = f"Line {line} of {path}"
-    require(
-        not any(cell.strip() for cell in cells[width:]),
-        f"{where} has more cells than the header. Put names that hold the separator in quotation marks.",
-    )
-    file, label, split = columns
-    cells = [cell.strip() for cell in cells] + [""] * width
-    require(bool(cells[file] and cells[label]), f"{where} lacks a path or a label. Fill it in or remove it.")
-    part = "" if split is None else part_name(cells[split], where)
-    return Row(cells[file].replace("\\", "/"), clean_name(cells[label]), part, line)
+def written_by_classify(path: Path) -> bool:
+    """Whether the file starts as the table of ``hypmetric classify`` does."""
+    with path.open("rb") as file:  # Its header is ASCII, so these bytes serve whatever the file's encoding.
+        start = file.read(2**16).replace(b"\0", b"")
+    return bool(re.match(rb"\W*path\W+label\W+probability\W.*\bhard\W+error\b", start))
+
+
+def _answered(path: Path, header: list[str], body: Lines) -> Lines:
+    """In a table that ``classify`` wrote, the rows of photos that were read and are of some class."""
+    if not {"probability", "hard", "error"} <= set(header):
+        return body
+    named = [dict(zip(header, cells, strict=False)) for _, cells in body]
+    skipped = [bool(row.get("error")) or row.get("unknown", "").strip().lower() == "true" for row in named]
+    require(not all(skipped), f"Every row of {path} has an error or is unknown. Set `unknown` to false to use one.")
+    if any(skipped):
+        log.warning("%d rows of %s have an error or are unknown, and are left out.", sum(skipped), path)
+    return [entry for entry, skip in zip(body, skipped, strict=True) if not skip]
+
+
+def _rows(path: Path, header: list[str], body: Lines, file: int, label: int) -> list[Row]:
+    split, full, parents = (find_column(header, names) for names in (SPLIT_COLUMNS, ("fullpath",), ("parents",)))
+    rows = []
+    for line, given in body:
+        where = f"Line {line} of {path}"
+        require(
+            not any(cell.strip() for cell in given[len(header) :]),
+            f"{where} has more cells than the header. Put names that hold the separator in quotation marks.",
+        )
+        cells: dict[int | None, str] = defaultdict(str, {at: cell_text(cell.strip()) for at, cell in enumerate(given)})
+        require(bool(cells[file] and cells[label]), f"{where} lacks a path or a label. Fill it in or remove it.")
+        part = "" if split is None else part_name(cells[split], where)
+        above = tuple(clean_name(name) for name in cells[parents].split("/") if name.strip())
+        rows.append(Row(cells[file].replace("\\", "/"), clean_name(cells[label]), part, line, cells[full], above))
+    return rows

@@ -4,8 +4,12 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from hypmetric.experiments.commands.classify import add_support_arguments, announce, make_predictor
-from hypmetric.predictor.export import check_formats, export
+from hypmetric.console import log
+from hypmetric.experiments.labelling import targets
+from hypmetric.experiments.labelling.flags import add_classifier_flags
+from hypmetric.experiments.labelling.messages import announce
+from hypmetric.experiments.labelling.request import Request
+from hypmetric.predictor.export import check_formats, export, output_names
 
 
 def main(arguments: Sequence[str]) -> str:
@@ -16,14 +20,19 @@ def main(arguments: Sequence[str]) -> str:
         epilog="With --support, the classes are those examples'. A run on episodes has none of its own.",
     )
     parser.add_argument("model", nargs="?", type=Path, metavar="RUN_DIR|FILE", help="a run, or a saved classifier")
-    add_support_arguments(parser)
+    add_classifier_flags(parser)
     parser.add_argument("--output", type=Path, metavar="DIR", help="by default RUN_DIR/export, or else ./export")
     parser.add_argument("--format", choices=["onnx", "pt2"], help="write only this one")
     options = parser.parse_args(arguments)
     formats = [options.format] if options.format else ["onnx", "pt2"]
     check_formats(formats)
-    predictor = make_predictor(options)
-    if options.support:
-        announce(predictor)
+    request = Request(options)
     folder = options.output or (options.model if options.model and options.model.is_dir() else Path()) / "export"
+    for ending in (*formats, "json"):
+        targets.require_safe_files({"--output": folder / f"model.{ending}"}, request.model_file)
+    predictor = request.build()
+    if request.sources or request.pile:
+        announce(predictor)
+    if predictor.tree.nested and "group" not in output_names(predictor):
+        log.info("The classes are nested. With --confidence, the model also gives the coarse answer.")
     return "\n".join(f"Wrote {path}" for path in export(predictor, folder, formats))

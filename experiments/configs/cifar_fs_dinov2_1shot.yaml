@@ -1,4 +1,4 @@
-# CIFAR-100 | DINOv2-small, 5-way 1-shot; needs the hf extra | 25 min
+# CIFAR-100 | DINOv2-small, 5-way 1-shot | 25 min
 extends: _episodic
 data:
   dataset: cifar_fs

@@ -1,7 +1,9 @@
-# yours, at --data.root | ImageNet ResNet-18, classification, or episodes with --task episodic | 1 min for 1,000 photos
+# yours, at --data.root | ResNet-18 joined with DINOv2, classification, or episodes with --task episodic | 3 min for 1,000 photos
 extends: _classification
 data:
   dataset: folder
   val_fraction: 0.2
   batch_size: 64
   queries: 3
+encoder:
+  name: resnet18_dinov2

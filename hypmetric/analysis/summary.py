@@ -14,6 +14,13 @@ def interval(values: Tensor) -> tuple[float, float]:
     return float(values.mean()), 1.96 * spread / math.sqrt(len(values))
 
 
+def wilson_interval(share: float, count: float) -> tuple[float, float]:
+    """The 95% interval of a share of ``count`` trials, from 0 to 1. It holds for few trials, and near 0 and 1."""
+    z = 1.96**2 / count
+    middle, half = (share + z / 2) / (1 + z), math.sqrt(z * share * (1 - share) + z**2 / 4) / (1 + z)
+    return max(middle - half, 0.0), min(middle + half, 1.0)  # At the ends, rounding can step outside.
+
+
 def accuracy(hits: Tensor) -> dict[str, float]:
     """Percent and its 95% interval, from one share for each episode or image, ``[units]``."""
     return dict(zip(("accuracy", "ci95"), interval(hits), strict=True))

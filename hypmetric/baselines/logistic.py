@@ -17,12 +17,12 @@ from hypmetric.heads.base import Head, Scores
 class LogisticHead(Head):
     """Multinomial logistic regression, with scikit-learn's objective: ``C·Σ loss + |W|²/2``.
 
-    A class's summary is its weights with its intercept appended.
+    A class's summary is its weights with its intercept appended. ``balanced`` weighs uneven classes equally.
     """
 
-    def __init__(self, inverse_penalty: float = 10.0) -> None:
+    def __init__(self, inverse_penalty: float = 10.0, balanced: bool = False) -> None:
         super().__init__()
-        self.inverse_penalty = inverse_penalty
+        self.inverse_penalty, self.balanced = inverse_penalty, balanced
 
     def summarize(self, support: Tensor) -> Tensor:
         return _fit_episodes(support, self.inverse_penalty)
@@ -44,7 +44,8 @@ class LogisticHead(Head):
         from sklearn.linear_model import LogisticRegression
 
         two = int(labels.max()) == 1  # scikit-learn then fits the difference of the two classes' weights.
-        model = LogisticRegression(C=self.inverse_penalty * (2 if two else 1), max_iter=300)
+        weighting = "balanced" if self.balanced else None
+        model = LogisticRegression(C=self.inverse_penalty * (2 if two else 1), class_weight=weighting, max_iter=300)
         with warnings.catch_warnings(action="ignore"):  # Validation judges a fit that stopped early.
             model.fit(points.cpu().numpy(), labels.cpu().numpy())
         weights = torch.from_numpy(np.column_stack([model.coef_, model.intercept_])).to(points)

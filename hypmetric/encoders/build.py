@@ -1,13 +1,15 @@
 """From the user's settings to an encoder with its weights."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from hypmetric.console import log
 from hypmetric.encoders import imported, published
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec
+from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_RESNET, is_joined, part_names
 from hypmetric.encoders.own import OwnNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require
@@ -16,10 +18,14 @@ from hypmetric.images import Preprocessing
 from hypmetric.own_code import OwnCode
 
 OWN_SIZE = 224
+SMALLEST_SCALED = 28  # Two of a vision transformer's patches.
 
 
 def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: OwnCode | None = None) -> Encoder:
     """Make the encoder, downloading published weights if it uses them. ``own`` takes the place of the name."""
+    settings = resolved(settings, will_pretrain)
+    if is_joined(settings.name) and own is None:
+        return _joined(settings)
     pretrained = not will_pretrain if settings.pretrained is None else settings.pretrained
     name = settings.name.removeprefix("timm/")
     if settings.checkpoint is not None:
@@ -45,6 +51,52 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
     return Encoder(
         replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror), network
     )
+
+
+def resolved(settings: EncoderSettings, will_pretrain: bool) -> EncoderSettings:
+    """The default for photos is a pair of published networks. With any other weights, it is the ResNet-18 alone."""
+    other_weights = will_pretrain or settings.pretrained is False or settings.checkpoint is not None
+    return (
+        replace(settings, name=EncoderSettings.name) if settings.name == PHOTO_ENCODER and other_weights else settings
+    )
+
+
+def _joined(settings: EncoderSettings) -> Encoder:
+    """The first network sets the size of the one input image, unless the settings do."""
+    first, *others = part_names(settings.name)
+    require(first.scale == 1, f"In '{settings.name}', the first network sees the whole encoder.size. Drop its @.")
+    require(not others or not settings.checkpoint, "encoder.checkpoint holds one network. Join only its stages.")
+    encoders = [build_encoder(replace(settings, name=first.network))]
+    size = encoders[0].spec.preprocessing.size
+    for part in others:
+        side = size if part.scale == 1 else max(round(part.scale * size), SMALLEST_SCALED)
+        try:
+            encoders.append(build_encoder(replace(settings, name=part.network, size=side, resize=None)))
+        except InputError as error:
+            if settings.name != PHOTO_ENCODER:
+                raise
+            log.warning("%s Until then the ResNet-18 is used alone, which is less accurate.", error)
+            return join(replace(settings, name=PHOTO_RESNET), encoders)
+    return join(settings, encoders)
+
+
+def join(settings: EncoderSettings, encoders: list[Encoder]) -> Encoder:
+    """The encoder that ``settings.name`` describes, from the plain encoder of each of its networks."""
+    specs, size = [encoder.spec for encoder in encoders], encoders[0].spec.preprocessing.size
+    require(all(spec.library != "joined" for spec in specs), "A joined encoder cannot be part of another.")
+    names = part_names(settings.name)
+    parts = [{"spec": asdict(spec), "weights": name.weights} for spec, name in zip(specs, names, strict=True)]
+    spec = EncoderSpec(
+        settings.name,
+        "joined",
+        Preprocessing(size, settings.resize or size, mean=(0.0,) * 3, std=(1.0,) * 3),  # Each part has its own.
+        {"parts": parts},
+        settings.precision,
+        weights=" + ".join(dict.fromkeys(spec.weights for spec in specs)),
+        imagenet_labels=any(spec.imagenet_labels for spec in specs),
+        mirror=settings.mirror,
+    )
+    return Encoder(spec, spec.joined([encoder.network for encoder in encoders]))
 
 
 def _from_own(own: OwnCode) -> tuple[EncoderSpec, nn.Module]:

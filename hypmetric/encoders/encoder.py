@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
+from hypmetric.encoders.joined import JoinedNetwork, Part
 from hypmetric.encoders.own import OwnNetwork
 from hypmetric.errors import InputError, require
 from hypmetric.files.checkpoints import weights_digest
 from hypmetric.files.storage import digest
+from hypmetric.heads.preparation import Blocks
 from hypmetric.images import Preprocessing
 from hypmetric.own_code import stored_code
 from hypmetric.randomness import seeded
@@ -35,7 +37,7 @@ class EncoderSpec:
     """All that is needed to rebuild an encoder, weights aside, with no network and no other file."""
 
     name: str
-    library: str  # hypmetric, timm, transformers, or own for the user's network.
+    library: str  # hypmetric, timm, transformers, joined, or own for the user's network.
     preprocessing: Preprocessing
     options: dict[str, Any] = field(default_factory=dict)
     precision: str = "float32"
@@ -54,11 +56,21 @@ class EncoderSpec:
             own = stored_code("encoder", self.name, self.options["init_args"], named_again, trust_code)
             return OwnNetwork(own.build(nn.Module))
         require(named_again is None, f"The file holds its encoder, {self.name}. Do not give another.")
+        if self.library == "joined":
+            return self.joined([EncoderSpec.from_dict(part["spec"]).network() for part in self.options["parts"]])
         if self.library == "timm":
             return published.timm_network(self.name, self.options)
         if self.library == "transformers":
             return published.transformers_network(self.options)
         return NETWORKS[self.name][0](**self.options)
+
+    def joined(self, networks: list[nn.Module]) -> JoinedNetwork:
+        """The network of a joined encoder, from those of its parts."""
+        parts = []
+        for part, network in zip(self.options["parts"], networks, strict=True):
+            steps = Preprocessing(**part["spec"]["preprocessing"])
+            parts.append(Part(Normalize(steps), network, part["weights"], (self.preprocessing.size, steps.size)))
+        return JoinedNetwork(parts)
 
 
 class Normalize(nn.Module):
@@ -118,16 +130,28 @@ class Encoder(nn.Module):
         """The feature width, by trial: timm's ``num_features`` is wrong for some models."""
         try:
             return int(self(self.probe()).shape[1])
-        except (RuntimeError, AssertionError, ValueError) as error:
+        except (RuntimeError, AssertionError, ValueError, IndexError) as error:
             size = self.spec.preprocessing.size
+            fault = "lacks one of those stages, or cannot" if self.spec.library == "joined" else "cannot"
             raise InputError(
-                f"{self.spec.name} cannot take {size} px images ({error}). Change encoder.size."
+                f"{self.spec.name} {fault} take {size} px images ({error}). Change encoder.size."
             ) from error
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The width and the weight of each block of a joined encoder's features. Any other has none."""
+        if not isinstance(self.network, JoinedNetwork) or not self.dim:
+            return ()
+        weights = [weight for part in self.spec.options["parts"] for weight in part["weights"].values()]
+        widths = [block.shape[1] for block in self.network.blocks(self.normalize(self.probe()))]
+        return tuple(zip(widths, weights, strict=True))
 
     def fingerprint(self) -> str:
         """A hash of everything that decides the features."""
         spec = self.spec
         extras = ["mirror"] if spec.mirror else []
+        if spec.library == "joined":
+            extras += [repr((part["weights"], part["spec"]["preprocessing"]["size"])) for part in spec.options["parts"]]
         if spec.library == "own":  # Its code decides them too, so it is asked. Rounding hides the device's own.
             mixes = torch.randn(8, self.dim, generator=torch.Generator().manual_seed(0))
             features = self(self.probe())[0].cpu()
@@ -157,7 +181,10 @@ class Encoder(nn.Module):
         fast = copy.deepcopy(self)
         if self.spec.library == "own":  # Code that we have not seen may survive neither.
             return fast
-        if any(type(module) is nn.BatchNorm2d for module in self.modules()):
+        if isinstance(fast.network, JoinedNetwork):
+            for part in fast.network.parts:
+                part.stages = _fold_batch_norm(part.get_submodule("stages"))
+        else:
             fast.network = _fold_batch_norm(fast.network)
         for parameter in fast.parameters():
             if parameter.dim() == 4:
@@ -166,6 +193,8 @@ class Encoder(nn.Module):
 
 
 def _fold_batch_norm(network: nn.Module) -> nn.Module:
+    if not any(type(module) is nn.BatchNorm2d for module in network.modules()):
+        return network
     from torch.fx.experimental.optimization import fuse
 
     try:

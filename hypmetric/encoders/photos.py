@@ -9,6 +9,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -26,6 +27,8 @@ from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, cache_root, digest, file_hash, write_json
 from hypmetric.images import UnreadableImage, as_image
 from hypmetric.loading import Indices
+
+CLOSER = 0.75  # The share of a photo's side that its closer view shows.
 
 
 class Encoded(NamedTuple):
@@ -60,9 +63,16 @@ class PhotoEncoder:
         self._extractor = Extractor(encoder, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
         self._warned = False
 
-    def __call__(self, photos: Sequence[Any], what: str | None = None) -> Encoded:
-        """Encode those of the photos that the cache lacks. ``what`` names them in messages, if there are to be any."""
-        keys = [content_key(photo) for photo in photos]
+    def __call__(self, photos: Sequence[Any], what: str | None = None, closer: bool = False) -> Encoded:
+        """Encode those of the photos that the cache lacks.
+
+        Args:
+            photos: Paths, PIL images or uint8 arrays.
+            what: What to call them in messages, if there are to be any.
+            closer: Encode only the middle of each, enlarged.
+        """
+        contents = [content_key(photo) for photo in photos]
+        keys = [f"{CLOSER} of {key}" for key in contents] if closer else contents
         known = self._recall(keys)
         first_with = {key: position for position, key in reversed(list(enumerate(keys)))}
         new = np.array(sorted(position for key, position in first_with.items() if key not in known), np.int64)
@@ -70,6 +80,7 @@ class PhotoEncoder:
             log.info("Encoding %s new of %s %s.", f"{len(new):,}", f"{len(keys):,}", what)
         errors: dict[int, UnreadableImage] = {}
         steps = self.encoder.spec.preprocessing
+        steps = replace(steps, resize=round(steps.resize / CLOSER)) if closer else steps
 
         def decoded(position: int) -> Image.Image:
             try:
@@ -91,7 +102,7 @@ class PhotoEncoder:
             if key not in known and position not in errors:  # A copy of an unreadable file needs its own message.
                 decoded(position)
         nothing = torch.zeros(self.encoder.dim)
-        return Encoded(torch.stack([nothing, *(known.get(key, nothing) for key in keys)])[1:], errors, keys)
+        return Encoded(torch.stack([nothing, *(known.get(key, nothing) for key in keys)])[1:], errors, contents)
 
     @cached_property
     def _entry(self) -> str:

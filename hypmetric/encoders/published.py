@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from hypmetric.errors import InputError, extra_needed, require, suggestion
+from hypmetric.errors import InputError, require, suggestion
 from hypmetric.images import Preprocessing
 
 # Parts of a model's name that mean it was trained with ImageNet's labels.
@@ -69,25 +69,32 @@ class TransformersNetwork(nn.Module):
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.model(pixel_values=pixels, **self.arguments)
+        return self.with_stages(pixels, [])[0]
+
+    def with_stages(self, pixels: Tensor, numbers: list[int]) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the maps ``[B, C, ...]`` after some of the layers, counted from 1."""
+        output = self.model(pixel_values=pixels, output_hidden_states=bool(numbers), **self.arguments)
         pooled = getattr(output, "pooler_output", None)
-        return torch.flatten(output.last_hidden_state[:, 0] if pooled is None else pooled, 1)
+        features = torch.flatten(output.last_hidden_state[:, 0] if pooled is None else pooled, 1)
+        return features, [self._as_map(output.hidden_states[number]) for number in numbers]
 
-
-def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError as error:
-        raise extra_needed("A Hugging Face encoder", "hf") from error
-    return transformers
+    def _as_map(self, state: Tensor) -> Tensor:
+        """A transformer's patch tokens, after its final norm."""
+        if state.dim() == 4:
+            return state
+        final_norm = getattr(self.model, "layernorm", None) or getattr(self.model, "post_layernorm", None)
+        if final_norm is not None and final_norm.normalized_shape == state.shape[-1:]:
+            state = final_norm(state)
+        return state[:, 1 + getattr(self.model.config, "num_register_tokens", 0) :].mT
 
 
 def transformers_network(config: dict[str, Any]) -> nn.Module:
     """An untrained Hugging Face model from its stored config. This needs no network."""
-    library = _transformers()
+    import transformers
+
     # A stored config is data. These two settings could have it fetch and run code.
-    described = library.AutoConfig.for_model(**config)
-    model = library.AutoModel.from_config(
+    described = transformers.AutoConfig.for_model(**config)
+    model = transformers.AutoModel.from_config(
         described, dtype=torch.float32, trust_remote_code=False, attn_implementation=None
     )
     return TransformersNetwork(model)
@@ -95,10 +102,11 @@ def transformers_network(config: dict[str, Any]) -> nn.Module:
 
 def load_transformers(name: str) -> tuple[nn.Module, dict[str, Any], Preprocessing, bool]:
     """A published model, its config, its preprocessing, and whether it saw ImageNet's labels."""
-    library = _transformers()
+    import transformers
+
     try:
-        model = library.AutoModel.from_pretrained(name, dtype=torch.float32)
-        processor, _ = library.ImageProcessingMixin.get_image_processor_dict(name)
+        model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+        processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     except Exception as error:
         raise _unavailable(name, error) from error
     require("image_mean" in processor, f"'{name}' publishes no image preprocessing. Choose a vision model.")

@@ -2,7 +2,8 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,3 +86,13 @@ def labelled_images(root: Path) -> list[LabelledFile]:
         homes.setdefault(place[-1], set()).add(place)
     labels = {place: place[-1] if len(homes[place[-1]]) == 1 else "/".join(place) for place in places.values()}
     return [LabelledFile(path, labels[places[path.parent]], places[path.parent][:-1]) for path in paths]
+
+
+def parents_of_classes(paths: Sequence[Path], labels: Sequence[Hashable]) -> dict[Hashable, tuple[str, ...]]:
+    """The folders above each class's, below the one that holds them all. Empty unless each class has its own folder."""
+    homes = set(zip(labels, (path.parent for path in paths), strict=True))
+    if len(homes) > len(set(labels)) or any(clean_name(home.name) != str(label) for label, home in homes):
+        return {}
+    levels = zip(*(home.parent.parts for _, home in homes), strict=False)
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return {label: tuple(map(clean_name, home.parent.parts[depth:])) for label, home in homes}

@@ -28,3 +28,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """Write rows atomically. Text beyond ASCII gets a byte-order mark, without which Excel garbles it."""
     text = csv_text(rows)
     write_text(path, text if text.isascii() else f"\ufeff{text}")
+
+
+def cell_text(cell: str) -> str:
+    """The inverse of the apostrophe that guards a formula."""
+    return cell[1:] if cell.startswith("'") and _cell(cell[1:]) == cell else cell

@@ -23,6 +23,7 @@ class StoredTask(NamedTuple):
     tuned_on: str | None  # The `validation_key` of the data that they were tuned on.
     provenance: dict[str, Any]  # Whatever the command line keeps with a run.
     arguments: dict[str, Any]  # Of the constructor, for a subclass. The encoder, head and settings are only named.
+    calibration: dict[str, Any]  # Of Calibration, from validation data. Empty if the head was never validated.
 
 
 def validation_key(inputs: str, episodic: bool, data: Mapping[str, Any], seed: int) -> str:
@@ -38,6 +39,26 @@ def stored_task(checkpoint: Mapping[str, Any]) -> StoredTask:
     return StoredTask(**(_from_format_1(stored, checkpoint["state_dict"]) if "kind" not in stored else stored))
 
 
+def as_classifier(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """A task's checkpoint in the form of a saved classifier."""
+    task = stored_task(checkpoint)
+
+    def weights(prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): v for key, v in checkpoint["state_dict"].items() if key.startswith(prefix)}
+
+    chosen = {"base_curvature": task.choices["curvature"], "restore_radius": task.choices["restore_radius"]}
+    run = task.provenance.get("config", {}).get("experiment")
+    method = f"the {task.settings['head']} head of {f'the run {run}' if run else 'a checkpoint'}"
+    return {
+        "encoder": None if task.on_features else {"spec": task.encoder, "weights": weights("encoder.network.")},
+        "head": weights("head."),
+        "settings": task.settings | chosen,
+        "dim": task.dim,
+        "classes": task.classes if task.kind == "classification" else [],
+        "calibration": task.calibration | {"method": method},
+    }
+
+
 def _from_format_1(stored: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
     episodic = not len(weights["head.classes"]) and stored["settings"]["head"] not in LEARNED_CLASSES
     provenance, tuned_on = stored["provenance"], None
@@ -48,5 +69,6 @@ def _from_format_1(stored: dict[str, Any], weights: dict[str, Any]) -> dict[str,
         "on_features": provenance.get("on_features", False),
         "choices": stored["tuned"]["hyperbolic"]["options"],
         "tuned_on": tuned_on,
+        "calibration": {},
         "arguments": {"encoder": None, "settings": None} | {key: stored[key] for key in ("dim", "classes", "seed")},
     }

@@ -1,31 +1,50 @@
 """Feature preparation. It often matters more than the head, so every head gets the same choice of it."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY, norm, without_autocast
-from hypmetric.geometry.products import inner_products
 from hypmetric.heads.fitted import Fitted
+from hypmetric.heads.whitening import fit_whitening, whitened
 
 WHITENING_LIMIT = 4096  # Wider features would need a matrix larger than the rest of the head.
+STEPS = ("power", "normalize", "centre", "whiten", "scale")  # Those of a recipe that are settings too.
+
+Blocks = tuple[tuple[int, float], ...]  # The width and the weight of each part of a joined encoder's features.
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The steps, in order: power, normalise, centre, whiten, normalise, scale.
 
-    ``whiten`` is the weight ``w`` of the within-class covariance in ``w·Σ + (1 - w)·mean(eig Σ)·I``, whose
-    inverse root is applied. ``scale`` is the mean norm of the training features at the end.
+    Attributes:
+        centre: The share of the training mean to subtract, which ``True`` makes all of it.
+        whiten: The weight ``w`` of the within-class covariance in ``w·Σ + (1 - w)·mean(eig Σ)·I``, whose inverse
+            root is applied.
+        scale: The mean norm of the training features at the end.
+        blocks: After centring, each of these is brought back to the norm that is its weight.
+        balanced: Whether all classes weigh the same in the mean and the covariance, however many examples they have.
     """
 
     power: float = 1.0
     normalize: bool = False
-    centre: bool = False
+    centre: float = False
     whiten: float = 0.0
     scale: float = 1.0
+    blocks: Blocks = ()
+    balanced: bool = False
+
+
+class Unlabelled(NamedTuple):
+    """Features with no labels, and how far a preparation is to follow them."""
+
+    features: Tensor  # [U, n]
+    weights: Tensor  # [U]
+    centring: float  # The share of the way from the examples' centre to their mean.
+    whitening: float  # The strength for their whole covariance.
 
 
 def recipes(dim: int, **fixed: Any) -> list[Recipe]:
@@ -54,49 +73,53 @@ class FeaturePreparation(Fitted):
         self.recipe = None if state is None else Recipe(**state)
 
     @torch.no_grad()
-    def fit(self, recipe: Recipe, features: Tensor, labels: Tensor) -> Self:
-        """Take the statistics from training features ``[N, n]`` with class numbers ``[N]``."""
+    def fit(self, recipe: Recipe, features: Tensor, labels: Tensor, pile: Unlabelled | None = None) -> Self:
+        """Take the statistics from training features ``[N, n]`` with class numbers ``[N]``, and from a pile."""
         self.recipe = recipe
+        _, index, counts = labels.unique(return_inverse=True, return_counts=True)
+        weights = 1 / counts[index].to(features) if recipe.balanced else torch.ones_like(features[:, 0])
         x = _reshape_values(features, recipe)
+        others = x if pile is None else _reshape_values(pile.features, recipe)
         if recipe.centre:
-            self.mean = x.mean(0)
+            self.mean = recipe.centre * _mean(x, weights)
+            if pile is not None:
+                self.mean = self.mean.lerp(_mean(others, pile.weights), pile.centring)
         if recipe.whiten:
-            self.whitening = _whitening(x, labels, recipe.whiten)
+            x = self._centred(x, recipe)
+            means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x) / counts[:, None]
+            spreads = [((x - means[index]) * weights[:, None].sqrt(), recipe.whiten)]
+            if pile is not None:
+                others = self._centred(others, recipe)
+                spreads.append(((others - _mean(others, pile.weights)) * pile.weights[:, None].sqrt(), pile.whitening))
+            self.whitening = fit_whitening(*spreads)
         self.gain = x.new_ones(())
         self.gain = recipe.scale / (self.gain if recipe.normalize else norm(self(features)).mean())
         return self
+
+    def _centred(self, x: Tensor, recipe: Recipe) -> Tensor:
+        if not recipe.centre:
+            return x
+        if not recipe.blocks:
+            return x - self.mean
+        widths, weights = zip(*recipe.blocks, strict=True)
+        blocks = (x - self.mean).split(list(widths), -1)
+        return torch.cat([block * (weight / norm(block)) for block, weight in zip(blocks, weights, strict=True)], -1)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.recipe is None:
             return x
         with without_autocast(x.device):
-            x = _reshape_values(x.to(self.gain.dtype), self.recipe)
-            if self.recipe.centre:
-                x = x - self.mean
+            x = self._centred(_reshape_values(x.to(self.gain.dtype), self.recipe), self.recipe)
             if self.recipe.whiten:
-                x = inner_products(x, self.whitening)
+                x = whitened(x, self.whitening)
             return x * (self.gain / norm(x) if self.recipe.normalize else self.gain)
+
+
+def _mean(x: Tensor, weights: Tensor) -> Tensor:
+    return (weights / weights.sum().clamp_min(TINY)) @ x  # A pile of strangers may have no weight at all.
 
 
 def _reshape_values(x: Tensor, recipe: Recipe) -> Tensor:
     if recipe.power != 1:
         x = x.sign() * x.abs().pow(recipe.power)  # Signed, for encoders whose features can be negative.
     return x / norm(x) if recipe.normalize else x
-
-
-def _whitening(x: Tensor, labels: Tensor, weight: float) -> Tensor:
-    """The symmetric matrix ``[n, n]`` that evens out the spread within classes."""
-    _, index, counts = labels.unique(return_inverse=True, return_counts=True)
-    means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x) / counts[:, None]
-    spread = x - means[index]
-    if len(x) < x.shape[1]:  # Few examples span few directions, and only those need to be found.
-        vectors, values, _ = torch.linalg.svd(spread.mT.cpu().double(), full_matrices=False)
-        values = values.square()
-    else:
-        values, vectors = torch.linalg.eigh((spread.mT @ spread).cpu().double())
-    # Rounding leaves some values below 0, and one image a class leaves them all at 0.
-    relative = values.clamp_min(0) / (values.sum() / x.shape[1]).clamp_min(TINY)
-    elsewhere = (1 - weight) ** -0.5  # The factor in directions with no spread.
-    matrix: Tensor = vectors * ((weight * relative + 1 - weight).rsqrt() - elsewhere) @ vectors.mT
-    matrix.diagonal().add_(elsewhere)
-    return matrix.to(x)

@@ -17,24 +17,38 @@ from hypmetric.files.storage import atomic_path, write_json
 from hypmetric.predictor.model import Predictor
 
 
-class Portable(nn.Module):
-    """The predictor with no branch on data.
+def output_names(predictor: Predictor) -> list[str]:
+    """Programs unpack the first two, so there are more only where the policy asks for them."""
+    policy, names = predictor.policy, ["probabilities", "hard"]
+    if policy.unknown:
+        names += ["unknown", "novelty"]
+    if policy.groups or (policy.unknown and predictor.tree.nested):
+        names += ["group", "group_probability"]
+    return names
 
-    uint8 RGB ``[B, 3, size, size]``, or features ``[B, n]`` → probabilities ``[B, P]`` and review flags ``[B]``.
-    """
+
+class Portable(nn.Module):
+    """The predictor with no branch on data: uint8 RGB ``[B, 3, size, size]`` or features ``[B, n]`` → its outputs."""
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
         self.predictor = predictor = copy.deepcopy(predictor)
         if predictor.encoder is not None:
             predictor.encoder.spec = replace(predictor.encoder.spec, precision="float32")
-        self.score = predictor.head.scorer(traceable=True)
+        self.score, self.names = predictor.head.scorer(traceable=True), output_names(predictor)
+        self.cut = predictor.unknown_above() if "unknown" in self.names else None
         self.eval()
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        encoder = self.predictor.encoder
-        features = inputs if encoder is None else encoder.of_images(inputs)
-        return self.predictor.answer(self.score(self.predictor.head.preparation(features)))
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        predictor = self.predictor
+        features = inputs if predictor.encoder is None else predictor.encoder.of_images(inputs)
+        outputs: tuple[Tensor, ...] = predictor(features, self.score)
+        if predictor.novelty is not None and self.cut is not None:
+            novelty = predictor.novelty(features)
+            outputs += (novelty > self.cut, novelty)
+        if "group" in self.names:
+            outputs += predictor.tree(outputs[0], predictor.policy.confidence)
+        return outputs
 
 
 def description(predictor: Predictor) -> dict[str, Any]:
@@ -50,13 +64,16 @@ def description(predictor: Predictor) -> dict[str, Any]:
             **{key: steps.pop(key) for key in ("size", "resize", "interpolation")},
             "inside_model": steps | {"mirror": predictor.encoder.spec.mirror},
         }
-    outputs = {"probabilities": ["batch", len(predictor.classes)], "hard": ["batch"]}
+    outputs: dict[str, Any] = {name: ["batch"] for name in output_names(predictor)}
+    outputs["probabilities"] = ["batch", len(predictor.classes)]
     return {
         "format": 1,
         "classes": predictor.classes,
         "input": given,
         "outputs": outputs,
         "preprocessing": preprocessing,
+        **({"unknown_above": predictor.unknown_above()} if "unknown" in outputs else {}),
+        **({"groups": predictor.tree.names, "confidence": predictor.policy.confidence} if "group" in outputs else {}),
     }
 
 

@@ -1,7 +1,7 @@
 """Fitting a classifier to a small support set, with every choice made by cross-validation on it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,103 +9,153 @@ from torch import Tensor
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.heads.base import Head
-from hypmetric.heads.build import build_head
-from hypmetric.heads.preparation import Recipe, recipes
-from hypmetric.heads.settings import ModelSettings
-from hypmetric.heads.training import make_optimizer, perturbed
-from hypmetric.predictor.calibration import calibrate, sharpness
-from hypmetric.predictor.model import Calibration, Predictor
+from hypmetric.heads.preparation import FeaturePreparation, Recipe
+from hypmetric.predictor import candidates, pile
+from hypmetric.predictor.calibration import Calibration
+from hypmetric.predictor.model import Predictor, Verdicts
+from hypmetric.predictor.novelty import Novelty
+from hypmetric.predictor.recipes import LEAST_EMBEDDING, embedding_recipe, few_example_recipes
+from hypmetric.predictor.support import Support
+from hypmetric.predictor.validation import CrossValidation
 from hypmetric.randomness import seeded
-from hypmetric.selection.folds import make_folds, shuffled_by_class
-from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
+from hypmetric.selection.search import Candidate, Fold, Training, Trial
 
-LEAST_FOR_GENERATOR = 100  # Fewer held-out examples could not show that it helps.
-STEPS, WAYS, SHOTS = 60, 64, 5
-
-FIXED = ModelSettings(projection=False, curvature="fixed")
-GENERATOR = ModelSettings(rank=4, hidden=32, lr=1e-3, dropout=0.3)
+LEAST_FOR_LOGISTIC, LEAST_FOR_GENERATOR = 30, 100  # Fewer held-out examples could not show that they help.
+USUAL_SHARPNESS = 3.0  # Where nothing can be held out. It suits the default encoder at one shot.
+PILE_SHARPNESS = 1.0  # The same with a pile, whose photos lie nearer to the prototypes that they are part of.
 
 
-def _train(head: Head, points: Tensor, labels: Tensor) -> None:
-    """Train the generator on episodes in which each class's query is not among its support."""
-    optimizer = make_optimizer(head, GENERATOR)
-    for _ in range(STEPS):
-        order, counts = shuffled_by_class(labels), labels.bincount()
-        starts = counts.cumsum(0) - counts
-        classes = torch.randperm(len(counts))[:WAYS]
-        starts, counts = starts[classes, None], counts[classes, None]
-        asked = (counts // 2).clamp(max=max(WAYS * 2 // len(classes), 2))  # About 128 queries a step.
-        support = order[starts + asked + torch.arange(SHOTS) % (counts - asked)]
-        targets, nth = (torch.arange(int(asked.max())) < asked).nonzero().mT
-        if len(targets):
-            with torch.enable_grad():
-                queries = perturbed(points[order[starts[targets, 0] + nth]], GENERATOR)
-                optimizer.zero_grad()
-                head.loss(head.scores(queries, head.summarize(points[support])), targets).backward()
-            optimizer.step()
+class Choice(NamedTuple):
+    """A candidate, with its held-out answers where there are any."""
+
+    candidate: Candidate
+    trial: Trial | None
 
 
-def _candidate(method: str, recipe: Recipe, settings: ModelSettings) -> Candidate:
-    def make(training: Training) -> Head:
-        head = build_head(settings, training.features.shape[1], 0)
-        if settings.projection:
-            _train(head, training.points, training.labels)
-        return head.fit_classes(training.points, training.labels)
-
-    return Candidate(method, recipe, make, {"settings": settings})
+def _tried(candidate: Candidate, validation: CrossValidation, folds: list[Fold]) -> Choice:
+    return Choice(candidate, validation.best([candidate], folds) if validation.can_choose else None)
 
 
-def _best(candidates: list[Candidate], folds: list[Fold]) -> Trial:
-    """By the held-out loss, which is far less noisy than accuracy."""
-    return search(candidates, folds, lambda trial: -sharpness(trial)[1])[candidates[0].name]
+def _choose(recipes: list[Recipe], validation: CrossValidation, train_generator: bool | None) -> Choice:
+    """The best preparation under the fixed distance, and then another head only if it is clearly better."""
+    fixed = [candidates.fixed_distance(recipe) for recipe in recipes]
+    best = validation.best(fixed, validation.folds) if validation.can_choose else None
+    recipe = recipes[0] if best is None else best.candidate.recipe
+    if train_generator:
+        return _tried(candidates.adaptive_distance(recipe), validation, validation.folds)
+    if best is None:
+        return Choice(fixed[0], None)
+    examples, dim = validation.features.shape
+    rivals = [candidates.logistic_regression(recipe)] if len(best.labels) >= LEAST_FOR_LOGISTIC else []
+    # With fewer examples than features the whitening already tells them all apart, and leaves nothing to learn.
+    if train_generator is None and len(best.labels) >= LEAST_FOR_GENERATOR and examples >= dim:
+        rivals.append(candidates.adaptive_distance(recipe))
+    for rival in rivals:
+        if best.accuracy() <= 0.99:
+            trial = validation.best([rival], validation.folds)
+            best = trial if validation.weighting.gain(trial.hits, best.hits) > 1 else best
+    return Choice(best.candidate, best)
 
 
-def _choose(dim: int, folds: list[Fold], train_generator: bool | None) -> tuple[Candidate, Trial | None]:
-    """The best preparation, and the generator as asked, or by default where it helps."""
-    method = "the fixed hyperbolic distance"
-    held = _best([_candidate(method, recipe, FIXED) for recipe in recipes(dim)], folds) if folds else None
-    fixed = held.candidate if held else _candidate(method, Recipe(normalize=True), FIXED)
-    adaptive = _candidate("the adaptive distance, trained on the support set", fixed.recipe or Recipe(), GENERATOR)
-    if train_generator is not None:
-        return (adaptive, None) if train_generator else (fixed, held)
-    if held is None or len(held.labels) < LEAST_FOR_GENERATOR or held.accuracy() > 0.99:
-        return fixed, held
-    trained = _best([adaptive], folds)
-    gains = trained.hits - held.hits
-    if gains.mean() > gains.std() / len(gains) ** 0.5:
-        return adaptive, trained
-    return replace(fixed, name=f"{method}, since training the generator did not help"), held
+def _prepared(fold: Fold, preparation: FeaturePreparation) -> Fold:
+    held_out = fold.held_out._replace(inputs=preparation(fold.held_out.inputs))
+    return Fold(preparation(fold.features), fold.labels, held_out)
 
 
-def _reused(trained: Predictor) -> Candidate:
-    """A trained head and its preparation, with only the classes new."""
-    blank = trained.head.for_new_classes()
+def _with_pile(
+    choice: Choice, validation: CrossValidation, unlabelled: Tensor, recipe: Recipe, trained: Predictor | None
+) -> tuple[Choice, Head, int] | None:
+    """The chosen head with the pile's lesson and the number of photos adopted, unless that is clearly worse."""
+    candidate = replace(choice.candidate, recipe=None)
+    whole = pile.learn_from_pile(recipe, validation.features, validation.labels, unlabelled, None)
 
-    def make(training: Training) -> Head:
-        return blank.for_new_classes().fit_classes(training.points, training.labels)
+    def enlarged(features: Tensor, labels: Tensor, photos: Tensor, lesson: pile.Lesson) -> tuple[Tensor, Tensor]:
+        return torch.cat([features, photos[lesson.rows]]), torch.cat([labels, lesson.labels])
 
-    settings = replace(trained.settings, learn_prototypes=False)
-    return Candidate(trained.calibration.method, None, make, {"settings": settings})
+    def preparation_of(lesson: pile.Lesson) -> FeaturePreparation:
+        return lesson.preparation if trained is None else trained.head.preparation
+
+    def taught(fold: Fold) -> Fold:
+        # The held-out examples join the pile, since the photos to be labelled are usually in it too.
+        photos = torch.cat([unlabelled, fold.held_out.inputs])
+        lesson = pile.learn_from_pile(recipe, fold.features, fold.labels, photos, whole.evenness)
+        return _prepared(
+            Fold(*enlarged(fold.features, fold.labels, photos, lesson), fold.held_out), preparation_of(lesson)
+        )
+
+    refined = _tried(candidate, validation, list(map(taught, validation.folds)) if validation.can_choose else [])
+    if refined.trial and choice.trial and validation.weighting.gain(refined.trial.hits, choice.trial.hits) < -2:
+        return None
+    features, labels = enlarged(validation.features, validation.labels, unlabelled, whole)
+    head = candidate.fit(Training(None, preparation_of(whole)(features), labels))
+    head.preparation = preparation_of(whole)
+    return refined, head, len(whole.rows)
+
+
+def _usable_pile(unlabelled: Tensor, examples: Tensor) -> Tensor:
+    """A sample of the pile's distinct photos, without those that are examples. Their order does not matter."""
+    distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
+    others = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
+    return others[torch.randperm(len(others))[: pile.LARGEST]]
+
+
+def _verdicts(trial: Trial | None, validation: CrossValidation, examples: int, factor: float) -> Verdicts:
+    verdicts = Verdicts(torch.full((examples,), -1), torch.zeros(examples))
+    if trial is not None:
+        best = (factor * trial.scores.logits).softmax(-1).max(-1)
+        verdicts.classes[validation.rows], verdicts.probabilities[validation.rows] = best.indices, best.values
+    return verdicts
 
 
 @torch.no_grad()
 def fit_predictor(
-    features: Tensor,
-    labels: Tensor,
-    classes: list[Any],
+    support: Support,
     encoder: Encoder | None,
     trained: Predictor | None = None,
+    unlabelled: Tensor | None = None,
     train_generator: bool | None = None,
     seed: int = 0,
 ) -> Predictor:
-    """Fit to support features ``[N, n]`` with labels ``0 … P-1``, using the head of ``trained`` if given."""
-    dim = features.shape[1]
+    """Fit to the examples, with the head of ``trained`` if given, and with a pile's features ``[U, n]`` if given."""
+    dim, blocks = support.features.shape[1], encoder.blocks if encoder is not None and support.keys else ()
     if trained is not None:
         require(dim == trained.dim, f"The model takes {trained.dim} features, but the support set has {dim}.")
-        features = trained.head.preparation(features)
+    recipes, usual = few_example_recipes(dim, blocks), embedding_recipe(dim, blocks)
     with seeded(seed):
-        folds = make_folds(features, labels)
-        chosen, held = _choose(dim, folds, train_generator) if trained is None else (_reused(trained), None)
-        calibration = calibrate(chosen.name, held or _best([chosen], folds)) if folds else Calibration(chosen.name)
-        head = chosen.fit(Training(chosen.recipe, features, labels))
-    return Predictor(encoder, head, chosen.options["settings"], dim, classes, calibration)
+        validation = CrossValidation(support)
+        features, labels = validation.features, validation.labels
+
+        if trained is None:
+            choice = _choose(recipes, validation, train_generator)
+            head = choice.candidate.fit(Training(choice.candidate.recipe, features, labels))
+            untried = Calibration("", sharpness=USUAL_SHARPNESS if recipes[0] == usual else 1, review_threshold=None)
+        else:
+            folds = [_prepared(fold, trained.head.preparation) for fold in validation.folds]
+            choice = _tried(candidates.reused_head(trained), validation, folds)
+            head = choice.candidate.fit(Training(None, trained.head.preparation(features), labels))
+            untried = trained.calibration
+
+        method, adopted = choice.candidate.name.partition(", refined by")[0].partition(", without")[0], 0
+        if unlabelled is not None and len(photos := _usable_pile(unlabelled, support.features)):
+            if refined := _with_pile(choice, validation, photos, usual, trained):
+                choice, head, adopted = refined
+                method = f"{method}, refined by {len(photos):,} unlabelled examples"
+                untried = untried if trained else replace(untried, sharpness=PILE_SHARPNESS)
+            else:
+                method = f"{method}, without the unlabelled examples, which made it worse"
+
+        calibration = replace(validation.calibration(method, choice.trial, untried), adopted=adopted)
+        novelty = Novelty().fit(usual if dim >= LEAST_EMBEDDING else Recipe(), features, labels, validation.folds)
+    return Predictor(
+        encoder,
+        head,
+        choice.candidate.options["settings"],
+        dim,
+        support.classes,
+        calibration,
+        parents=[support.parents.get(name, ()) for name in support.classes],
+        novelty=novelty,
+        support=support if support.keys else None,
+        verdicts=_verdicts(choice.trial, validation, len(support.labels), calibration.sharpness),
+        borrowed=trained is not None,
+    )

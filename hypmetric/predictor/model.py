@@ -1,45 +1,57 @@
-"""A finished classifier: encoder, preparation, prototypes, head and class names in one module."""
+"""A finished classifier. The table, the estimator, the pages and the export are all views of its answers."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.errors import InputError, require
 from hypmetric.files import checkpoints
-from hypmetric.files.task_format import stored_task
-from hypmetric.heads.base import Head, Scores
+from hypmetric.files.task_format import as_classifier
+from hypmetric.heads.base import Head, Scorer
 from hypmetric.heads.build import build_head, stored_head
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.settings import ModelSettings
+from hypmetric.predictor.calibration import Calibration
+from hypmetric.predictor.novelty import Novelty, cut_for
+from hypmetric.predictor.policy import Policy
+from hypmetric.predictor.support import Support
+from hypmetric.predictor.tree import ClassTree
 from hypmetric.randomness import seeded
 
 PAIRS = 2**23  # Queries × classes scored at once.
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """What was learned from held-out examples.
+class Verdicts(NamedTuple):
+    """What each of ``N`` examples was taken for while it was held out."""
 
-    Attributes:
-        method: The head in use, in words.
-        accuracy: The held-out accuracy from 0 to 1, or ``None`` if nothing could be held out.
-        held_out: How many examples that rests on.
-        sharpness: The factor on the head's logits.
-        review_threshold: A query is flagged for review when its ambiguity is above this.
-    """
+    classes: Tensor  # [N], or -1 where it never was
+    probabilities: Tensor  # [N]
 
-    method: str
-    accuracy: float | None = None
-    held_out: int = 0
-    sharpness: float = 1.0
-    review_threshold: float = 0.9
+
+class Answers(NamedTuple):
+    """The answers for ``N`` queries."""
+
+    probabilities: Tensor  # [N, K], of the K likeliest classes
+    classes: Tensor  # [N, K]
+    hard: Tensor  # [N], whether a person should look at it
+    group: Tensor  # [N], a node of the class tree
+    group_probability: Tensor  # [N]
 
 
 class Predictor(nn.Module):
-    """Features ``[B, n]`` → probabilities ``[B, P]`` and review flags ``[B]``."""
+    """Features ``[B, n]`` → probabilities ``[B, P]`` and review flags ``[B]``.
+
+    Attributes:
+        novelty: What tells photos of no class. A run, or a file of format 1, has none.
+        support: The examples, where they were photos.
+        borrowed: Whether the head and its preparation were trained elsewhere, so that fitting again keeps them.
+    """
 
     def __init__(
         self,
@@ -49,52 +61,113 @@ class Predictor(nn.Module):
         dim: int,
         classes: list[Any],
         calibration: Calibration,
+        *,
+        parents: Sequence[Sequence[str]] | None = None,
+        novelty: Novelty | None = None,
+        support: Support | None = None,
+        verdicts: Verdicts | None = None,
+        borrowed: bool = False,
     ) -> None:
         super().__init__()
         self.encoder, self.head, self.settings = encoder, head, settings
         self.dim, self.classes, self.calibration = dim, classes, calibration
+        self.tree, self.novelty, self.policy = ClassTree(classes, parents or [()] * len(classes)), novelty, Policy()
+        self.support, self.verdicts, self.borrowed = support, verdicts if support else None, borrowed
         self.requires_grad_(False).eval()
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        return self.answer(self.head.classify(self.head.preparation(features)))
-
-    def answer(self, scores: Scores) -> tuple[Tensor, Tensor]:
-        """The head's scores as probabilities and review flags."""
+    def forward(self, features: Tensor, score: Scorer | None = None) -> tuple[Tensor, Tensor]:
+        """``score`` is one of the head's scorers, for a caller that keeps one."""
+        scores = (score or self.head.classify)(self.head.preparation(features))
         probabilities = (self.calibration.sharpness * scores.logits).softmax(-1)
-        if scores.fixed is None:  # The head has no distances, so the odds of its two best stand in.
+        if scores.fixed is None or self.calibration.review_threshold is None:
             best = probabilities.topk(2).values
             return probabilities, best[..., 1] > best[..., 0] / 2
         return probabilities, ambiguity(scores.fixed) > self.calibration.review_threshold
 
-    def top(self, features: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The best probabilities and classes ``[N, count]`` and the review flags ``[N]``, in bounded memory."""
+    def _chunks(self, features: Tensor) -> Sequence[Tensor]:
+        return tuple(features.split(max(PAIRS // max(len(self.classes), self.dim), 1)))
+
+    def answers(self, features: Tensor, count: int) -> Answers:
+        """With the ``count`` likeliest classes of each query, in memory that does not grow with queries × classes."""
         parts, score = [], self.head.scorer()
-        for chunk in features.split(max(PAIRS // len(self.classes), 1)):
-            probabilities, review = self.answer(score(self.head.preparation(chunk)))
-            parts.append((*probabilities.topk(count), review))
-        values, indices, flags = map(torch.cat, zip(*parts, strict=True))
-        return values, indices, flags
+        for chunk in self._chunks(features):
+            probabilities, hard = self(chunk, score)
+            parts.append((*probabilities.topk(count), hard, *self.tree(probabilities, self.policy.confidence)))
+        return Answers(*map(torch.cat, zip(*parts, strict=True)))
+
+    # Photos of no class
+
+    def _novelty(self) -> Novelty:
+        if self.novelty is None:
+            raise InputError("This model holds no examples to tell unknown photos by. Fit it to examples (--support).")
+        return self.novelty
+
+    def novelties(self, features: Tensor) -> Tensor:
+        """``[N, n]`` → ``[N]``."""
+        return torch.cat([self._novelty()(chunk) for chunk in self._chunks(features)])
+
+    def unknown_above(self) -> float:
+        """The novelty above which a photo is unknown, under the policy."""
+        known = self._novelty().held_out
+        if self.policy.unknown_above is not None:
+            return self.policy.unknown_above
+        require(
+            len(known) > 0,
+            "No class has two different examples, so it is not known how novel a known photo may be. "
+            "Add examples, or set the cut yourself with unknown_above (0.7 is a start for the default encoder).",
+        )
+        return cut_for(known, self.policy.unknown_share)
+
+    # The stored format
 
     def stored(self) -> dict[str, Any]:
         """The classifier as tensors and plain values."""
+        logistic = self.head if isinstance(self.head, LogisticHead) else None
         return {
             "encoder": None if self.encoder is None else self.encoder.stored(),
             "head": self.head.state_dict(),
             "settings": asdict(self.settings),
+            "logistic": logistic and {"inverse_penalty": logistic.inverse_penalty, "balanced": logistic.balanced},
             "dim": self.dim,
             "classes": self.classes,
             "calibration": asdict(self.calibration),
+            "parents": self.tree.parents,
+            "novelty": self.novelty and self.novelty.state_dict(),
+            "policy": asdict(self.policy),
+            "support": self.support and self.support._asdict(),
+            "verdicts": self.verdicts and self.verdicts._asdict(),
+            "borrowed": self.borrowed,
         }
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], trust_code: bool = False, encoder: object = None) -> Self:
         """The inverse of ``stored``. The user's own code must be trusted, or their ``encoder`` named again."""
-        settings = ModelSettings(**stored["settings"])
-        with seeded(0):
-            head = build_head(settings, stored["dim"], len(stored["classes"]), stored_head(settings, None, trust_code))
+        settings, classes = ModelSettings(**stored["settings"]), stored["classes"]
+        head: Head
+        if stored.get("logistic"):
+            head = LogisticHead(**stored["logistic"])
+        else:
+            with seeded(0):
+                head = build_head(settings, stored["dim"], len(classes), stored_head(settings, None, trust_code))
         head.load_state_dict(stored["head"])
-        rebuilt = stored["encoder"] and Encoder.from_stored(stored["encoder"], encoder, trust_code)
-        return cls(rebuilt, head, settings, stored["dim"], stored["classes"], Calibration(**stored["calibration"]))
+        novelty = Novelty() if stored.get("novelty") else None
+        if novelty is not None:
+            novelty.load_state_dict(stored["novelty"])
+        predictor = cls(
+            stored["encoder"] and Encoder.from_stored(stored["encoder"], encoder, trust_code),
+            head,
+            settings,
+            stored["dim"],
+            classes,
+            Calibration(**stored["calibration"]),
+            parents=stored.get("parents"),
+            novelty=novelty,
+            support=Support(**stored["support"]) if stored.get("support") else None,
+            verdicts=Verdicts(**stored["verdicts"]) if stored.get("verdicts") else None,
+            borrowed=stored.get("borrowed", False),
+        )
+        predictor.policy = Policy(**stored.get("policy", {}))
+        return predictor
 
     @classmethod
     def load(cls, path: Path, trust_code: bool = False) -> Self:
@@ -103,24 +176,11 @@ class Predictor(nn.Module):
         A run on episodes has no classes of its own, so its ``classes`` are empty.
         """
         stored = checkpoints.load(checkpoints.in_run_folder(path), "checkpoint", "classifier")
-        return cls.from_stored(stored if stored["kind"] == "classifier" else _as_classifier(stored), trust_code)
+        return cls.from_stored(stored if stored["kind"] == "classifier" else as_classifier(stored), trust_code)
 
-
-def _as_classifier(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """A task's checkpoint in the form of ``Predictor.stored``."""
-    task = stored_task(checkpoint)
-
-    def weights(prefix: str) -> dict[str, Any]:
-        return {key.removeprefix(prefix): v for key, v in checkpoint["state_dict"].items() if key.startswith(prefix)}
-
-    chosen = {"base_curvature": task.choices["curvature"], "restore_radius": task.choices["restore_radius"]}
-    run = task.provenance.get("config", {}).get("experiment")
-    method = f"the {task.settings['head']} head of {f'the run {run}' if run else 'a checkpoint'}"
-    return {
-        "encoder": None if task.on_features else {"spec": task.encoder, "weights": weights("encoder.network.")},
-        "head": weights("head."),
-        "settings": task.settings | chosen,
-        "dim": task.dim,
-        "classes": task.classes if task.kind == "classification" else [],
-        "calibration": {"method": method},
-    }
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release pickled this object, with fewer attributes."""
+        super().__setstate__(state)
+        if "policy" not in state:
+            self.tree, self.novelty, self.policy = ClassTree(self.classes, [()] * len(self.classes)), None, Policy()
+            self.support, self.verdicts, self.borrowed = None, None, False

@@ -22,7 +22,7 @@ from hypmetric.console import log, progress
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import cache_entry, digest, write_json
 from hypmetric.heads.base import Head, members_of_each_class
-from hypmetric.heads.preparation import Recipe, recipes
+from hypmetric.heads.preparation import STEPS, Blocks, Recipe, recipes
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
 
@@ -61,9 +61,9 @@ def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]
     return [{}]
 
 
-def recipes_for(settings: ModelSettings, dim: int) -> list[Recipe]:
+def recipes_for(settings: ModelSettings, dim: int, blocks: Blocks = ()) -> list[Recipe]:
     """The preparations to try, given the steps that the settings pin."""
-    return recipes(dim, **{step: getattr(settings, step) for step in asdict(Recipe())})
+    return recipes(dim, blocks=blocks, **{step: getattr(settings, step) for step in STEPS})
 
 
 def _screening_rows(labels: Tensor) -> Tensor:
@@ -82,7 +82,8 @@ def _tune(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Tr
 
         return Candidate(name, recipe, make, options)
 
-    choices, options = recipes_for(settings, fold.features.shape[1]), {n: control_options(n, settings) for n in names}
+    choices = recipes_for(settings, fold.features.shape[1], fold.blocks)
+    options = {name: control_options(name, settings) for name in names}
     recipe_of = dict.fromkeys(names, choices[0])
     if len(choices) > 1:
         first = [candidate(name, recipe, options[name][0], screening=True) for recipe in choices for name in names]
@@ -102,7 +103,7 @@ def code_digest() -> str:
 def tune_controls(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Tuned]:
     """Each control tuned on a validation split, or as the cache remembers it."""
     data = digest(*(tensor.contiguous().numpy().data for tensor in (fold.features, fold.labels, *fold.held_out)))
-    choices = [asdict(recipe) for recipe in recipes_for(settings, fold.features.shape[1])]
+    choices = [asdict(recipe) for recipe in recipes_for(settings, fold.features.shape[1], fold.blocks)]
     folders, found = {}, {}
     for name in names:
         key = digest(code_digest(), data, name, control_options(name, settings), choices)

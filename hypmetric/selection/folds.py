@@ -16,13 +16,28 @@ def shuffled_by_class(labels: Tensor) -> Tensor:
     return shuffled[labels[shuffled].argsort(stable=True)]
 
 
-def make_folds(features: Tensor, labels: Tensor) -> list[Fold]:
-    """Folds of features ``[N, n]`` with labels ``[N]``. A class of one is never held out."""
-    order = shuffled_by_class(labels)
-    spare = order[labels.bincount()[labels[order]] > 1]
+def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int) -> list[Fold]:
+    """Folds that keep each group whole. A class of one group is never held out.
+
+    Args:
+        features: ``[N, n]``.
+        labels: ``[N]``.
+        groups: For each row, the first row that it is a copy or a view of, ``[N]``.
+        examples: How many of the first rows are examples. The others are views, which no fold is judged by.
+    """
+    firsts = groups.unique()
+    firsts = firsts[shuffled_by_class(labels[firsts])]
+    spare = firsts[labels[firsts].bincount()[labels[firsts]] > 1]
     folds = []
-    for rows in (spare[number::FOLDS] for number in range(min(FOLDS, len(spare)))):
-        held = rows[torch.randperm(len(rows))[:MOST_HELD_OUT]]
-        kept = torch.ones_like(labels, dtype=torch.bool).index_fill_(0, held, False)
-        folds.append(Fold(features[kept], labels[kept], Examples(features[held], labels[held], held, held)))
+    for number in range(min(FOLDS, len(spare))):
+        dealt = spare[number::FOLDS]
+        turn = _place_in_class(labels[dealt])  # Taken class after class, so that the cap spares the small ones.
+        out = torch.isin(groups, dealt[turn.argsort(stable=True)[:MOST_HELD_OUT]])
+        held = out[:examples].nonzero()[:, 0]
+        folds.append(Fold(features[~out], labels[~out], Examples(features[held], labels[held], held, held)))
     return folds
+
+
+def _place_in_class(labels: Tensor) -> Tensor:
+    """Sorted labels ``[N]`` → 0 for the first of each class, 1 for the second, and so on."""
+    return torch.arange(len(labels)) - torch.searchsorted(labels, labels)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hypmetric.batches import Batch
 from hypmetric.heads.base import Head, Scores, joined
-from hypmetric.heads.preparation import FeaturePreparation, Recipe
+from hypmetric.heads.preparation import Blocks, FeaturePreparation, Recipe
 
 
 class Fold(NamedTuple):
@@ -23,6 +23,7 @@ class Fold(NamedTuple):
     features: Tensor  # [N, n]
     labels: Tensor  # [N]
     held_out: Batch  # Its inputs are features too.
+    blocks: Blocks = ()
 
 
 class Training:

@@ -74,6 +74,7 @@ class AssembledTask(Reproducible):
         self.on_features = False
         self.choices: dict[str, float] = {}  # What the head took from validation data. Empty until it is prepared.
         self.provenance: dict[str, Any] = {}  # Plain values that the caller wants kept in checkpoints.
+        self.calibration: dict[str, Any] = {}  # For using the head as a classifier. Each validation renews it.
         self.controls = Controls()
         if isinstance(encoder, Encoder):
             built = asdict(encoder.spec) | asdict(encoder.spec.preprocessing)

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 
+from hypmetric.batches import Batch
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.selection.search import Fold
 
@@ -28,6 +29,9 @@ class TaskData(Protocol):
 
     def validation_fold(self) -> Fold:
         """The training and validation features. No test data is among them."""
+
+    def validation_sample(self) -> Batch:
+        """The features of a few thousand validation queries, as one batch."""
 
 
 class Description(NamedTuple):

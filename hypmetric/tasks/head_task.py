@@ -1,6 +1,7 @@
 """The steps that classification and episodes share: training the head, and scoring it beside its controls."""
 
 import time
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from hypmetric.errors import InputError
 from hypmetric.heads.base import Scores
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.training import perturbed, training_loss
+from hypmetric.predictor.calibration import Weighting, calibrate
 from hypmetric.tasks.metrics import Columns
 from hypmetric.tasks.restorable import RestorableTask
 
@@ -82,6 +84,20 @@ class HeadTask(RestorableTask):
         self.validation_hits = hits.mean(-1)  # The share that is right in each episode, or of each image.
         prefix = "val" if self.trainer.state.fn == "fit" else self.validate_prefix
         self._log_all(prefix, {"accuracy": accuracy(self.validation_hits)["accuracy"]})
+        if self.trainer.state.fn == "fit":
+            self._calibrate()
+
+    def _calibrate(self) -> None:
+        """Fit the probabilities and the review flag of the head as it is now, for ``classify`` and ``export``."""
+        sample = self.transfer_batch_to_device(self.data.validation_sample(), self.device, 0)
+        scores, labels = (
+            sample.scored_by(self.head, self.head.preparation(sample.inputs)),
+            sample.labels.flatten().cpu(),
+        )
+        found = calibrate("", scores, labels, Weighting.of(labels, torch.arange(len(labels))))
+        tested = set(labels.tolist())
+        untested = tuple(number for number in range(scores.logits.shape[-1]) if number not in tested)
+        self.calibration = asdict(replace(found, untested=untested))
 
     # Test
 

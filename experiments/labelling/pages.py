@@ -1,0 +1,42 @@
+"""What the review page and the score page share: thumbnails, and one file that needs no other."""
+
+import base64
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+from hypmetric.console import progress
+from hypmetric.files.storage import write_text
+from hypmetric.images import UnreadableImage, load_image
+
+THUMBNAIL = 160  # Pixels on the long side: about 5 kB a photo.
+
+
+def _thumbnail(path: Path | None) -> str:
+    try:
+        image = None if path is None else load_image(path, at_least=THUMBNAIL // 4)
+    except UnreadableImage:
+        image = None
+    if image is None:
+        return ""
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=70, optimize=True, comment=b"")
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def thumbnails(paths: Sequence[Path | None]) -> list[str]:
+    """A ``data:`` address for each photo, or nothing for one that is gone or cannot be read."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(progress(pool.map(_thumbnail, paths), "Making thumbnails", len(paths)))
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill in one of this folder's templates. Every value is escaped."""
+    loader = PackageLoader("hypmetric.experiments.labelling", "")
+    write_text(
+        path, Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(template).render(values)
+    )

@@ -1,0 +1,50 @@
+"""How a joined encoder is named: ``network[stage=weight, …] + network@scale[…]``."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from hypmetric.errors import InputError, require
+
+OUTPUT = "out"  # The stage that is the network's usual features.
+
+# The default for users' photos. Its stages and weights were chosen on the `dev` domains of docs/results.md.
+PHOTO_ENCODER = "resnet18_dinov2"
+PHOTO_RESNET = "resnet18.a1_in1k[out=0.8, 3=0.4, 2=0.3]"
+PHOTO_PARTS = f"{PHOTO_RESNET} + facebook/dinov2-small@0.75[out, 9=0.45]"
+
+_NUMBER = r"(\d*\.?\d+)"
+_PART = re.compile(rf"([^\[\]@]+?)\s*(?:@\s*{_NUMBER})?\s*(?:\[([^\[\]]*)\])?")
+_STAGE = re.compile(rf"({OUTPUT}|\d+)\s*(?:=\s*{_NUMBER})?")
+
+
+class PartName(NamedTuple):
+    """One network of a joined encoder."""
+
+    network: str
+    scale: float  # The side of the image that it sees, as a share of the encoder's.
+    weights: dict[str, float]  # Stage → the norm of its block of features.
+
+
+def is_joined(name: str) -> bool:
+    """Whether the name asks for several stages or networks. A model's folder may be called anything."""
+    return name == PHOTO_ENCODER or (bool(re.search(r"[+\[\]@]", name)) and not Path(name).is_dir())
+
+
+def part_names(name: str) -> list[PartName]:
+    """The networks that a joined encoder's name asks for."""
+    wrong = InputError(f"Cannot read the encoder '{name}'. Write it like this: {PHOTO_PARTS}")
+    parts = []
+    for text in (PHOTO_PARTS if name == PHOTO_ENCODER else name).split("+"):
+        if not (part := _PART.fullmatch(text.strip())):
+            raise wrong
+        network, scale, stages = part.groups()
+        weights = {}
+        for item in (OUTPUT if stages is None else stages).split(","):
+            if not (stage := _STAGE.fullmatch(item.strip())) or stage[1] in weights:
+                raise wrong
+            weights[stage[1]] = float(stage[2] or 1)
+        require(min(weights.values()) > 0, f"The weights in '{name}' must be above 0. Leave such a stage out.")
+        require(0 < float(scale or 1) <= 2, f"In '{name}', the number after @ is a share of encoder.size, up to 2.")
+        parts.append(PartName(network, float(scale or 1), weights))
+    return parts

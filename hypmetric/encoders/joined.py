@@ -1,0 +1,85 @@
+"""Features from several stages of one network, and from several networks, side by side.
+
+Each stage gives one block, which leaves here normalised and weighted. Centring a block takes examples, so
+``FeaturePreparation`` does that.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, normalize
+
+from hypmetric.encoders.join_names import OUTPUT
+from hypmetric.encoders.published import TransformersNetwork
+from hypmetric.errors import require
+
+
+class Stages(nn.Module):
+    """Normalised images → a network's usual features ``[B, n]``, and its numbered stages' maps ``[B, C, ...]``."""
+
+    def __init__(self, network: nn.Module, numbers: list[int]) -> None:
+        super().__init__()
+        self.network, self.numbers = network, numbers
+        tells = isinstance(network, TransformersNetwork | nn.Sequential) or hasattr(network, "forward_intermediates")
+        require(tells or not numbers, f"{type(network).__name__} does not give its stages. Ask for '{OUTPUT}' only.")
+
+    def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        network: Any = self.network
+        if not self.numbers:
+            return network(images), []
+        if isinstance(network, TransformersNetwork):
+            return network.with_stages(images, self.numbers)
+        if hasattr(network, "forward_intermediates"):  # timm's way.
+            last, maps = network.forward_intermediates(images, indices=self.numbers, norm=True)
+            return network.forward_head(last), [maps[index] for index in range(len(self.numbers))]
+        outputs = [images]
+        for layer in network:
+            outputs.append(layer(outputs[-1]))
+        usual = outputs[-1] if type(network) is nn.Sequential else network(images)  # A subclass may do more.
+        return usual, [outputs[number] for number in self.numbers]
+
+
+class Part(nn.Module):
+    """One network: pixels from 0 to 255, ``[B, 3, side, side]`` → a block of features for each stage."""
+
+    shrink: Tensor | None
+
+    def __init__(self, normalizer: nn.Module, network: nn.Module, weights: dict[str, float], sides: tuple[int, int]):
+        """``sides`` are those of the joined encoder's images, and of the images that this network sees."""
+        super().__init__()
+        self.normalizer, self.weights = normalizer, weights
+        self.stages: nn.Module = Stages(network, sorted(int(stage) for stage in weights if stage != OUTPUT))
+        # Resizing as a matrix on either side gives the same pixels in every runtime that a model is exported to.
+        identity = torch.eye(sides[0])[None, None]
+        matrix = interpolate(identity, sides[::-1], mode="bicubic", antialias=True)[0, 0]
+        self.register_buffer("shrink", None if sides[0] == sides[1] else matrix, persistent=False)
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        images = self.normalizer(pixels)
+        if self.shrink is not None:
+            images = self.shrink @ images.contiguous() @ self.shrink.mT
+        usual, maps = self.stages(images)
+        numbered = sorted((stage for stage in self.weights if stage != OUTPUT), key=int)
+        pooled = {OUTPUT: usual} | {stage: _mean(values) for stage, values in zip(numbered, maps, strict=True)}
+        return [weight * normalize(pooled[stage].float()) for stage, weight in self.weights.items()]
+
+
+def _mean(values: Tensor) -> Tensor:
+    """``[B, C, ...]`` → ``[B, C]``, over all positions."""
+    return values if values.dim() == 2 else values.mean(tuple(range(2, values.dim())))
+
+
+class JoinedNetwork(nn.Module):
+    """Images from 0 to 1, ``[B, 3, side, side]`` → all parts' blocks in a row, ``[B, n]``."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+
+    def blocks(self, images: Tensor) -> list[Tensor]:
+        """The blocks, each ``[B, width]``."""
+        return [block for part in self.parts for block in part(255 * images)]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat(self.blocks(images), 1)

@@ -1,0 +1,33 @@
+"""Adding examples to a classifier that has kept only its prototypes: one of format 1, or one from a run."""
+
+from dataclasses import replace
+
+import torch
+
+from hypmetric.errors import require
+from hypmetric.predictor.calibration import Calibration
+from hypmetric.predictor.model import Predictor
+from hypmetric.predictor.support import Support
+
+
+@torch.no_grad()
+def with_more_prototypes(old: Predictor, added: Support) -> Predictor:
+    """The head and the preparation stay. Each prototype stands for as many examples as the average class had."""
+    require(
+        not old.head.learns_classes,
+        "That model learned its classes from photos that it has not kept. Give them all with --support instead.",
+    )
+    names, weight = list(map(str, old.classes)), max(round(old.calibration.held_out / len(old.classes)), 1)
+    points = torch.cat([old.head.classes.repeat_interleave(weight, 0), old.head.preparation(added.features)])
+    labels = [name for name in names for _ in range(weight)] + added.labels
+    both = Support(points, labels, [], [], {}, dict(zip(names, old.tree.parents, strict=True)) | added.parents)
+    head = old.head.for_new_classes().fit_classes(points, both.numbers())
+    for number, name in enumerate(both.classes):
+        if name not in added.labels:  # A midpoint of itself would be the same only up to rounding.
+            head.classes[number] = old.head.classes[names.index(name)]
+    unestimated = Calibration(old.calibration.method, held_out=len(labels))
+    kept = {"sharpness": old.calibration.sharpness, "review_threshold": old.calibration.review_threshold}
+    parents = [both.parents.get(name, ()) for name in both.classes]
+    return Predictor(
+        old.encoder, head, old.settings, old.dim, both.classes, replace(unestimated, **kept), parents=parents
+    )

@@ -1,0 +1,73 @@
+"""Learning from unlabelled photos: a better preparation, and more examples of each class.
+
+The pile shows in which directions this domain's photos vary most, whatever their class, and those are shrunk. Then
+its photos are labelled by a few rounds of soft k-means that start from the examples. Nothing pushes the classes
+towards equal sizes, a class may get no photo, and a photo that is far from every example counts for little.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from hypmetric.geometry.numerics import TINY
+from hypmetric.heads.preparation import FeaturePreparation, Recipe, Unlabelled
+
+LARGEST = 4000  # Of a larger pile a sample is used, which bounds the work.
+ROUNDS = 8
+SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
+ANCHOR = 0.25  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
+FREQUENCY = 0.0  # How far a class's size so far counts in its favour.
+WHITENING = 0.3  # The strength of shrinking for a pile whose classes are even.
+FIRST_GUESS = 0.55  # The evenness that is assumed while the true one is estimated.
+LEAST_WEIGHT = 0.3  # A photo is adopted if its probability times its familiarity reaches this.
+
+
+class Lesson(NamedTuple):
+    """What a pile of ``U`` photos taught."""
+
+    preparation: FeaturePreparation
+    rows: Tensor  # [A], the photos that were adopted as examples
+    labels: Tensor  # [A], their classes
+    evenness: float  # From 1/P for a pile of one class to 1 for equal classes.
+
+
+def learn_from_pile(recipe: Recipe, features: Tensor, labels: Tensor, pile: Tensor, evenness: float | None) -> Lesson:
+    """From examples ``[N, n]`` with labels ``[N]``, and a pile ``[U, n]``. An unknown evenness is estimated first."""
+    if evenness is None:
+        evenness = learn_from_pile(recipe, features, labels, pile, FIRST_GUESS).evenness
+    members = one_hot(labels).to(features)  # [N, P]
+
+    alone = FeaturePreparation().fit(recipe, features, labels)
+    cosines = alone(pile) @ normalize(members.mT @ alone(features)).mT  # [U, P], by the examples alone
+    nearest = cosines.amax(1)
+    familiarity = (nearest / nearest.quantile(0.75).clamp_min(TINY)).clamp(0, 1)  # The nearest quarter counts fully.
+
+    # In a skewed pile the mean and the main directions are those of its large classes, which must not be lost.
+    trust = Unlabelled(pile, familiarity, centring=evenness, whitening=WHITENING * evenness**4)
+    preparation = FeaturePreparation().fit(recipe, features, labels, trust)
+    probabilities = _soft_labels(members.mT @ preparation(features), preparation(pile), cosines, familiarity)
+
+    best = probabilities.max(1)
+    sizes = best.indices.bincount(familiarity, minlength=members.shape[1])
+    found = sizes.sum().square() / (len(sizes) * sizes.square().sum()).clamp_min(TINY)
+    rows = (best.values * familiarity >= LEAST_WEIGHT).nonzero()[:, 0]
+    return Lesson(preparation, rows, best.indices[rows], float(found))
+
+
+def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tensor) -> Tensor:
+    """Each class's sum of examples ``[P, n]`` and the pile ``[U, n]``, all of norm 1 → probabilities ``[U, P]``."""
+    shares = probabilities = torch.zeros_like(anchor)  # How much of each photo is in each class's sum.
+    for _ in range(ROUNDS):
+        totals = sums + shares.mT @ points
+        cosines = (points @ totals.mT - shares) / totals.norm(dim=1).clamp_min(TINY)  # No photo votes for itself.
+        votes = SHARPNESS * _standardised(cosines).lerp(_standardised(anchor), ANCHOR)
+        probabilities = (votes + FREQUENCY * shares.sum(0).log1p()).softmax(1)
+        weights = probabilities.amax(1) * familiarity
+        shares = shares.lerp(probabilities * weights[:, None], 0.5)  # Half steps, or two photos could swap for ever.
+    return probabilities
+
+
+def _standardised(cosines: Tensor) -> Tensor:
+    return cosines / cosines.std().clamp_min(TINY)  # They are all equal if all the photos are.

@@ -1,0 +1,53 @@
+"""The class tree, which allows a coarse answer where a fine one would be a guess."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class ClassTree(nn.Module):
+    """Probabilities ``[B, P]`` → the deepest node that is probable enough, and its probability, both ``[B]``.
+
+    Attributes:
+        names: Each node's path, such as ``Fruit/Apple``: the root, which is empty, the groups, then the classes.
+        lineages: For each class, the nodes from its outermost group down to itself.
+    """
+
+    members: Tensor
+    depths: Tensor
+
+    def __init__(self, classes: Sequence[object], parents: Sequence[Sequence[str]]) -> None:
+        """``parents`` has the groups above each class, outermost first."""
+        super().__init__()
+        self.parents = [tuple(above) for above in parents]
+        ancestors = [[above[:depth] for depth in range(1, len(above) + 1)] for above in self.parents]
+        groups = [(), *sorted({group for line in ancestors for group in line})]
+        number = {group: index for index, group in enumerate(groups)}
+        self.lineages = [[*map(number.__getitem__, line), len(groups) + leaf] for leaf, line in enumerate(ancestors)]
+        self.names = ["/".join(group) for group in groups] + list(map(_path, self.parents, classes))
+
+        members = torch.zeros(len(classes), len(groups))  # Whether each class lies under each group.
+        for leaf, lineage in enumerate(self.lineages):
+            members[leaf, lineage[:-1]] = 1
+        self.register_buffer("members", members[:, 1:], persistent=False)
+        depths = [*map(len, groups), *map(len, self.lineages)]
+        self.register_buffer("depths", torch.tensor(depths, dtype=torch.float32), persistent=False)
+
+    @property
+    def nested(self) -> bool:
+        """Whether there are any groups."""
+        return any(self.parents)
+
+    def forward(self, probabilities: Tensor, confidence: float) -> tuple[Tensor, Tensor]:
+        groups = [probabilities @ self.members] if self.nested else []
+        of_nodes = torch.cat([torch.ones_like(probabilities[:, :1]), *groups, probabilities], 1)
+        # Depth decides, and among equally deep nodes the probability. The root always qualifies.
+        chosen = torch.where(of_nodes >= confidence, self.depths + of_nodes / 2, -1).argmax(1)
+        return chosen, of_nodes.gather(1, chosen[:, None])[:, 0]
+
+
+def _path(above: tuple[str, ...], label: object) -> str:
+    """A class whose name stands under several parents is called by its path already."""
+    prefix = "".join(f"{group}/" for group in above)
+    return prefix + str(label).removeprefix(prefix)

@@ -1,0 +1,64 @@
+"""Cross-validation on a support set, and what it can and cannot tell."""
+
+from dataclasses import replace
+
+import torch
+
+from hypmetric.predictor.calibration import Calibration, Weighting, calibrate, sharpness
+from hypmetric.predictor.support import Support
+from hypmetric.selection.copies import copy_groups
+from hypmetric.selection.folds import make_folds
+from hypmetric.selection.search import Candidate, Fold, Trial, search
+
+# The share of the classes that must have something held out. Any choice favours those that have, and an estimate
+# would be read as holding for the rest, which have one example each and do far worse.
+TESTED_TO_CHOOSE, TESTED_TO_ESTIMATE = 0.5, 0.75
+
+
+class CrossValidation:
+    """A support set with its views, and folds in which copies and views stay with their original.
+
+    Attributes:
+        features: The examples, and then their views, ``[N + V, n]``.
+        labels: Their class numbers, ``[N + V]``.
+        rows: The examples that are held out, in the order of a trial's answers, ``[H]``.
+        untested: The classes that have only one example, copies aside.
+    """
+
+    def __init__(self, support: Support) -> None:
+        labels, examples = support.numbers(), len(support.labels)
+        groups = copy_groups(support.features, labels)
+        self.copies = examples - len(groups.unique())
+        viewed = [row for row in support.viewed_rows() if support.keys[row] in support.views]
+        self.features = torch.cat([support.features, *(support.views[support.keys[row]][None] for row in viewed)])
+        self.labels = torch.cat([labels, labels[viewed]])
+        self.folds = make_folds(self.features, self.labels, torch.cat([groups, groups[viewed]]), examples)
+
+        self.rows = torch.cat([labels[:0], *(fold.held_out.rows for fold in self.folds)])
+        tested = set(labels[self.rows].tolist())
+        self.untested = tuple(number for number in range(len(support.classes)) if number not in tested)
+        self._tested_share = len(tested) / len(support.classes) if len(tested) > 1 else 0
+        if self.can_choose:
+            self.weighting = Weighting.of(labels[self.rows], groups[self.rows])
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether the folds speak for enough of the classes to choose and calibrate a head."""
+        return self._tested_share >= TESTED_TO_CHOOSE
+
+    def best(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
+        """Of candidates with one name, by the held-out loss, which is far less noisy than accuracy."""
+        found = search(
+            candidates, folds, lambda trial: -sharpness(trial.scores.logits, trial.labels, self.weighting)[1]
+        )
+        return found[candidates[0].name]
+
+    def calibration(self, method: str, trial: Trial | None, untried: Calibration) -> Calibration:
+        """From the winner's held-out answers. Without any, the probabilities are as ``untried`` has them."""
+        if trial is None:
+            found = Calibration(method, sharpness=untried.sharpness, review_threshold=untried.review_threshold)
+        else:
+            found = calibrate(method, trial.scores, trial.labels, self.weighting)
+        if self._tested_share < TESTED_TO_ESTIMATE:
+            found = replace(found, accuracy=None, interval=None)
+        return replace(found, untested=self.untested, copies=self.copies)
