@@ -18,7 +18,6 @@ LARGEST = 4000  # Of a larger pile a sample is used, which bounds the work.
 ROUNDS = 8
 SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
 ANCHOR = 0.25  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
-FREQUENCY = 0.0  # How far a class's size so far counts in its favour.
 WHITENING = 0.3  # The strength of shrinking for a pile whose classes are even.
 FIRST_GUESS = 0.55  # The evenness that is assumed while the true one is estimated.
 LEAST_WEIGHT = 0.3  # A photo is adopted if its probability times its familiarity reaches this.
@@ -63,7 +62,7 @@ def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tens
         totals = sums + shares.mT @ points
         cosines = (points @ totals.mT - shares) / totals.norm(dim=1).clamp_min(TINY)  # No photo votes for itself.
         votes = SHARPNESS * _standardised(cosines).lerp(_standardised(anchor), ANCHOR)
-        probabilities = (votes + FREQUENCY * shares.sum(0).log1p()).softmax(1)
+        probabilities = votes.softmax(1)
         weights = probabilities.amax(1) * familiarity
         shares = shares.lerp(probabilities * weights[:, None], 0.5)  # Half steps, or two photos could swap for ever.
     return probabilities
