@@ -72,8 +72,8 @@ def test_the_interval_is_wilsons(right, count):
 
 @pytest.mark.parametrize(
     ("sizes", "gain"),
-    [([20] * 6, 0.1), ([40, 20, 10, 4, 0, 0], 0), ([20] * 9, 0)],
-    ids=["even", "skewed with absent classes", "a third strangers"],
+    [([20] * 6, 0.1), ([24, 12, 6, 2, 0, 24], 0), ([20] * 9, 0)],
+    ids=["even", "skewed, with an absent class", "a third strangers"],
 )
 def test_a_pile_helps_or_does_no_harm(sizes, gain):
     gains = []

@@ -160,6 +160,10 @@ class AdaptiveHead(Head):
             {"params": [self.log_temperature], "lr": self.temperature_lr, "weight_decay": 0},
         ]
 
+    def handicap(self, cosines: Tensor) -> None:
+        if self.preparation.recipe is not None and self.preparation.recipe.normalize:
+            self.classes = self.classes * (1 + cosines[:, None])  # Further out than the queries is further from all.
+
     def for_new_classes(self) -> Self:
         head = super().for_new_classes()
         head.shift = None

@@ -122,6 +122,9 @@ class Head(Fitted, ABC):
         self.classes = torch.cat(summaries)
         return self
 
+    def handicap(self, cosines: Tensor) -> None:
+        """Put the stored classes at a disadvantage of about these cosines, ``[P]``, if the head has a way to."""
+
     def for_new_classes(self) -> Self:
         """A copy without whatever was learned about the present classes, ready for ``fit_classes``."""
         return copy.deepcopy(self)

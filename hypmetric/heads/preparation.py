@@ -87,7 +87,9 @@ class FeaturePreparation(Fitted):
         if recipe.whiten:
             x = self._centred(x, recipe)
             means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x) / counts[:, None]
-            spreads = [((x - means[index]) * weights[:, None].sqrt(), recipe.whiten)]
+            # Where few classes show any spread, shrinking it would serve those classes at the others' expense.
+            shown = float((counts > 1).float().mean()) ** 3 if recipe.balanced else 1
+            spreads = [((x - means[index]) * weights[:, None].sqrt(), shown * recipe.whiten)]
             if pile is not None:
                 others = self._centred(others, recipe)
                 spreads.append(((others - _mean(others, pile.weights)) * pile.weights[:, None].sqrt(), pile.whitening))

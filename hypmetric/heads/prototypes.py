@@ -5,6 +5,8 @@ from torch import Tensor
 from hypmetric.geometry.numerics import norm
 from hypmetric.geometry.tangent import midpoint_direction, tangent_midpoint
 
+HANDICAP = 0.2
+
 
 def midpoints(support: Tensor, c: float | None, restore_radius: float) -> Tensor:
     """Einstein midpoints at curvature ``-c``, or means where ``c`` is ``None``: ``[..., S, n]`` → ``[..., n]``.
@@ -23,3 +25,13 @@ def midpoints(support: Tensor, c: float | None, restore_radius: float) -> Tensor
     else:
         middle = tangent_midpoint(support, c)
     return middle * (1 - restore_radius + restore_radius * length.mean(-2) / norm(middle))
+
+
+def handicaps(labels: Tensor) -> Tensor:
+    """Labels ``[N]`` → how much of a cosine each class must give up for having more examples than another, ``[P]``.
+
+    The mean of many examples has less noise, so it is nearer to the queries of every similar class too. Without this,
+    adding examples to one class would draw the others' queries to it. Even classes give up nothing.
+    """
+    noise = labels.bincount().rsqrt()
+    return HANDICAP * (noise.max() - noise)

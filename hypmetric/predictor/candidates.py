@@ -27,7 +27,7 @@ def fixed_distance(recipe: Recipe | None) -> Candidate:
     def make(training: Training) -> Head:
         return build_head(FIXED, training.features.shape[1], 0).fit_classes(training.points, training.labels)
 
-    return Candidate("the fixed hyperbolic distance", recipe, make, {"settings": FIXED})
+    return Candidate("the fixed hyperbolic distance", recipe, make, {"settings": FIXED}, even_handed=True)
 
 
 def logistic_regression(recipe: Recipe | None) -> Candidate:
@@ -47,7 +47,8 @@ def adaptive_distance(recipe: Recipe | None) -> Candidate:
         _train(head, training.points, training.labels)
         return head.fit_classes(training.points, training.labels)
 
-    return Candidate("the adaptive distance, trained on the support set", recipe, make, {"settings": GENERATOR})
+    name = "the adaptive distance, trained on the support set"
+    return Candidate(name, recipe, make, {"settings": GENERATOR}, even_handed=True)
 
 
 def reused_head(trained: Predictor) -> Candidate:
@@ -58,7 +59,7 @@ def reused_head(trained: Predictor) -> Candidate:
         return blank.for_new_classes().fit_classes(training.points, training.labels)
 
     settings = replace(trained.settings, learn_prototypes=False)
-    return Candidate(trained.calibration.method, None, make, {"settings": settings})
+    return Candidate(trained.calibration.method, None, make, {"settings": settings}, even_handed=True)
 
 
 def _train(head: Head, points: Tensor, labels: Tensor) -> None:

@@ -21,8 +21,8 @@ from hypmetric.randomness import seeded
 from hypmetric.selection.search import Candidate, Fold, Training, Trial
 
 LEAST_FOR_LOGISTIC, LEAST_FOR_GENERATOR = 30, 100  # Fewer held-out examples could not show that they help.
-USUAL_SHARPNESS = 3.0  # Where nothing can be held out. It suits the default encoder at one shot.
-PILE_SHARPNESS = 1.0  # The same with a pile, whose photos lie nearer to the prototypes that they are part of.
+CLEARLY = 1.65  # Standard errors: a gain that chance gives once in twenty times.
+USUAL_SHARPNESS = 0.75  # Where nothing can be held out. It suits the default encoder at one shot.
 
 
 class Choice(NamedTuple):
@@ -53,7 +53,7 @@ def _choose(recipes: list[Recipe], validation: CrossValidation, train_generator:
     for rival in rivals:
         if best.accuracy() <= 0.99:
             trial = validation.best([rival], validation.folds)
-            best = trial if validation.weighting.gain(trial.hits, best.hits) > 1 else best
+            best = trial if validation.weighting.gain(trial.hits, best.hits) > CLEARLY else best
     return Choice(best.candidate, best)
 
 
@@ -66,30 +66,24 @@ def _with_pile(
     choice: Choice, validation: CrossValidation, unlabelled: Tensor, recipe: Recipe, trained: Predictor | None
 ) -> tuple[Choice, Head, int] | None:
     """The chosen head with the pile's lesson and the number of photos adopted, unless that is clearly worse."""
-    candidate = replace(choice.candidate, recipe=None)
-    whole = pile.learn_from_pile(recipe, validation.features, validation.labels, unlabelled, None)
-
-    def enlarged(features: Tensor, labels: Tensor, photos: Tensor, lesson: pile.Lesson) -> tuple[Tensor, Tensor]:
-        return torch.cat([features, photos[lesson.rows]]), torch.cat([labels, lesson.labels])
+    candidate = replace(choice.candidate, recipe=None, even_handed=False)  # A class may well be common in a pile.
+    whole = pile.learn_from_pile(recipe, validation.features, validation.labels, validation.examples, unlabelled)
 
     def preparation_of(lesson: pile.Lesson) -> FeaturePreparation:
         return lesson.preparation if trained is None else trained.head.preparation
 
     def taught(fold: Fold) -> Fold:
         # The held-out examples join the pile, since the photos to be labelled are usually in it too.
-        photos = torch.cat([unlabelled, fold.held_out.inputs])
-        lesson = pile.learn_from_pile(recipe, fold.features, fold.labels, photos, whole.evenness)
-        return _prepared(
-            Fold(*enlarged(fold.features, fold.labels, photos, lesson), fold.held_out), preparation_of(lesson)
-        )
+        photos, examples = torch.cat([unlabelled, fold.held_out.inputs]), validation.examples - len(fold.held_out.rows)
+        lesson = pile.learn_from_pile(recipe, fold.features, fold.labels, examples, photos, whole.evenness)
+        return _prepared(Fold(lesson.features, lesson.labels, fold.held_out), preparation_of(lesson))
 
     refined = _tried(candidate, validation, list(map(taught, validation.folds)) if validation.can_choose else [])
-    if refined.trial and choice.trial and validation.weighting.gain(refined.trial.hits, choice.trial.hits) < -2:
+    if refined.trial and choice.trial and validation.weighting.gain(refined.trial.hits, choice.trial.hits) < -CLEARLY:
         return None
-    features, labels = enlarged(validation.features, validation.labels, unlabelled, whole)
-    head = candidate.fit(Training(None, preparation_of(whole)(features), labels))
+    head = candidate.fit(Training(None, preparation_of(whole)(whole.features), whole.labels))
     head.preparation = preparation_of(whole)
-    return refined, head, len(whole.rows)
+    return refined, head, len(whole.labels) - validation.examples
 
 
 def _usable_pile(unlabelled: Tensor, examples: Tensor) -> Tensor:
@@ -99,8 +93,8 @@ def _usable_pile(unlabelled: Tensor, examples: Tensor) -> Tensor:
     return others[torch.randperm(len(others))[: pile.LARGEST]]
 
 
-def _verdicts(trial: Trial | None, validation: CrossValidation, examples: int, factor: float) -> Verdicts:
-    verdicts = Verdicts(torch.full((examples,), -1), torch.zeros(examples))
+def _verdicts(trial: Trial | None, validation: CrossValidation, factor: float) -> Verdicts:
+    verdicts = Verdicts(torch.full((validation.examples,), -1), torch.zeros(validation.examples))
     if trial is not None:
         best = (factor * trial.scores.logits).softmax(-1).max(-1)
         verdicts.classes[validation.rows], verdicts.probabilities[validation.rows] = best.indices, best.values
@@ -140,7 +134,6 @@ def fit_predictor(
             if refined := _with_pile(choice, validation, photos, usual, trained):
                 choice, head, adopted = refined
                 method = f"{method}, refined by {len(photos):,} unlabelled examples"
-                untried = untried if trained else replace(untried, sharpness=PILE_SHARPNESS)
             else:
                 method = f"{method}, without the unlabelled examples, which made it worse"
 
@@ -156,6 +149,6 @@ def fit_predictor(
         parents=[support.parents.get(name, ()) for name in support.classes],
         novelty=novelty,
         support=support if support.keys else None,
-        verdicts=_verdicts(choice.trial, validation, len(support.labels), calibration.sharpness),
+        verdicts=_verdicts(choice.trial, validation, calibration.sharpness),
         borrowed=trained is not None,
     )

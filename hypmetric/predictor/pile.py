@@ -13,30 +13,43 @@ from torch.nn.functional import normalize, one_hot
 
 from hypmetric.geometry.numerics import TINY
 from hypmetric.heads.preparation import FeaturePreparation, Recipe, Unlabelled
+from hypmetric.heads.prototypes import handicaps
 
 LARGEST = 4000  # Of a larger pile a sample is used, which bounds the work.
 ROUNDS = 8
 SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
 ANCHOR = 0.25  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
+EXAMPLE_WEIGHT = 0.45  # Whitening has pulled a class's examples together, so each would count for too much.
 WHITENING = 0.3  # The strength of shrinking for a pile whose classes are even.
 FIRST_GUESS = 0.55  # The evenness that is assumed while the true one is estimated.
 LEAST_WEIGHT = 0.3  # A photo is adopted if its probability times its familiarity reaches this.
 
 
 class Lesson(NamedTuple):
-    """What a pile of ``U`` photos taught."""
+    """What a pile taught."""
 
     preparation: FeaturePreparation
-    rows: Tensor  # [A], the photos that were adopted as examples
-    labels: Tensor  # [A], their classes
+    features: Tensor  # [N + A, n], the examples and the photos that were adopted as examples
+    labels: Tensor  # [N + A]
     evenness: float  # From 1/P for a pile of one class to 1 for equal classes.
 
 
-def learn_from_pile(recipe: Recipe, features: Tensor, labels: Tensor, pile: Tensor, evenness: float | None) -> Lesson:
-    """From examples ``[N, n]`` with labels ``[N]``, and a pile ``[U, n]``. An unknown evenness is estimated first."""
+def learn_from_pile(
+    recipe: Recipe, features: Tensor, labels: Tensor, examples: int, pile: Tensor, evenness: float | None = None
+) -> Lesson:
+    """Learn from a pile ``[U, n]``.
+
+    Args:
+        recipe: The preparation to refine.
+        features: The examples and then their views, ``[N + V, n]``. Here views serve the preparation only.
+        labels: ``[N + V]``.
+        examples: ``N``.
+        pile: ``[U, n]``.
+        evenness: That of an earlier lesson from this pile. Without it, a first pass finds it.
+    """
     if evenness is None:
-        evenness = learn_from_pile(recipe, features, labels, pile, FIRST_GUESS).evenness
-    members = one_hot(labels).to(features)  # [N, P]
+        evenness = learn_from_pile(recipe, features, labels, examples, pile, FIRST_GUESS).evenness
+    members = one_hot(labels).to(features)  # [N + V, P]
 
     alone = FeaturePreparation().fit(recipe, features, labels)
     cosines = alone(pile) @ normalize(members.mT @ alone(features)).mT  # [U, P], by the examples alone
@@ -46,13 +59,16 @@ def learn_from_pile(recipe: Recipe, features: Tensor, labels: Tensor, pile: Tens
     # In a skewed pile the mean and the main directions are those of its large classes, which must not be lost.
     trust = Unlabelled(pile, familiarity, centring=evenness, whitening=WHITENING * evenness**4)
     preparation = FeaturePreparation().fit(recipe, features, labels, trust)
-    probabilities = _soft_labels(members.mT @ preparation(features), preparation(pile), cosines, familiarity)
+    sums = members[:examples].mT @ preparation(features[:examples])
+    weight = EXAMPLE_WEIGHT / max(evenness, 0.3)  # A skewed pile is trusted less, up to a point.
+    anchor = cosines - handicaps(labels[:examples])
+    best = _soft_labels(weight * sums, preparation(pile), anchor, familiarity).max(1)
 
-    best = probabilities.max(1)
     sizes = best.indices.bincount(familiarity, minlength=members.shape[1])
-    found = sizes.sum().square() / (len(sizes) * sizes.square().sum()).clamp_min(TINY)
-    rows = (best.values * familiarity >= LEAST_WEIGHT).nonzero()[:, 0]
-    return Lesson(preparation, rows, best.indices[rows], float(found))
+    found = float(sizes.sum().square() / (len(sizes) * sizes.square().sum()).clamp_min(TINY))
+    adopted = best.values * familiarity >= LEAST_WEIGHT
+    enlarged = torch.cat([features[:examples], pile[adopted]]), torch.cat([labels[:examples], best.indices[adopted]])
+    return Lesson(preparation, *enlarged, found)
 
 
 def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tensor) -> Tensor:

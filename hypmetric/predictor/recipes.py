@@ -18,10 +18,10 @@ def embedding_recipe(dim: int, blocks: Blocks) -> Recipe:
 def few_example_recipes(dim: int, blocks: Blocks) -> list[Recipe]:
     """The recipes to try. The first serves where no example can be held out."""
     usual = embedding_recipe(dim, blocks)
+    if blocks:  # For joined features, a choice by so few examples does worse than none.
+        return [usual]
     strengths = (usual.whiten, 0.0, 0.9) if usual.whiten else (0.0,)
     centred = [replace(usual, whiten=whiten) for whiten in strengths] + [replace(usual, power=0.75)]
-    if blocks:
-        return centred
     plain = [Recipe(normalize=True), Recipe()]
     if dim < LEAST_EMBEDDING:
         return [*plain, Recipe(centre=True, whiten=0.9, balanced=True), *centred]

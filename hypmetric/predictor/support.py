@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hypmetric.encoders.photos import PhotoEncoder
 
-VIEWED_UP_TO = 5  # In a larger class, a second view of each example would not be worth its time.
+VIEWED_UP_TO = 12  # In a larger class, a second view of each example would not be worth its time.
 
 
 class Support(NamedTuple):

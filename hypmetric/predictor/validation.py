@@ -20,6 +20,7 @@ class CrossValidation:
 
     Attributes:
         features: The examples, and then their views, ``[N + V, n]``.
+        examples: ``N``.
         labels: Their class numbers, ``[N + V]``.
         rows: The examples that are held out, in the order of a trial's answers, ``[H]``.
         untested: The classes that have only one example, copies aside.
@@ -28,7 +29,7 @@ class CrossValidation:
     def __init__(self, support: Support) -> None:
         labels, examples = support.numbers(), len(support.labels)
         groups = copy_groups(support.features, labels)
-        self.copies = examples - len(groups.unique())
+        self.examples, self.copies = examples, examples - len(groups.unique())
         viewed = [row for row in support.viewed_rows() if support.keys[row] in support.views]
         self.features = torch.cat([support.features, *(support.views[support.keys[row]][None] for row in viewed)])
         self.labels = torch.cat([labels, labels[viewed]])

@@ -15,6 +15,7 @@ from torch import Tensor
 from hypmetric.batches import Batch
 from hypmetric.heads.base import Head, Scores, joined
 from hypmetric.heads.preparation import Blocks, FeaturePreparation, Recipe
+from hypmetric.heads.prototypes import handicaps
 
 
 class Fold(NamedTuple):
@@ -50,18 +51,22 @@ class Candidate:
         recipe: The preparation, or ``None`` for features that the head's own has been applied to.
         make: Gives the head, ready to score.
         options: What sets it apart from the others of its name, for the record.
+        even_handed: Whether classes with more examples than others get a handicap for it.
     """
 
     name: str
     recipe: Recipe | None
     make: Callable[[Training], Head]
     options: dict[str, Any] = field(default_factory=dict)
+    even_handed: bool = False
 
     def fit(self, training: Training) -> Head:
         """The head, with its preparation."""
         head = self.make(training).eval()
         if self.recipe is not None:
             head.preparation = training.preparation
+        if self.even_handed:
+            head.handicap(handicaps(training.labels))
         return head
 
 
