@@ -24,13 +24,18 @@ from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodes import EpisodeSampler
 from hypmetric.datamodules.modules import load_episodes
 from hypmetric.datamodules.settings import DataSettings
-from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.build import build_encoder, join
+from hypmetric.encoders.encoder import Encoder, EncoderSpec
+from hypmetric.encoders.encoding import Extractor
 from hypmetric.encoders.feature_cache import CachedFeatures, encode, pack_rows
+from hypmetric.encoders.join_names import PHOTO_ENCODER
+from hypmetric.encoders.published import TransformersNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import Recipe
+from hypmetric.images import Preprocessing
 
 EPISODES, IMAGES, SIZE = 10_000, 512, 112
 
@@ -101,6 +106,23 @@ def extraction(device: torch.device) -> Iterator[Line]:
             lambda: [plain(images.to(device)).cpu() for images, _ in loader],
             target=1.3,
         )
+
+
+def photo_encoder(device: torch.device) -> Iterator[Line]:
+    """The default for photos against the ResNet-18 alone, both untrained, since that takes the same time."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    resnet = build_encoder(EncoderSettings(size=224, pretrained=False))
+    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)  # That of dinov2-small.
+    dino = EncoderSpec("dinov2-small", "transformers", Preprocessing(168, 168))
+    parts = [resnet, Encoder(dino, TransformersNetwork(Dinov2Model(config)))]
+    pair, alone = (Extractor(encoder, device) for encoder in (join(EncoderSettings(PHOTO_ENCODER), parts), resnet))
+    pixels = resnet.probe(64).contiguous(memory_format=torch.channels_last)
+    yield compare(
+        "64 photos at 224 px, the ResNet-18 alone / resnet18_dinov2",
+        lambda: list(alone.batches(np.arange(64), lambda rows: pixels[rows], None, 0)),
+        lambda: list(pair.batches(np.arange(64), lambda rows: pixels[rows], None, 0)),
+    )
 
 
 def start_up() -> Iterator[Line]:

@@ -15,6 +15,7 @@ from hypmetric.encoders.own import OwnNetwork
 from hypmetric.errors import InputError, require
 from hypmetric.files.checkpoints import weights_digest
 from hypmetric.files.storage import digest
+from hypmetric.heads.generators import Linear
 from hypmetric.heads.preparation import Blocks
 from hypmetric.images import Preprocessing
 from hypmetric.own_code import stored_code
@@ -184,6 +185,9 @@ class Encoder(nn.Module):
         if isinstance(fast.network, JoinedNetwork):
             for part in fast.network.parts:
                 part.stages = _fold_batch_norm(part.get_submodule("stages"))
+            for layer in fast.modules():
+                if type(layer) is nn.Linear:  # A transformer's time goes to these, so they get the faster kernel.
+                    layer.__class__ = Linear
         else:
             fast.network = _fold_batch_norm(fast.network)
         for parameter in fast.parameters():
