@@ -32,7 +32,7 @@ def announce(predictor: Predictor) -> None:
     """Say which head is in use, and how well it should do."""
     log.info("Head: %s.", predictor.calibration.method)
     if copies := predictor.calibration.copies:
-        log.info("%d examples are near copies of others, and were held out together with them.", copies)
+        log.info("Near copies of other examples: %d. Each was held out together with its twin.", copies)
     log.info("%s", estimate(predictor))
     if predictor.policy.unknown:
         log.info("A photo is unknown if its novelty is above %.4f.", predictor.unknown_above())

@@ -26,8 +26,8 @@ def fit_whitening(*spreads: tuple[Tensor, float]) -> Tensor:
     values, vectors = torch.linalg.eigh((rows @ rows.mT if few else rows.mT @ rows).cpu().double())
     roots = (1 + values.clamp_min(0)).sqrt()  # Rounding leaves some values below 0.
     if few:
-        return (vectors * (roots * (1 + roots)).rsqrt()).mT.to(rows) @ rows
-    return (vectors / roots).to(rows) @ vectors.mT.to(rows)
+        return torch.mm((vectors * (roots * (1 + roots)).rsqrt()).mT.to(rows), rows)
+    return torch.mm((vectors / roots).to(rows), vectors.mT.to(rows))
 
 
 def whitened(x: Tensor, whitening: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 
 from hypmetric.errors import require
-from hypmetric.predictor.calibration import Calibration
 from hypmetric.predictor.model import Predictor
 from hypmetric.predictor.support import Support
 
@@ -25,9 +24,6 @@ def with_more_prototypes(old: Predictor, added: Support) -> Predictor:
     for number, name in enumerate(both.classes):
         if name not in added.labels:  # A midpoint of itself would be the same only up to rounding.
             head.classes[number] = old.head.classes[names.index(name)]
-    unestimated = Calibration(old.calibration.method, held_out=len(labels))
-    kept = {"sharpness": old.calibration.sharpness, "review_threshold": old.calibration.review_threshold}
+    unestimated = replace(old.calibration, accuracy=None, interval=None, untested=(), held_out=len(labels))
     parents = [both.parents.get(name, ()) for name in both.classes]
-    return Predictor(
-        old.encoder, head, old.settings, old.dim, both.classes, replace(unestimated, **kept), parents=parents
-    )
+    return Predictor(old.encoder, head, old.settings, old.dim, both.classes, unestimated, parents=parents)

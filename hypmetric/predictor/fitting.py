@@ -89,7 +89,7 @@ def _with_pile(
 def _usable_pile(unlabelled: Tensor, examples: Tensor) -> Tensor:
     """A sample of the pile's distinct photos, without those that are examples. Their order does not matter."""
     distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
-    others = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
+    others: Tensor = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
     return others[torch.randperm(len(others))[: pile.LARGEST]]
 
 

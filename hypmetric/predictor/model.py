@@ -180,7 +180,7 @@ class Predictor(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The first release pickled this object, with fewer attributes."""
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "policy" not in state:
             self.tree, self.novelty, self.policy = ClassTree(self.classes, [()] * len(self.classes)), None, Policy()
             self.support, self.verdicts, self.borrowed = None, None, False

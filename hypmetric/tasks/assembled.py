@@ -64,7 +64,7 @@ class AssembledTask(Reproducible):
         """
         super().__init__()
         frame: Any = inspect.currentframe()
-        arguments = collect_init_args(frame, [], (AssembledTask,))[-1]  # Those of the outermost subclass.
+        arguments = collect_init_args(frame, [], classes=(AssembledTask,))[-1]  # Those of the outermost subclass.
         self.argument_names, self.plain_arguments = list(arguments), checkpoints.plain_entries(arguments)
         model, encoding = split_keywords(keywords)
         self.settings, self.own_head = head_request(settings or ModelSettings(**TASK_DEFAULTS[self.kind]), model)
@@ -122,7 +122,10 @@ class AssembledTask(Reproducible):
         return data
 
     def setup(self, stage: str) -> None:
-        require(not self.trainer.overfit_batches, "overfit_batches is not supported. Use limit_train_batches.")
+        require(
+            not getattr(self.trainer, "overfit_batches", 0),
+            "overfit_batches is not supported. Use limit_train_batches.",
+        )
         if not hasattr(self, "encoder"):
             features = self.data.holds_features()
             self.encoder = (EncoderRequest(EncoderSettings("identity")) if features else self._default_encoder).build()
