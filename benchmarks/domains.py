@@ -5,6 +5,7 @@ examples and the others are queries. At 1 and 4 shots there are three draws, whi
 """
 
 import argparse
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -99,6 +100,7 @@ def main() -> None:
     parser.add_argument("--only_plain", action="store_true", help="measure only our accuracy with no pile")
     options = parser.parse_args()
     process.prepare()
+    warnings.filterwarnings("ignore", "The number of unique classes")  # scikit-learn's doubt at one shot.
     encoder = PhotoEncoder(encoder_request(options.encoder, {}).build())
     domains = sorted(path for path in options.folder.iterdir() if path.is_dir())
     print(f"{'':<34}{'mean':>7}", *(f"{domain.name:>9}" for domain in domains))

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -123,7 +124,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             check_consistent_length(list(X), y)
         else:
             X, y = validate_data(self, X, y, dtype=np.float32)
-        check_classification_targets(y)
+        with warnings.catch_warnings(action="ignore"):  # That y may be a regression target, at one example a class.
+            check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         require(len(classes) > 1, "The support set has only 1 class. Give examples of at least two.")
         trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)

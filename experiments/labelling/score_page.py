@@ -17,8 +17,8 @@ def summary(score: dict[str, Any], nested: bool) -> list[str]:
     ]
     if nested and (group := score["group"])["right"]:
         lines.append(
-            f"At confidence {group['confidence']}, the coarse answer is a class for {group['at_class']:.0f}% of the photos and a "
-            f"group for {group['at_group']:.0f}%, and {group['right']['accuracy']:.1f}% of those answers are right."
+            f"At confidence {group['confidence']}, the coarse answer is a class for {group['at_class']:.0f}% of the "
+            f"photos and a group for {group['at_group']:.0f}%. Of those, {group['right']['accuracy']:.1f}% are right."
         )
     if unknown := score["unknown"]:
         others = f", and {unknown['strangers_rejected']:.0f}% of the others" if score["strangers"] else ""

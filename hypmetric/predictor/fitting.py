@@ -83,7 +83,7 @@ def _with_pile(
         return None
     head = candidate.fit(Training(None, preparation_of(whole)(whole.features), whole.labels))
     head.preparation = preparation_of(whole)
-    return refined, head, len(whole.labels) - validation.examples
+    return refined, head, whole.adopted
 
 
 def _usable_pile(unlabelled: Tensor, examples: Tensor) -> Tensor:

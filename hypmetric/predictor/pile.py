@@ -31,6 +31,7 @@ class Lesson(NamedTuple):
     preparation: FeaturePreparation
     features: Tensor  # [N + A, n], the examples and the photos that were adopted as examples
     labels: Tensor  # [N + A]
+    adopted: int  # A
     evenness: float  # From 1/P for a pile of one class to 1 for equal classes.
 
 
@@ -41,7 +42,7 @@ def learn_from_pile(
 
     Args:
         recipe: The preparation to refine.
-        features: The examples and then their views, ``[N + V, n]``. Here views serve the preparation only.
+        features: The examples and then their views, ``[N + V, n]``.
         labels: ``[N + V]``.
         examples: ``N``.
         pile: ``[U, n]``.
@@ -57,7 +58,9 @@ def learn_from_pile(
     familiarity = (nearest / nearest.quantile(0.75).clamp_min(TINY)).clamp(0, 1)  # The nearest quarter counts fully.
 
     # In a skewed pile the mean and the main directions are those of its large classes, which must not be lost.
-    trust = Unlabelled(pile, familiarity, centring=evenness, whitening=WHITENING * evenness**4)
+    # A pile that is smaller than the examples knows less about them than the examples do.
+    reliance = evenness * min(len(pile) / examples, 1)
+    trust = Unlabelled(pile, familiarity, centring=reliance, whitening=WHITENING * reliance**4)
     preparation = FeaturePreparation().fit(recipe, features, labels, trust)
     sums = members[:examples].mT @ preparation(features[:examples])
     weight = EXAMPLE_WEIGHT / max(evenness, 0.3)  # A skewed pile is trusted less, up to a point.
@@ -67,8 +70,9 @@ def learn_from_pile(
     sizes = best.indices.bincount(familiarity, minlength=members.shape[1])
     found = float(sizes.sum().square() / (len(sizes) * sizes.square().sum()).clamp_min(TINY))
     adopted = best.values * familiarity >= LEAST_WEIGHT
-    enlarged = torch.cat([features[:examples], pile[adopted]]), torch.cat([labels[:examples], best.indices[adopted]])
-    return Lesson(preparation, *enlarged, found)
+    kept = examples if adopted.sum() > examples else None  # Views make way only for a pile that outnumbers them.
+    enlarged = torch.cat([features[:kept], pile[adopted]]), torch.cat([labels[:kept], best.indices[adopted]])
+    return Lesson(preparation, *enlarged, int(adopted.sum()), found)
 
 
 def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tensor) -> Tensor:
