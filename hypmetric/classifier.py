@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +23,7 @@ from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files import checkpoints
-from hypmetric.files.folders import parents_of_classes
+from hypmetric.files.folders import find_images, parents_of_classes
 from hypmetric.predictor import Predictor
 from hypmetric.predictor.fitting import fit_predictor
 from hypmetric.predictor.policy import Policy
@@ -40,6 +40,13 @@ def _are_images(X: Any) -> bool:
         return False
     first = next(iter(X), None)
     return isinstance(first, str | os.PathLike | Image.Image) or np.ndim(first) >= 2  # type: ignore[arg-type]
+
+
+def _listed(X: Any) -> Any:
+    """One photo, a folder of them, or an iterator such as ``Path.glob``'s, as a list. Anything else as it is."""
+    if isinstance(X, str | os.PathLike):
+        return list(find_images(Path(X))) if Path(X).is_dir() else [X]
+    return [X] if isinstance(X, Image.Image) else list(X) if isinstance(X, Iterator) else X
 
 
 def _encoded(photos: PhotoEncoder, X: Any) -> Encoded:
@@ -118,6 +125,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             unlabelled: More data with no labels to learn from, such as that which is to be labelled.
             parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
         """
+        X, unlabelled = _listed(X), _listed(unlabelled)
         images = _are_images(X)
         if images:
             y = column_or_1d(y, warn=True)
@@ -176,7 +184,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The queries' features, once the scorer has the parameters as they are now."""
         check_is_fitted(self, "classes_")
         self._scorer.policy = self._policy()
-        return self._as_features(X)
+        return self._as_features(_listed(X))
 
     def _policy(self) -> Policy:
         values: dict[str, Any] = {name: float(v) if (v := getattr(self, name)) is not None else None for name in POLICY}

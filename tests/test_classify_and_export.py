@@ -94,7 +94,7 @@ def test_a_classification_run_exports_with_its_own_classes(cli):
     flags = ["--model.threshold=0.97", "--model.shortlist=4", "--encoder.mirror=true", "--analysis=true"]
     cli("run", *CLASSIFICATION, *flags, "--run_dir=run")
     cli("export", "run")
-    check_export(Path("run/export"), Predictor.load(Path("run")))
+    assert list(check_export(Path("run/export"), Predictor.load(Path("run")))) == ["probabilities", "hard"]
 
 
 def test_an_episodic_run_labels_classes_it_has_never_seen(cli, refused):
@@ -130,7 +130,7 @@ def test_the_guide(cli, tiny_networks):
         pytest.approx(float(row["probability"]), abs=0.01),
     )
     assert all(Path(name).exists() for name in ("labels.csv", "review.html", "sorted", "score/score.html"))
-    assert len(check_export(Path("exported"), Predictor.load(Path("classifier.pt")))) == 2
+    assert len(check_export(Path("exported"), Predictor.load(Path("classifier.pt")))) == 6
 
 
 def test_unknowns_and_groups_are_exported_on_request(cli):

@@ -72,8 +72,8 @@ def test_the_interval_is_wilsons(right, count):
 
 @pytest.mark.parametrize(
     ("sizes", "gain"),
-    [([20] * 6, 0.1), ([24, 12, 6, 2, 0, 24], 0), ([20] * 9, 0)],
-    ids=["even", "skewed, with an absent class", "a third strangers"],
+    [([20] * 6, 0.1), ([24, 12, 6, 2, 0, 24], 0), ([20] * 9, 0), ([3] * 6, 0)],
+    ids=["even", "skewed, with an absent class", "a third strangers", "small"],
 )
 def test_a_pile_helps_or_does_no_harm(sizes, gain):
     gains = []
@@ -82,6 +82,12 @@ def test_a_pile_helps_or_does_no_harm(sizes, gain):
         plain, taught = FewShotClassifier().fit(x, y), FewShotClassifier().fit(x, y, unlabelled=pile)
         gains.append(taught.score(pile[truth < 6], truth[truth < 6]) - plain.score(pile[truth < 6], truth[truth < 6]))
     assert np.mean(gains) >= gain
+
+
+def test_a_small_pile_of_two_classes_does_not_fall_into_one():
+    for seed in range(4):
+        (x, y), (pile, truth) = embeddings([2, 2], seed, noise=1), embeddings([12, 12], 10 + seed, noise=1)
+        assert FewShotClassifier().fit(x, y, unlabelled=pile).score(pile, truth) > 0.75
 
 
 def test_a_classifier_from_a_pile_is_an_ordinary_one():

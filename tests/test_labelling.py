@@ -208,3 +208,33 @@ def test_the_score_is_that_of_the_table(cli):
 def test_the_calibration_error_of_a_case_worked_by_hand():
     # The bin of 0.9 to 1 is 0.475 too sure with two photos, and that of 0.5 to 0.6 is 0.45 too unsure with one.
     assert calibration_error([1.0, 0.95, 0.55], [True, False, True]) == pytest.approx(100 * (0.95 + 0.45) / 3)
+
+
+def test_one_folder_name_under_several_parents_keeps_its_classes_apart(cli):
+    samples.photos(Path("pets"), ["cat/black", "cat/white", "dog/black"], 3)
+    for folder, seed in (("first", 1), ("later", 2)):
+        samples.photos(Path(folder), ["cat/black", "cat/white", "dog/black"], 2, seed)
+    shutil.rmtree("first/dog")
+    shutil.rmtree("later/cat")
+    cli("classify", "--support=pets", "--support=later", *PLAIN, "--save=joined.pt")
+    assert torch.load("joined.pt")["classes"] == ["cat/black", "dog/black", "white"]
+    assert "Accuracy: 100.0% (95% interval 51.0 to 100.0) on 4" in cli("score", "--model=joined.pt", "first").out
+    outcome = cli("classify", "--support=first", "--support=later", *PLAIN, "--save=apart.pt")
+    assert "dog/black is taken to be another class than cat/black" in outcome.err
+    assert torch.load("apart.pt")["parents"] == [("cat",), ("dog",), ("cat",)]
+
+
+def test_numbers_as_labels_keep_their_type_order_and_tree_through_adding(cli):
+    images, labels = samples.pictures(3, 3)
+    classifier = FewShotClassifier(encoder="identity", image_size=8)
+    classifier.fit(images, np.array([1, 2, 10])[labels], parents={1: "low", 2: "low"}).save("m.pt")
+    samples.photos(Path("more"), ["1", "2", "10"], 1, seed=3)
+    cli("classify", "--model=m.pt", "--add=more", "--save=m.pt")
+    loaded = FewShotClassifier.load("m.pt").set_params(confidence=0.5)
+    assert (loaded.classes_.tolist(), loaded.predict_group("more/2")[0].tolist()) == ([1, 2, 10], ["low/2"])
+
+
+def test_sorted_folders_serve_as_examples_without_those_set_apart(cli):
+    cli("classify", "photos", "--support=examples", *PLAIN, "--unknown_above=0.6", "--sort=sorted")
+    assert "have no sure label" in cli("classify", "--support=examples", "--support=sorted", *PLAIN, "--save=m.pt").err
+    assert torch.load("m.pt")["classes"] == NAMES

@@ -77,7 +77,8 @@ def _answered(path: Path, header: list[str], body: Lines) -> Lines:
     skipped = [bool(row.get("error")) or row.get("unknown", "").strip().lower() == "true" for row in named]
     require(not all(skipped), f"Every row of {path} has an error or is unknown. Set `unknown` to false to use one.")
     if any(skipped):
-        log.warning("%d rows of %s have an error or are unknown, and are left out.", sum(skipped), path)
+        remedy = "To use one that you have labelled, set its `unknown` to false."
+        log.warning("%d rows of %s have an error or are unknown, and are left out. %s", sum(skipped), path, remedy)
     return [entry for entry, skip in zip(body, skipped, strict=True) if not skip]
 
 

@@ -62,6 +62,8 @@ def _check_targets(options: argparse.Namespace, request: Request, paths: list[Pa
     updated = not options.support and options.save and options.save.suffix != ".ckpt"
     targets.require_safe_files({"--save": options.save} | files, photos if updated else photos + request.model_file)
     if options.sort:
+        written = [path.resolve() for path in (options.save, *files.values()) if path]
+        require(options.sort.resolve() not in written, f"{options.sort} is to be a file too. Give --sort another name.")
         targets.require_writable_folder("--sort", options.sort)
 
 

@@ -10,6 +10,7 @@ from hypmetric.console import log
 from hypmetric.encoders.photos import Encoded
 from hypmetric.errors import listing, require
 from hypmetric.experiments.labelling import inputs, targets
+from hypmetric.experiments.labelling.class_names import aligned
 from hypmetric.experiments.labelling.flags import add_classifier_flags
 from hypmetric.experiments.labelling.labelled import label
 from hypmetric.experiments.labelling.messages import announce
@@ -21,7 +22,7 @@ from hypmetric.predictor import Predictor
 from hypmetric.predictor.support import Support
 
 
-def _caveats(predictor: Predictor, given: Support, files: int) -> list[str]:
+def _caveats(predictor: Predictor, given: Support, sources: list[inputs.Source]) -> list[str]:
     """What limits the score's meaning."""
     notes, classes = [], set(map(str, predictor.classes))
     if others := [name for name in given.labels if name not in classes]:
@@ -31,6 +32,12 @@ def _caveats(predictor: Predictor, given: Support, files: int) -> list[str]:
         notes.append(f"No photo measures {listing(unmeasured)}.")
     if seen := set(given.keys) & set(predictor.support.keys if predictor.support else ()):
         notes.append(f"{len(seen)} of the photos are among the classifier's own examples, so the score is too high.")
+    if guessed := [manifest for source in sources for manifest in source.guessed]:
+        notes.append(
+            f"{listing(guessed)} began as the answers of `classify`. Rows that nobody has checked make the score too "
+            "high, and rows that are still unknown make the suggested cut too low."
+        )
+    files = sum(len(source.files) for source in sources)
     if dropped := files - len(given.labels):
         notes.append(f"{dropped} of the {files} files are unreadable or repeat another, and are not counted.")
     return notes
@@ -64,15 +71,16 @@ def main(arguments: Sequence[str]) -> str:
     add_classifier_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     request, folder = Request(options), options.output
-    sources = [inputs.labelled_photos(root, ["test", "val", "train"]).files for root in options.labelled]
+    sources = [inputs.labelled_photos(root, ["test", "val", "train"]) for root in options.labelled]
     for name in ("score.json", "score.html"):
         targets.require_safe_files({"--output": folder / name}, [*request.model_file, *options.labelled])
 
     predictor = request.build()
     announce(predictor)
-    parts = (inputs.encode_labelled(request.encoder, files, "labelled photos") for files in sources)
-    given = reduce(Support.followed_by, parts)
-    score = _score(predictor, given) | {"notes": _caveats(predictor, given, sum(map(len, sources)))}
+    known = dict(zip(map(str, predictor.classes), predictor.tree.parents, strict=True))
+    renamed = (aligned(source.files, known, may_be_new=False) for source in sources)
+    given = reduce(Support.followed_by, (inputs.encode_labelled(request.encoder, files, "photos") for files in renamed))
+    score = _score(predictor, given) | {"notes": _caveats(predictor, given, sources)}
     for note in score["notes"]:
         log.warning("%s", note)
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from hypmetric.console import log
 from hypmetric.datamodules.readers.own import data_files, image_examples
+from hypmetric.datamodules.readers.tables import written_by_classify
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.errors import listing, require
+from hypmetric.experiments.labelling.sorting import SET_APART
 from hypmetric.files.folders import LabelledFile, find_images
 from hypmetric.predictor.support import Support
 
@@ -27,6 +29,11 @@ class Source(NamedTuple):
     files: list[LabelledFile]
     manifests: list[Path]  # Those that list them, if any do.
 
+    @property
+    def guessed(self) -> list[Path]:
+        """Those of the manifests that began as the answers of ``classify``."""
+        return list(filter(written_by_classify, self.manifests))
+
 
 def labelled_photos(root: Path, preferred: Sequence[str]) -> Source:
     """The photos of class folders or a manifest. Where they are split, those of the first preferred split."""
@@ -36,6 +43,9 @@ def labelled_photos(root: Path, preferred: Sequence[str]) -> Source:
     part = next((name for name in ("", *preferred) if name in present), None)
     require(part is not None, f"{root} has no {preferred[0]} split. Name the folder that holds the classes.")
     files = {example.file.path: example.file for example in examples if example.part == part}  # A later row wins.
+    if apart := {path for path, file in files.items() if (*file.groups, file.label)[0] in SET_APART}:
+        log.warning("%d photos in %s of %s have no sure label, and are left out.", len(apart), listing(SET_APART), root)
+        files = {path: file for path, file in files.items() if path not in apart}
     if left := [example.part for example in examples if example.part != part]:
         log.info("Only the %s split of %s is used, and not %d images of %s.", part, root, len(left), listing(set(left)))
     return Source(list(files.values()), manifests)

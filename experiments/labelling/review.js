@@ -6,6 +6,7 @@ const BATCH = 200; // Cards drawn at a time, as they are scrolled to.
 
 const byId = (id) => document.getElementById(id);
 const percent = (probability) => `${Math.round(100 * probability)}%`;
+const correctable = (item) => !item.error && Boolean(item.path); // A manifest can only name files that exist.
 const certainty = (item) => item.ranking[0]?.[1] ?? 0;
 
 function element(tag, properties, ...children) {
@@ -151,10 +152,11 @@ function offers(item) {
 
 function drawSelection() {
   const item = selected.size ? slots[cursor].item : null;
-  byId("relabel").hidden = !item || Boolean(item.error);
+  byId("relabel").hidden = !item || !correctable(item);
   byId("nearest").replaceChildren();
   if (!item) return byId("selection").replaceChildren();
-  const facts = [item.error, item.group && `Sure of: ${item.group}`, item.unknown && `Novelty ${item.novelty.toFixed(2)}`];
+  const gone = !item.path && "Its file has moved. To relabel it, give the file to --add under the right class.";
+  const facts = [item.error, gone, item.group && `Sure of: ${item.group}`, item.unknown && `Novelty ${item.novelty.toFixed(2)}`];
   const choice = ([number, probability], place) =>
     element("button", { className: "offer", onclick: () => decide(() => data.classes[number]) },
       element("kbd", {}, place + 1), element("span", {}, data.classes[number]),
@@ -165,7 +167,7 @@ function drawSelection() {
     picture(item),
     element("p", { className: "name" }, selected.size > 1 ? `${selected.size} selected` : item.name),
     ...facts.filter(Boolean).map((fact) => element("p", { className: "caption" }, fact)),
-    ...(item.error ? [] : [...offers(item).map(choice), confirm]),
+    ...(correctable(item) ? [...offers(item).map(choice), confirm] : []),
   );
   const nearest = (item.nearest ?? []).map((row) => data.examples[row]).map((example) =>
     element("figure", { title: example.name }, picture(example), element("figcaption", {}, decisions.labelOf(example))));
@@ -222,7 +224,7 @@ function refresh() {
 }
 
 function decide(labelFor) {
-  const items = [...selected].map((position) => slots[position].item).filter((item) => !item.error);
+  const items = [...selected].map((position) => slots[position].item).filter(correctable);
   if (!items.length) return;
   decisions.make(items.map((item) => [item.key, labelFor(item)]));
   refresh();
@@ -290,4 +292,4 @@ byId("cards").onscroll = ({ target }) => {
 };
 
 decisions.load();
-open("By label");
+open(readable.length ? "By label" : "Unreadable");

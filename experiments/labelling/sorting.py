@@ -15,13 +15,13 @@ from hypmetric.errors import require
 from hypmetric.experiments.labelling.labelled import Labelled
 from hypmetric.files.storage import atomic_path
 
-UNSURE, UNKNOWN, UNREADABLE = "_unsure", "_unknown", "_unreadable"
+SET_APART = UNSURE, UNKNOWN, UNREADABLE = "_unsure", "_unknown", "_unreadable"
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # Windows has no such files.
 
 
 def folder_names(classes: Sequence[object]) -> list[str]:
     """For each class, one plain folder name that no other has, also on a disk that ignores case."""
-    taken, names = {UNSURE, UNKNOWN, UNREADABLE}, []
+    taken, names = set(SET_APART), []
     for label in classes:
         plain = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', "_", str(label))
         plain = os.fsencode(plain)[:200].decode(errors="ignore") or "_"  # File systems allow 255 bytes.
@@ -76,5 +76,5 @@ def sort_photos(photos: Sequence[Labelled], classes: Sequence[object], root: Pat
         (root / place).mkdir(parents=True, exist_ok=True)
         _put(path, root / place, link, used)
     counts = Counter(place.parts[0] for place in places.values())
-    apart = "".join(f", {counts[name]} of them in {name}" for name in (UNSURE, UNKNOWN, UNREADABLE) if counts[name])
+    apart = "".join(f", {counts[name]} of them in {name}" for name in SET_APART if counts[name])
     return f"{'Linked' if link else 'Copied'} {len(places)} photos into {root}{apart}."

@@ -130,8 +130,10 @@ def fit_predictor(
             untried = trained.calibration
 
         method, adopted = choice.candidate.name.partition(", refined by")[0].partition(", without")[0], 0
-        if unlabelled is not None and len(photos := _usable_pile(unlabelled, support.features)):
-            if refined := _with_pile(choice, validation, photos, usual, trained):
+        if unlabelled is not None:
+            if not len(photos := _usable_pile(unlabelled, support.features)):
+                method = f"{method}, without the unlabelled examples, as none of them is new"
+            elif refined := _with_pile(choice, validation, photos, usual, trained):
                 choice, head, adopted = refined
                 method = f"{method}, refined by {len(photos):,} unlabelled examples"
             else:

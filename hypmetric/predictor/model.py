@@ -25,6 +25,10 @@ from hypmetric.predictor.tree import ClassTree
 from hypmetric.randomness import seeded
 
 PAIRS = 2**23  # Queries × classes scored at once.
+NO_CUT = (
+    "No class has two different examples, so it is not known how novel a known photo may be. Add examples, leave out "
+    "--unknown, or set the cut yourself with --unknown_above (in Python, unknown_above)."
+)
 
 
 class Verdicts(NamedTuple):
@@ -111,11 +115,7 @@ class Predictor(nn.Module):
         known = self._novelty().held_out
         if self.policy.unknown_above is not None:
             return self.policy.unknown_above
-        require(
-            len(known) > 0,
-            "No class has two different examples, so it is not known how novel a known photo may be. "
-            "Add examples, or set the cut yourself with unknown_above (0.7 is a start for the default encoder).",
-        )
+        require(len(known) > 0, NO_CUT)
         return cut_for(known, self.policy.unknown_share)
 
     # The stored format

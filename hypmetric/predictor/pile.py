@@ -20,7 +20,8 @@ ROUNDS = 8
 SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
 ANCHOR = 0.25  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
 EXAMPLE_WEIGHT = 0.45  # Whitening has pulled a class's examples together, so each would count for too much.
-WHITENING = 0.3  # The strength of shrinking for a pile whose classes are even.
+WHITENING = 0.3  # The strength of shrinking for a pile whose classes are even,
+FULL_PILE, MANY_CLASSES = 200, 15  # and that has at least so many photos and classes.
 FIRST_GUESS = 0.55  # The evenness that is assumed while the true one is estimated.
 LEAST_WEIGHT = 0.3  # A photo is adopted if its probability times its familiarity reaches this.
 
@@ -32,7 +33,7 @@ class Lesson(NamedTuple):
     features: Tensor  # [N + A, n], the examples and the photos that were adopted as examples
     labels: Tensor  # [N + A]
     adopted: int  # A
-    evenness: float  # From 1/P for a pile of one class to 1 for equal classes.
+    evenness: float  # From 0 for a pile of one class to 1 for equal classes.
 
 
 def learn_from_pile(
@@ -57,10 +58,7 @@ def learn_from_pile(
     nearest = cosines.amax(1)
     familiarity = (nearest / nearest.quantile(0.75).clamp_min(TINY)).clamp(0, 1)  # The nearest quarter counts fully.
 
-    # In a skewed pile the mean and the main directions are those of its large classes, which must not be lost.
-    # A pile that is smaller than the examples knows less about them than the examples do.
-    reliance = evenness * min(len(pile) / examples, 1)
-    trust = Unlabelled(pile, familiarity, centring=reliance, whitening=WHITENING * reliance**4)
+    trust = Unlabelled(pile, familiarity, *_strengths(evenness, len(pile), examples, members.shape[1]))
     preparation = FeaturePreparation().fit(recipe, features, labels, trust)
     sums = members[:examples].mT @ preparation(features[:examples])
     weight = EXAMPLE_WEIGHT / max(evenness, 0.3)  # A skewed pile is trusted less, up to a point.
@@ -68,11 +66,25 @@ def learn_from_pile(
     best = _soft_labels(weight * sums, preparation(pile), anchor, familiarity).max(1)
 
     sizes = best.indices.bincount(familiarity, minlength=members.shape[1])
-    found = float(sizes.sum().square() / (len(sizes) * sizes.square().sum()).clamp_min(TINY))
+    effective = float(
+        sizes.sum().square() / sizes.square().sum().clamp_min(TINY)
+    )  # How many classes it has, in effect.
+    found = max(effective - 1, 0) / (len(sizes) - 1)
     adopted = best.values * familiarity >= LEAST_WEIGHT
     kept = examples if adopted.sum() > examples else None  # Views make way only for a pile that outnumbers them.
     enlarged = torch.cat([features[:kept], pile[adopted]]), torch.cat([labels[:kept], best.indices[adopted]])
     return Lesson(preparation, *enlarged, int(adopted.sum()), found)
+
+
+def _strengths(evenness: float, photos: int, examples: int, classes: int) -> tuple[float, float]:
+    """How far the centre moves to the pile's mean, and how strongly the pile's main directions are shrunk.
+
+    In a skewed pile both belong to its large classes, which must not be lost. With few classes the main directions
+    are those between the classes, and in a small pile every direction is a main one.
+    """
+    reliance = evenness * min(photos / examples, 1)  # A pile that is smaller than the examples knows less than they do.
+    fullness = min(photos / FULL_PILE, 1) * min(classes / MANY_CLASSES, 1)
+    return reliance ** (1 + 6 / classes), WHITENING * reliance**4 * fullness
 
 
 def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tensor) -> Tensor:

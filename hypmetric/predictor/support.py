@@ -1,7 +1,7 @@
 """The labelled examples that a classifier is fitted to. It keeps those of photos, so that more can be added."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -58,6 +58,11 @@ class Support(NamedTuple):
         closer = encoder([photos[row] for row in rows], what, closer=True)
         return self._replace(views=self.views | {closer.keys[at]: closer.features[at] for at in closer.readable})
 
+    def renamed(self, names: Mapping[Any, Any]) -> "Support":
+        """With each class under its name in ``names``, if it has one there."""
+        parents = {names.get(label, label): above for label, above in self.parents.items()}
+        return self._replace(labels=[names.get(label, label) for label in self.labels], parents=parents)
+
     def followed_by(self, later: "Support") -> "Support":
         """Both sets of examples. A photo that is in both has its later label."""
         relabelled = set(later.keys)
@@ -68,5 +73,5 @@ class Support(NamedTuple):
             [self.keys[row] for row in kept] + later.keys,
             [self.paths[row] for row in kept] + later.paths,
             self.views | later.views,
-            self.parents | {name: above for name, above in later.parents.items() if above},
+            later.parents | {name: above for name, above in self.parents.items() if above},
         )

@@ -25,7 +25,7 @@ class ClassTree(nn.Module):
         groups = [(), *sorted({group for line in ancestors for group in line})]
         number = {group: index for index, group in enumerate(groups)}
         self.lineages = [[*map(number.__getitem__, line), len(groups) + leaf] for leaf, line in enumerate(ancestors)]
-        self.names = ["/".join(group) for group in groups] + list(map(_path, self.parents, classes))
+        self.names = ["/".join(group) for group in groups] + list(map(class_path, self.parents, classes))
 
         members = torch.zeros(len(classes), len(groups))  # Whether each class lies under each group.
         for leaf, lineage in enumerate(self.lineages):
@@ -47,7 +47,7 @@ class ClassTree(nn.Module):
         return chosen, of_nodes.gather(1, chosen[:, None])[:, 0]
 
 
-def _path(above: tuple[str, ...], label: object) -> str:
-    """A class whose name stands under several parents is called by its path already."""
+def class_path(above: tuple[str, ...], label: object) -> str:
+    """Such as ``Fruit/Apple/Gala``. A class whose name stands under several parents is called by its path already."""
     prefix = "".join(f"{group}/" for group in above)
     return prefix + str(label).removeprefix(prefix)
