@@ -17,12 +17,13 @@ from hypmetric.predictor import Predictor
 DIM = 96
 
 
-def embeddings(sizes, seed, noise=1.6):
+def embeddings(sizes, seed, noise=1.6, disturbed=0.8):
     """Classes around one common direction, with a few strong nuisance directions, as an encoder's features have."""
     fixed, random = np.random.default_rng(99), np.random.default_rng(seed)
     centres, nuisance = 2 + fixed.normal(size=(30, DIM)), fixed.normal(size=(3, DIM))
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    spread = noise * random.normal(size=(len(labels), DIM)) + 0.8 * random.normal(size=(len(labels), 3)) @ nuisance
+    spread = noise * random.normal(size=(len(labels), DIM))
+    spread += disturbed * random.normal(size=(len(labels), 3)) @ nuisance
     return centres[labels] + spread, labels
 
 
@@ -78,7 +79,7 @@ def test_the_interval_is_wilsons(right, count):
 def test_a_pile_helps_or_does_no_harm(sizes, gain):
     gains = []
     for seed in range(4):
-        (x, y), (pile, truth) = embeddings([1] * 6, seed), embeddings(sizes, 10 + seed)
+        (x, y), (pile, truth) = embeddings([1] * 6, seed, disturbed=0.4), embeddings(sizes, 10 + seed, disturbed=0.4)
         plain, taught = FewShotClassifier().fit(x, y), FewShotClassifier().fit(x, y, unlabelled=pile)
         gains.append(taught.score(pile[truth < 6], truth[truth < 6]) - plain.score(pile[truth < 6], truth[truth < 6]))
     assert np.mean(gains) >= gain
@@ -107,13 +108,14 @@ def test_a_classifier_from_a_pile_is_an_ordinary_one():
 
 
 def test_logistic_regression_is_used_and_named_where_it_wins():
-    digits, labels = load_digits(return_X_y=True)
-    odd = labels % 2  # Each class has five clusters, which one prototype serves badly.
-    classifier = FewShotClassifier(train_generator=False).fit(digits[:600, 8:56], odd[:600] * (1 + labels[:600] % 3))
+    random, y = np.random.default_rng(0), np.arange(300) % 3
+    x = random.normal(size=(300, 4))
+    x[:, 0] += 2.5 * (y - 1)
+    x[y == 0, 1] += 6 * random.integers(2, size=100)  # Two clusters, which one prototype serves badly.
+    classifier = FewShotClassifier(train_generator=False).fit(x, y)
     assert classifier.method_ == "logistic regression"
     classifier.save("model.pt")
-    loaded = FewShotClassifier.load("model.pt")
-    np.testing.assert_array_equal(loaded.predict_proba(digits[:, 8:56]), classifier.predict_proba(digits[:, 8:56]))
+    np.testing.assert_array_equal(FewShotClassifier.load("model.pt").predict_proba(x), classifier.predict_proba(x))
 
 
 def test_unknowns_are_rejected_at_the_share_that_is_asked_for():

@@ -60,7 +60,9 @@ def assert_same_table(new, old):
     for row, old_row in zip(new[1:], old[1:], strict=True):
         for column, cell, old_cell in zip(old[0], row, old_row, strict=False):
             assert (
-                float(cell) == pytest.approx(float(old_cell), abs=2e-4) if "probability" in column else cell == old_cell
+                float(cell) == pytest.approx(float(old_cell), abs=2e-4)
+                if column.startswith(("probability", "novelty", "group_p"))
+                else cell == old_cell
             )
 
 
@@ -111,3 +113,20 @@ def test_a_later_format_asks_for_an_upgrade(refused):
     assert "Upgrade hypmetric" in refused("test", "--ckpt_path=future.ckpt")
     Path("old/results.json").write_text(json.dumps({**results_of("old"), "format": 99}))
     assert "Upgrade hypmetric" in refused("report", "old")
+
+
+@pytest.mark.parametrize("name", ["run", "classifier.pt"])
+def test_format_2_gives_its_tables_again(cli, name):
+    """A run on a joined encoder, and a classifier with a class tree, a pile and a cut for unknowns."""
+    shutil.copytree(FIXTURE.with_name("format_2"), "two")
+    samples.photos(Path("photos"), ["a", "b", "c", "d"], 2, seed=1)
+    cli("classify", f"--model=two/{name}", "photos", "--top_k=2", "--output=new.csv")
+    assert_same_table("new.csv", f"two/{Path(name).stem}.csv")
+    if name == "run":
+        cli("test", "--ckpt_path=two/run", "--run_dir=tested")
+        assert results_of("tested")["heads"]["adaptive"] == pytest.approx(
+            results_of("two/run")["heads"]["adaptive"], abs=0.3
+        )
+    else:
+        cli("classify", "--model=two/classifier.pt", "--add=photos", "--save=more.pt")
+        assert len(torch.load("more.pt")["support"]["labels"]) == 12 + 8

@@ -24,8 +24,8 @@ class Calibration:
         accuracy: The held-out accuracy from 0 to 1 with classes weighted equally, or ``None`` where it would mislead.
         held_out: How many examples were held out.
         sharpness: The factor on the head's logits.
-        review_threshold: A query is flagged for review when its ambiguity is above this. With ``None`` it is
-            flagged when its second class is over half as probable as its first.
+        review_threshold: A query is flagged for review when its ambiguity is above this. It is ``None`` where nothing
+            was held out. Then, and for a head with no distances, the odds of its two best classes decide.
         interval: The accuracy's 95% interval.
         untested: The numbers of the classes of which nothing could be held out.
         copies: How many examples are copies of others, and were held out together with them.
@@ -90,6 +90,6 @@ def calibrate(method: str, scores: Scores, labels: Tensor, weighting: Weighting)
     """All that held-out scores tell. Their labels are ``[H]``, and those of episodes are flattened."""
     logits = scores.logits.flatten(0, -2).cpu()
     accuracy = min(weighting.mean(logits.argmax(-1) == labels), 1.0)  # The weights' sum may round to above 1.
-    review = None if scores.fixed is None else threshold_for(ambiguity(scores.fixed), REVIEW_SHARE)
+    review = 1.0 if scores.fixed is None else threshold_for(ambiguity(scores.fixed), REVIEW_SHARE)
     factor, interval = sharpness(logits, labels, weighting)[0], wilson_interval(accuracy, weighting.effective)
     return Calibration(method, round(accuracy, 12), len(labels), factor, review, interval)

@@ -25,6 +25,7 @@ from hypmetric.predictor.tree import ClassTree
 from hypmetric.randomness import seeded
 
 PAIRS = 2**23  # Queries × classes scored at once.
+ODDS, UNTESTED_ODDS = 0.5, 0.2  # Of the second class, above which a query is flagged. Untested heads are more careful.
 NO_CUT = (
     "No class has two different examples, so it is not known how novel a known photo may be. Add examples, leave out "
     "--unknown, or set the cut yourself with --unknown_above (in Python, unknown_above)."
@@ -83,10 +84,11 @@ class Predictor(nn.Module):
         """``score`` is one of the head's scorers, for a caller that keeps one."""
         scores = (score or self.head.classify)(self.head.preparation(features))
         probabilities = (self.calibration.sharpness * scores.logits).softmax(-1)
-        if scores.fixed is None or self.calibration.review_threshold is None:
-            best = probabilities.topk(2).values
-            return probabilities, best[..., 1] > best[..., 0] / 2
-        return probabilities, ambiguity(scores.fixed) > self.calibration.review_threshold
+        threshold = self.calibration.review_threshold
+        if scores.fixed is not None and threshold is not None:
+            return probabilities, ambiguity(scores.fixed) > threshold
+        best = probabilities.topk(2).values  # The odds of the two best classes stand in.
+        return probabilities, best[..., 1] > best[..., 0] * (UNTESTED_ODDS if threshold is None else ODDS)
 
     def _chunks(self, features: Tensor) -> Sequence[Tensor]:
         return tuple(features.split(max(PAIRS // max(len(self.classes), self.dim), 1)))

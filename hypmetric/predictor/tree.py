@@ -30,7 +30,7 @@ class ClassTree(nn.Module):
         members = torch.zeros(len(classes), len(groups))  # Whether each class lies under each group.
         for leaf, lineage in enumerate(self.lineages):
             members[leaf, lineage[:-1]] = 1
-        self.register_buffer("members", members[:, 1:], persistent=False)
+        self.register_buffer("members", members, persistent=False)
         depths = [*map(len, groups), *map(len, self.lineages)]
         self.register_buffer("depths", torch.tensor(depths, dtype=torch.float32), persistent=False)
 
@@ -40,7 +40,7 @@ class ClassTree(nn.Module):
         return any(self.parents)
 
     def forward(self, probabilities: Tensor, confidence: float) -> tuple[Tensor, Tensor]:
-        groups = [probabilities @ self.members] if self.nested else []
+        groups = [probabilities @ self.members[:, 1:]] if self.nested else []
         of_nodes = torch.cat([torch.ones_like(probabilities[:, :1]), *groups, probabilities], 1)
         # Depth decides, and among equally deep nodes the probability. The root always qualifies.
         chosen = torch.where(of_nodes >= confidence, self.depths + of_nodes / 2, -1).argmax(1)
