@@ -13,13 +13,18 @@ from lightning.pytorch.utilities import rank_zero_only
 from hypmetric.errors import reading
 from hypmetric.files.storage import write_text
 
+BINS = "/curvature_bin_"  # These many columns stand apart, in a file of their own.
+FILES = {"metrics.csv": False, "curvature.csv": True}
 
-def read_metrics(path: Path) -> dict[int, dict[str, float]]:
+
+def read_metrics(folder: Path) -> dict[int, dict[str, float]]:
     """Step → the metrics logged at it."""
-    if not path.exists():
-        return {}
-    with reading(path, "Remove it."), path.open(newline="", encoding="utf-8-sig") as file:
-        return {int(row.pop("step")): {k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)}
+    rows: dict[int, dict[str, float]] = {}
+    for path in filter(Path.exists, map(folder.joinpath, FILES)):
+        with reading(path, "Remove it."), path.open(newline="", encoding="utf-8-sig") as file:
+            for row in csv.DictReader(file):
+                rows.setdefault(int(row.pop("step")), {}).update({name: float(v) for name, v in row.items() if v})
+    return dict(sorted(rows.items()))
 
 
 class MetricsFile(Logger):
@@ -27,8 +32,7 @@ class MetricsFile(Logger):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._path = folder / "metrics.csv"
-        self._rows = read_metrics(self._path)
+        self._folder, self._rows = folder, read_metrics(folder)
         self._trainer: Trainer | None = None
 
     def follow(self, trainer: Trainer) -> None:
@@ -45,7 +49,7 @@ class MetricsFile(Logger):
 
     @property
     def save_dir(self) -> str:
-        return str(self._path.parent)
+        return str(self._folder)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """The run folder has ``config.yaml`` for these."""
@@ -56,13 +60,17 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def write(self) -> None:
-        """Replace the file. This happens with each checkpoint and at the end, not with each step."""
-        text = io.StringIO()
-        writer = csv.DictWriter(text, ["step", *sorted({name for row in self._rows.values() for name in row})])
-        writer.writeheader()
-        for step, row in sorted(self._rows.items()):
-            writer.writerow({"step": step, **{name: f"{value:.8g}" for name, value in row.items()}})
-        write_text(self._path, text.getvalue())
+        """Replace the files. This happens with each checkpoint and at the end, not with each step."""
+        for file, holds_bins in FILES.items():
+            names = sorted({name for row in self._rows.values() for name in row if (BINS in name) == holds_bins})
+            text = io.StringIO()
+            writer = csv.DictWriter(text, ["step", *names])
+            writer.writeheader()
+            for step, row in sorted(self._rows.items()):
+                if values := {name: f"{row[name]:.8g}" for name in names if name in row}:
+                    writer.writerow({"step": step, **values})
+            if names or not holds_bins:
+                write_text(self._folder / file, text.getvalue())
 
     def finalize(self, status: str) -> None:
         if self._rows:

@@ -14,6 +14,7 @@ from hypmetric.errors import require
 from hypmetric.files.storage import digest
 from hypmetric.images import Preprocessing
 from hypmetric.loading import Indices
+from hypmetric.tones import RULE
 
 SPLITS = ("train", "val", "test")
 PART_NAMES = {
@@ -47,13 +48,21 @@ class Labelled:
 
 @dataclass
 class Found:
-    """What a reader returns. ``notes`` are caveats that go into the results."""
+    """What a reader returns.
+
+    Attributes:
+        notes: Caveats that go into the results.
+        said: More of them, which the reader has told the user already.
+        retoned: Whether the rules in ``tones`` differ on any image.
+    """
 
     layout: str
     collections: list[Labelled]
     notes: list[str] = field(default_factory=list)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Class → its group at each level.
     unreadable: list[str] = field(default_factory=list)
+    said: list[str] = field(default_factory=list)
+    retoned: bool = False
 
 
 class Corpus:
@@ -87,6 +96,11 @@ class Corpus:
         return digest([source.fingerprint for source in self.sources], self._rows.data)
 
     @property
+    def retoned(self) -> bool:
+        """Whether the features depend on which rule of ``tones`` an encoder has."""
+        return self.found.retoned
+
+    @property
     def holds_features(self) -> bool:
         """Whether the rows are features computed elsewhere."""
         return isinstance(self.sources[0], Vectors)
@@ -100,14 +114,14 @@ class Corpus:
         source, index = self._locate(row)
         return source.name(index)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
         """The row's image in RGB."""
         source, index = self._locate(row)
-        return source.image(index, at_least)
+        return source.image(index, at_least, rule)
 
     def inputs(self, rows: Iterable[int], preprocessing: Preprocessing) -> Tensor:
         """An encoder's input: uint8 ``[B, 3, size, size]``, or ``[B, n]`` where the rows are features."""
         if self.holds_features:
             located = map(self._locate, rows)
             return torch.from_numpy(np.stack([s.array[i] for s, i in located if isinstance(s, Vectors)]))
-        return preprocessing.batch(self.image(row, preprocessing.resize) for row in rows)
+        return preprocessing.batch(self.image(row, preprocessing.resize, preprocessing.tones) for row in rows)

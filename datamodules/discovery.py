@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hypmetric.console import log
 from hypmetric.datamodules.benchmarks import Benchmark, get_benchmark
 from hypmetric.datamodules.corpus import Corpus, Found
 from hypmetric.datamodules.download import download, remotes
 from hypmetric.datamodules.readers import cifar, class_folders, few_shot_arrays, idx, parquet, ravi_csv, tiered
+from hypmetric.datamodules.readers.column_names import Wanted
 from hypmetric.datamodules.readers.digits import read_digits
 from hypmetric.datamodules.readers.own import read_own
 from hypmetric.datamodules.settings import DataSettings
@@ -79,10 +81,14 @@ def load_corpus(settings: DataSettings) -> Corpus:
         if settings.root is None:
             raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
         root = Path(settings.root).expanduser()
-        found = read_own(root)
-        return Corpus(found, sorted({label for collection in found.collections for label in collection.labels}), root)
+        found = read_own(root, Wanted(settings.path_column, settings.label_column, settings.feature_column))
+        return Corpus(found, sorted({label for some in found.collections for label in some.labels if label}), root)
     benchmark = get_benchmark(settings.dataset)
     corpus = Corpus(read_digits(), benchmark.classes) if benchmark.name == "digits" else _find(settings, benchmark)
+    place = f"{corpus.found.layout} in {corpus.root}" if corpus.root else corpus.found.layout
+    log.info(
+        "Read %s from %s: %s images of %d classes.", benchmark.name, place, f"{len(corpus):,}", len(corpus.classes)
+    )
     counts = np.bincount(corpus.labels, minlength=len(benchmark.classes))
     missing = [name for name, count in zip(benchmark.classes, counts, strict=True) if not count]
     require(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hypmetric import limits
 from hypmetric.datamodules.corpus import SPLITS
 from hypmetric.errors import listing, require
 from hypmetric.loading import Indices
@@ -67,6 +68,8 @@ class EpisodeSampler:
     ) -> None:
         require(split in SPLITS, f"split must be one of {listing(SPLITS)}, not {split!r}.")
         require(min(ways, shots, queries, episodes) >= 1, "ways, shots, queries and episodes must be at least 1.")
+        limits.require_at_most("episodes", episodes, limits.EPISODES)
+        limits.require_seed("seed", seed)
         self.split, self.ways, self.shots, self.queries, self.seed = split, ways, shots, queries, seed
         self.episodes, self.epoch, labels = episodes, 0, np.asarray(labels)
         classes, self._counts = np.unique(labels, return_counts=True)

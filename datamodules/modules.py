@@ -14,6 +14,7 @@ from lightning import LightningDataModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from hypmetric import limits
 from hypmetric.batches import Batch, Episodes, Examples
 from hypmetric.console import log
 from hypmetric.datamodules.benchmarks import benchmarks
@@ -33,6 +34,7 @@ from hypmetric.loading import Indices, batched, checked, make_loader
 from hypmetric.randomness import chosen_seed
 from hypmetric.selection.search import Fold
 from hypmetric.tasks.data import Description
+from hypmetric.tones import RULE
 
 Datasets = Dataset[Any] | Mapping[str, Dataset[Any]]
 Inputs = Callable[[Indices], Tensor]  # Corpus rows [B] → images [B, 3, H, W] or features [B, n].
@@ -106,6 +108,7 @@ class Data(LightningDataModule):
             keywords["root"] = fspath(keywords["root"])
         self.keywords = (asdict(settings) if settings else {}) | keywords  # What the caller has chosen.
         self.settings, self.seed, self.image_size = DataSettings(**self.keywords), chosen_seed(seed), image_size
+        limits.require_at_most("image_size", image_size, limits.IMAGE_SIDE)
         self._encoder: Encoder | None = None
         self._served = ""  # The fingerprint of that encoder.
         self._sample: Batch | None = None
@@ -147,7 +150,7 @@ class Data(LightningDataModule):
             not self.holds_features() or network is None or isinstance(network, nn.Identity | nn.Flatten),
             f"The data is features already, and {encoder.spec.name} is to be given images. Leave the encoder out.",
         )
-        if (fingerprint := encoder.fingerprint()) != self._served:
+        if (fingerprint := encoder.fingerprint(self.corpus.retoned)) != self._served:
             self._sample = None
             self.inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
             if self.settings.cache and not self.holds_features():
@@ -158,7 +161,7 @@ class Data(LightningDataModule):
     def inputs(self) -> Inputs:
         """What the loaders serve. Until ``use`` replaces it, that is the images themselves."""
         size = self.image_size or (1 if self.holds_features() else min(*self.corpus.image(0).size, LARGEST_UNASKED))
-        return partial(self.corpus.inputs, preprocessing=Preprocessing(size, size))
+        return partial(self.corpus.inputs, preprocessing=Preprocessing(size, size, tones=RULE))
 
     @property
     def serves_images(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hypmetric import limits
 from hypmetric.errors import require
 
 
@@ -29,7 +30,10 @@ class DataSettings:
         train_episodes: Episodes in an epoch.
         val_episodes: Episodes in the validation split.
         test_episodes: Episodes in the test split.
-        workers: Processes that decode images. By default none on up to four cores, else up to eight.
+        workers: Processes that decode images. By default none for small data or on up to four cores, else up to eight.
+        path_column: In a table of yours, the column of the images. By default it is told by its name and contents.
+        label_column: Likewise for the labels. In a list with no header, the column's number.
+        feature_column: Likewise for features. It may be a pattern, such as 'embedding_*'.
     """
 
     dataset: str = "digits"
@@ -52,6 +56,9 @@ class DataSettings:
     val_episodes: int = 1000
     test_episodes: int = 10_000
     workers: int | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    feature_column: str | None = None
 
     def __post_init__(self) -> None:
         floors = {"split_seed": 0, "workers": 0, "ways": 2, "train_ways": 2, "val_episodes": 2, "test_episodes": 2}
@@ -60,3 +67,7 @@ class DataSettings:
                 require(value >= floors.get(name, 1), f"data.{name} must be at least {floors.get(name, 1)}.")
         for name in ("val_fraction", "test_fraction"):
             require(0 < getattr(self, name) < 1, f"data.{name} must lie between 0 and 1.")
+        most = dict.fromkeys(("train_episodes", "val_episodes", "test_episodes"), limits.EPISODES)
+        for name, limit in (most | {"episodes_per_step": limits.EPISODES_PER_STEP, "workers": limits.WORKERS}).items():
+            limits.require_at_most(f"data.{name}", getattr(self, name), limit)
+        limits.require_seed("data.split_seed", self.split_seed)

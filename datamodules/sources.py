@@ -17,13 +17,15 @@ from hypmetric.files.storage import (
     atomic_path,
     cache_entry,
     digest,
-    entry_lock,
     files_digest,
+    holding,
     remove_leftovers,
     write_json,
     write_text,
 )
+from hypmetric.heads.preparation import require_usable
 from hypmetric.images import load_image
+from hypmetric.tones import RULE
 
 
 class Source(ABC):
@@ -36,8 +38,8 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
-        """One image in RGB. See ``load_image`` for ``at_least``."""
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
+        """One image in RGB. See ``load_image`` for ``at_least`` and ``rule``."""
 
     def name(self, row: int) -> str:
         """What to call the image in messages and predictions."""
@@ -45,20 +47,21 @@ class Source(ABC):
 
 
 class Files(Source):
-    """One file for each image."""
+    """One file for each image. Those that have one of the ``names`` are called by it."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], names: Sequence[str] = ()) -> None:
+        self.names = {row: name for row, name in enumerate(names) if name}
         self.paths = [str(path) for path in paths]  # A fifth of the memory of Path objects.
         self.fingerprint = files_digest(paths)
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
-        return load_image(Path(self.paths[row]), at_least=at_least)
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
+        return load_image(Path(self.paths[row]), self.names.get(row), at_least, rule)
 
     def name(self, row: int) -> str:
-        return self.paths[row]
+        return self.names.get(row, self.paths[row])
 
 
 class Pixels(Source):
@@ -72,7 +75,7 @@ class Pixels(Source):
     def __len__(self) -> int:
         return len(self.array)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
         return Image.fromarray(self.array[row]).convert("RGB")
 
 
@@ -86,7 +89,7 @@ class Packed(Source):
         self.origin, self.fingerprint = str(origin), files_digest([origin])
         folder = cache_entry("images", self.fingerprint)
         self.path, seal = folder / "images.arrow", folder / "digest"
-        with entry_lock(folder):
+        with holding(folder):
             if not (self.path.exists() and seal.exists() and seal.read_bytes() == self._seal().encode()):
                 remove_leftovers(folder)
                 self._pack(streams())
@@ -112,8 +115,8 @@ class Packed(Source):
     def __len__(self) -> int:
         return len(self._column)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
-        return load_image(self._column[row].as_py() or b"", self.name(row), at_least)
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
+        return load_image(self._column[row].as_py() or b"", self.name(row), at_least, rule)
 
 
 class Vectors(Source):
@@ -124,15 +127,14 @@ class Vectors(Source):
             array.ndim == 2 and array.dtype.kind in "fiub" and array.size > 0,
             f"{origin} holds {array.dtype} of shape {array.shape}. Features are numbers, one row an example.",
         )
+        require_usable(array, str(origin))
         self.array, self.origin = np.ascontiguousarray(array, dtype=np.float32), str(origin)
-        broken = np.flatnonzero(~np.isfinite(self.array.sum(1, dtype=np.float64)))
-        require(not len(broken), f"{origin} has NaN or infinite features in rows {broken[:5]}. Fix or drop them.")
         self.fingerprint = digest(array.shape, self.array.data)
 
     def __len__(self) -> int:
         return len(self.array)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
         raise TypeError(f"{self.origin} holds features, not images")
 
 

@@ -6,7 +6,6 @@ Weakest first: the defaults, the config, the checkpoint, and flags on the comman
 import argparse
 import inspect
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -18,12 +17,14 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from hypmetric import limits
 from hypmetric.console import log
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.experiments import own_classes, trust
 from hypmetric.experiments.config_files import WHOLE, Config, flatten, load_configs, nest, overlay, variant
+from hypmetric.experiments.parser_errors import one_line
 from hypmetric.experiments.process import find_modules_here, quiet_lightning
 from hypmetric.experiments.tracking import WandbSettings
 from hypmetric.files import checkpoints
@@ -48,6 +49,7 @@ TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "enable_autolog_hparams": False,  # The run folder and W&B get the whole config.
 }
+COLUMN_FLAGS = ("--path_column", "--label_column", "--feature_column")  # As `classify` spells these keys of `data`.
 EVALUATION_ONLY = tuple(f"model.{name}" for name in head_settings.EVALUATION_ONLY)
 RETRAINABLE = tuple(f"model.{name}" for name in head_settings.RETRAINABLE)
 
@@ -112,6 +114,7 @@ class ExperimentCLI(LightningCLI):
         for name in ("--ckpt_path", "--variant", "--task"):
             early.add_argument(name)
         given, flags = early.parse_known_args(args)
+        flags = [flag.replace("--", "--data.", 1) if flag.startswith(COLUMN_FLAGS) else flag for flag in flags]
         self.from_files = configured = load_configs(given.config, given.task)
         self.trust_code = str(given.trust_code or configured.pop("trust_code", False)).lower() == "true"
         keys = _keys(flags)
@@ -130,7 +133,7 @@ class ExperimentCLI(LightningCLI):
         try:
             self.config = parser.parse_args([f"--config={json.dumps(nest(base), ensure_ascii=False)}", *flags])
         except (ArgumentError, OmegaConfBaseException) as error:
-            raise InputError(_one_line(error)) from error
+            raise InputError(one_line(error)) from error
         require(bool(base), f"Say which experiment: hypmetric {self.command} --config NAME. See `hypmetric list`.")
 
     def _require_known(self, parser: LightningArgumentParser, keys: list[str]) -> None:
@@ -181,15 +184,19 @@ class ExperimentCLI(LightningCLI):
         """Whether the command trains the head."""
         return self.command in ("fit", "run")
 
-    def instantiate_classes(self) -> None:
-        """Only the settings are built here. The data, the task and the Trainer wait for the run folder."""
+    def _set_seed(self) -> None:
         seed = self.config["seed_everything"]
         require(type(seed) is int, "seed_everything must be a whole number, since episodes are drawn from it.")
+        limits.require_seed("seed_everything", seed)
+        super()._set_seed()
+
+    def instantiate_classes(self) -> None:
+        """Only the settings are built here. The data, the task and the Trainer wait for the run folder."""
         self.resolved = self._plain_config()
         try:
             self.config_init = self.parser.instantiate(self.config)
         except (ValueError, TypeError) as error:
-            raise InputError(_one_line(error)) from error
+            raise InputError(one_line(error)) from error
         if self.printing:
             print(yaml.safe_dump(self.resolved, sort_keys=False, allow_unicode=True), end="")
             raise SystemExit(0)
@@ -225,12 +232,6 @@ class ExperimentCLI(LightningCLI):
             try:
                 resolved: Any = OmegaConf.to_container(arguments, resolve=True)
             except OmegaConfBaseException as error:
-                raise InputError(_one_line(error)) from error
+                raise InputError(one_line(error)) from error
             self.classes[section] = OwnCode.of(own.class_path, resolved)
         return nest(flatten(config) | own_classes.as_config(self.classes))
-
-
-def _one_line(error: Exception) -> str:
-    lines = [line.strip(" -") for line in str(error).splitlines() if line.strip()]
-    text = re.sub(r"^Parser key \"(.+?)\":", r"\1:", " ".join(lines[:6]))
-    return text if text.endswith(".") else f"{text}."

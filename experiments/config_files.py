@@ -18,7 +18,7 @@ WHOLE = ("optimizer", "lr_scheduler")  # Classes with their arguments, which are
 
 def read_yaml(path: Path) -> Config:
     """A YAML mapping, with ``1e-4`` as a number and ``${...}`` left for later."""
-    text = read_text(path).rstrip("\x1a")
+    text = read_text(path)
     try:
         value = OmegaConf.to_container(OmegaConf.create(text))
     except Exception as error:
@@ -89,6 +89,10 @@ def load_config(name: str, task: str | None, beside: Path = Path(), _chain: tupl
     path = locate("experiment", name, beside)
     require(path.resolve() not in _chain, f"{path} extends itself. Remove one `extends`.")
     sections = {key: value for key, value in read_yaml(path).items() if value is not None or "." in key}
+    for key in sections.keys() & {"data", "encoder", "pretrain", "model", "trainer", "wandb"}:
+        remedy = "Indent `name: value` lines under it."
+        settings = isinstance(sections[key], dict) or str(sections[key]).endswith((".yaml", ".yml", ".json"))
+        require(settings, f"In {path}, `{key}` must hold settings, not {sections[key]!r}. {remedy}")
     parents = sections.pop("extends", [])
     config: Config = {}
     for parent in parents if isinstance(parents, list) else [parents]:

@@ -24,7 +24,7 @@ from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import require
 from hypmetric.experiments.trainer import progress_bar
 from hypmetric.files import checkpoints
-from hypmetric.files.storage import cache_entry, digest, entry_lock, remove_leftovers, write_json
+from hypmetric.files.storage import cache_entry, digest, hold_together, remove_leftovers, write_json
 from hypmetric.pretraining.task import PretrainingTask, PretrainSettings
 
 
@@ -52,12 +52,16 @@ def obtain_encoder(
         return wanted
     start = _as_trained(wanted, pretraining)
     # Fresh weights follow from the seed; hashing them would tie the key to one version of PyTorch.
-    origin = asdict(start.spec) if start.spec.weights == "random" else start.fingerprint()
+    origin: Any = start.fingerprint(data.corpus.retoned)
+    if start.spec.weights == "random":
+        steps = start.spec.preprocessing
+        origin = asdict(start.spec) | {"preprocessing": asdict(steps) if data.corpus.retoned else steps.identity()}
     folder = cache_entry("encoders", digest(origin, asdict(pretraining), data.splits.fingerprint()))
     path = folder / "encoder.pt"
 
     def finished() -> bool:
-        stack.enter_context(entry_lock(folder))
+        if checkpoints.load_cached(path, "encoder") is not None:
+            return True
         remove_leftovers(folder)
         write_json(
             folder / "about.json", {"about": f"{start.spec.name} on {data.settings.dataset}", **asdict(pretraining)}
@@ -66,7 +70,7 @@ def obtain_encoder(
             if stale.exists() and checkpoints.load_cached(stale, "checkpoint") is None:
                 log.warning("%s is damaged. Pretraining starts again.", stale)
                 (folder / "last.ckpt").unlink(missing_ok=True)
-        return checkpoints.load_cached(path, "encoder") is not None
+        return False
 
     def keep_best() -> None:
         best = checkpoints.load(folder / "best.ckpt", "checkpoint")["state_dict"]
@@ -79,6 +83,7 @@ def obtain_encoder(
             used.unlink()
 
     with ExitStack() as stack:
+        hold_together(folder, stack)
         if distributed.on_first(finished):
             log.info("Reusing the pretrained encoder %s", path)
         else:

@@ -55,7 +55,7 @@ def build_results(
         "preparation": {name: asdict(head.preparation.recipe) for name, head in heads.items()},
         "seed": config["seed_everything"],
         "leakage": leak is not None,
-        "notes": [*filter(None, [leak]), *found.notes],
+        "notes": [*filter(None, [leak]), *found.said, *found.notes],
         "data": {
             "dataset": data.settings.dataset,
             "layout": found.layout,

@@ -11,6 +11,7 @@ from hypmetric.analysis.summary import accuracy
 from hypmetric.callbacks.checkpointing import BestAndLast
 from hypmetric.callbacks.tally import log_now
 from hypmetric.console import log
+from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
 from hypmetric.experiments import assembly, run_folder
@@ -21,9 +22,10 @@ from hypmetric.experiments.report.page import write_run_report
 from hypmetric.experiments.report.records import read_record
 from hypmetric.experiments.results import Results, build_results, leakage_warning
 from hypmetric.experiments.tracking import log_report, wandb_logger
-from hypmetric.experiments.trainer import launch, make_trainer
+from hypmetric.experiments.trainer import launch, listed, make_trainer, watching_monitors
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import write_json, write_text
+from hypmetric.files.task_format import stored_task
 
 
 class Run:
@@ -48,6 +50,9 @@ class Run:
                 self.task = assembly.new_task(
                     cli, obtain_encoder(request, settings.pretrain, self.data, hardware, device)
                 )
+                if begun := checkpoints.load_cached(self.folder / "checkpoints" / "last.ckpt", "checkpoint"):
+                    stored = EncoderSpec.from_dict(stored_task(begun).encoder)
+                    self.task.encoder.decode_as(stored, keep_fit=settings.encoder.fit is not None)
         with self._timed("features"):
             self.data.use(self.task.encoder, device)
         if warning := leakage_warning(self.task, self.data):
@@ -57,7 +62,9 @@ class Run:
         self.task.validate_prefix = "validate"
         self.step = cli.checkpoint["global_step"] if cli.checkpoint else 0
         self.keeper = BestAndLast(self.folder / "checkpoints")
-        self.wandb = stack.enter_context(wandb_logger(settings.wandb, self.folder, self.config))
+        self.wandb = stack.enter_context(
+            wandb_logger(settings.wandb, self.folder, self.config, listed(settings.trainer.logger))
+        )
         self.trainer = make_trainer(cli, self.folder, self.keeper, self.wandb)
 
     @contextmanager
@@ -83,7 +90,7 @@ class Run:
         start = distributed.on_first(self._resume_point)
         if start is None and self.cli.checkpoint and "optimizer_states" in self.cli.checkpoint:
             start = self.cli.checkpoint_path
-        with self._timed("fit"):
+        with self._timed("fit"), watching_monitors(self.trainer):
             self.trainer.fit(self.task, datamodule=self.data, ckpt_path=start)
         if not distributed.on_first(self.keeper.best_path.exists):  # Validation was switched off.
             self.trainer.save_checkpoint(self.keeper.best_path, weights_only=True)

@@ -1,14 +1,12 @@
 """Logging to Weights & Biases, which never needs an account."""
 
 import io
-import netrc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlparse
 
 from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
@@ -36,11 +34,10 @@ class WandbSettings:
 
 def logged_in() -> bool:
     """Whether W&B would find a key without asking for one."""
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        if netrc.netrc(os.environ.get("NETRC")).authenticators(host):
-            return True
-    return any(os.environ.get(name) for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"))
+    import wandb
+
+    wandb.setup(wandb.Settings(mode="online"))  # Under WANDB_MODE=offline it would not look.
+    return bool(wandb.login(prompt=False, verify=False))
 
 
 def wandb_mode(settings: WandbSettings) -> str:
@@ -55,25 +52,34 @@ def wandb_mode(settings: WandbSettings) -> str:
 
 
 @contextmanager
-def wandb_logger(settings: WandbSettings, folder: Path, config: dict[str, Any]) -> Iterator[WandbLogger | None]:
+def wandb_logger(
+    settings: WandbSettings, folder: Path, config: dict[str, Any], given: list[Any]
+) -> Iterator[WandbLogger | None]:
     """A logger whose run has the whole config, or ``None`` where W&B is disabled or another process logs.
 
-    The run is closed afterwards, since an open one would swallow a sweep's next trial.
+    If one of the ``given`` loggers is W&B's, it serves in the place of ours. The run is closed afterwards, since an
+    open one would swallow a sweep's next trial.
     """
-    mode: Any = wandb_mode(settings)
+    logger = next((logger for logger in given if isinstance(logger, WandbLogger)), None)
+    mode: Any = None if logger else wandb_mode(settings)
     if mode == "disabled" or distributed.rank() > 0:
         yield None
         return
     import wandb
 
     try:
-        run = wandb.init(settings.entity, settings.project, folder, name=folder.name, config=config, mode=mode)
+        if logger is None:
+            run = wandb.init(settings.entity, settings.project, folder, name=folder.name, config=config, mode=mode)
+            logger = WandbLogger(save_dir=folder, experiment=run)
+        else:
+            run = logger.experiment
+            run.config.setdefaults(config)
     except wandb.errors.Error as error:
-        raise InputError(f"W&B could not start: {error} Use --wandb.mode offline.") from error
+        raise InputError(f"W&B could not start: {error} Or keep the run offline.") from error
     run.define_metric("*", step_metric="trainer/global_step")
     failed = True
     try:
-        yield WandbLogger(save_dir=folder, experiment=run)
+        yield logger
         failed = False
     finally:
         run.finish(int(failed))

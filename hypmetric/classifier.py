@@ -2,8 +2,7 @@
 
 import copy
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +10,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
@@ -22,8 +19,10 @@ from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, listing, require
+from hypmetric.estimator_inputs import are_images, as_input_errors, checked_labels, plain_names, unwrapped
 from hypmetric.files import checkpoints
-from hypmetric.files.folders import find_images, parents_of_classes
+from hypmetric.files.folders import parents_of_classes
+from hypmetric.heads.preparation import require_usable
 from hypmetric.predictor import Predictor
 from hypmetric.predictor.fitting import fit_predictor
 from hypmetric.predictor.policy import Policy
@@ -31,22 +30,6 @@ from hypmetric.predictor.support import Support
 
 FilePath = str | os.PathLike[str]
 POLICY = ("unknown_share", "unknown_above", "confidence")  # The parameters that act without fitting again.
-
-
-def _are_images(X: Any) -> bool:
-    """Features are a table of numbers. Images are a sequence of paths, PIL images or pixel arrays."""
-    dimensions = getattr(X, "ndim", None)
-    if dimensions in (0, 2) or not (dimensions or isinstance(X, list | tuple)):
-        return False
-    first = next(iter(X), None)
-    return isinstance(first, str | os.PathLike | Image.Image) or np.ndim(first) >= 2  # type: ignore[arg-type]
-
-
-def _listed(X: Any) -> Any:
-    """One photo, a folder of them, or an iterator such as ``Path.glob``'s, as a list. Anything else as it is."""
-    if isinstance(X, str | os.PathLike):
-        return list(find_images(Path(X))) if Path(X).is_dir() else [X]
-    return [X] if isinstance(X, Image.Image) else list(X) if isinstance(X, Iterator) else X
 
 
 def _encoded(photos: PhotoEncoder, X: Any) -> Encoded:
@@ -125,15 +108,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             unlabelled: More data with no labels to learn from, such as that which is to be labelled.
             parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
         """
-        X, unlabelled = _listed(X), _listed(unlabelled)
-        images = _are_images(X)
-        if images:
-            y = column_or_1d(y, warn=True)
-            check_consistent_length(list(X), y)
-        else:
-            X, y = validate_data(self, X, y, dtype=np.float32)
-        with warnings.catch_warnings(action="ignore"):  # That y may be a regression target, at one example a class.
-            check_classification_targets(y)
+        X, unlabelled = unwrapped(X), unwrapped(unlabelled)
+        images = are_images(X)
+        with as_input_errors():
+            X = list(X) if images else self._table(X, fitting=True)
+            y = checked_labels(y)
+            check_consistent_length(X, y)
         classes, labels = np.unique(y, return_inverse=True)
         require(len(classes) > 1, "The support set has only 1 class. Give examples of at least two.")
         trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)
@@ -143,13 +123,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if images and encoder is None:
             raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
         self._photos = None if encoder is None else PhotoEncoder(encoder)
-        names = [label.item() if isinstance(label, np.generic) else label for label in classes]
+        names = plain_names(classes)
         if images and self._photos is not None:
             support = _photo_support(self._photos, list(X), [names[number] for number in labels])
         else:
-            support = Support(
-                torch.tensor(np.ascontiguousarray(X)), [names[number] for number in labels], [], [], {}, {}
-            )
+            support = Support(torch.from_numpy(X), [names[number] for number in labels], [], [], {}, {})
         if parents is not None:
             require(set(parents) <= set(names), f"parents names {listing(set(parents) - set(names))}, which y lacks.")
             split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
@@ -173,9 +151,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.estimated_classes_ = classes[:0] if found.accuracy is None else np.delete(classes, list(found.untested))
         return self
 
+    def _table(self, X: Any, fitting: bool) -> NDArray[np.float32]:
+        """Features ``(N, n)``, checked, in a copy of their own."""
+        with as_input_errors():
+            table = validate_data(self, X, dtype=[np.float32, np.float64], reset=fitting)
+        require_usable(table, "X", whole_set=fitting)
+        return np.array(table, np.float32, order="C")
+
     def _as_features(self, X: Any) -> Tensor:
-        if not _are_images(X):
-            return torch.tensor(np.ascontiguousarray(validate_data(self, X, dtype=np.float32, reset=False)))
+        if not are_images(X):
+            return torch.from_numpy(self._table(X, fitting=False))
         if self._photos is None:
             raise InputError("This classifier was fitted on features, so it cannot take images. Pass features.")
         return _encoded(self._photos, X).features
@@ -184,7 +169,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The queries' features, once the scorer has the parameters as they are now."""
         check_is_fitted(self, "classes_")
         self._scorer.policy = self._policy()
-        return self._as_features(_listed(X))
+        return self._as_features(unwrapped(X))
 
     def _policy(self) -> Policy:
         values: dict[str, Any] = {name: float(v) if (v := getattr(self, name)) is not None else None for name in POLICY}

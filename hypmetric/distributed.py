@@ -1,27 +1,28 @@
 """Small collective steps that also work in a single process. Lightning starts the processes."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-import torch.distributed as dist
 
 from hypmetric.errors import InputError
 
 T = TypeVar("T")
 
 
-def _active() -> bool:
-    return dist.is_available() and dist.is_initialized()
+def _group() -> Any:
+    """``torch.distributed`` if processes have joined, which they cannot have done before PyTorch is imported."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist is not None and dist.is_available() and dist.is_initialized() else None
 
 
 def rank() -> int:
     """The number of this process, from 0."""
-    return dist.get_rank() if _active() else 0
+    return int(group.get_rank()) if (group := _group()) else 0
 
 
 def world_size() -> int:
     """How many processes share the run."""
-    return dist.get_world_size() if _active() else 1
+    return int(group.get_world_size()) if (group := _group()) else 1
 
 
 def on_all(step: Callable[[], T]) -> list[T]:
@@ -34,7 +35,7 @@ def on_all(step: Callable[[], T]) -> list[T]:
     except (InputError, OSError) as error:
         outcome = error
     outcomes: list[Any] = [None] * world_size()
-    dist.all_gather_object(outcomes, outcome)
+    _group().all_gather_object(outcomes, outcome)
     for other in outcomes:
         if isinstance(other, Exception):
             raise other

@@ -47,10 +47,15 @@ def checked(batch: Any) -> Any:
     return batch
 
 
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int | None) -> DataLoader[Any]:
     """Yield ``load(order)`` for each order in ``plan()``, which is called anew for every pass."""
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         workers = 0 if cores <= 4 else min(8, max(cores // 2 // distributed.world_size(), 1))
     # With a generator of its own the loader leaves the global one alone, resumed or not.
     return DataLoader(

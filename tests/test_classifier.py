@@ -1,8 +1,11 @@
 """``FewShotClassifier``."""
 
+from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import samples
 import torch
@@ -81,3 +84,56 @@ def test_a_runs_head_serves_new_classes(cli):
     support, queries = torch.rand(3, 2, 192), torch.rand(40, 192)
     classifier = FewShotClassifier(model="run").fit(support.flatten(0, 1).numpy(), [0, 0, 1, 1, 2, 2])
     assert classifier.predict(queries.numpy()).tolist() == head(support, queries).argmax(-1).tolist()
+
+
+def test_tensors_and_data_frames_give_what_arrays_give():
+    x, y = blobs(4, 0)
+    x = torch.tensor(x).bfloat16()
+    expected = FewShotClassifier().fit(x.float().numpy(), y).predict_proba(x.float().numpy())
+    frame = pd.DataFrame(x.float().numpy(), index=range(50, 74))
+    for X, labels in (
+        (x, torch.tensor(y)),
+        (x.float().requires_grad_(), list(torch.tensor(y))),
+        (list(x), iter(y)),
+        (frame, pd.Series(y, dtype="category")),
+        (pd.Series(list(frame.to_numpy())), pd.Series(y, dtype="Int64")),
+    ):
+        np.testing.assert_array_equal(FewShotClassifier().fit(X, labels).predict_proba(X), expected)
+
+
+def test_one_path_and_a_data_frame_of_paths():
+    paths = sorted(samples.photos(Path("photos"), ["a", "b"], 3).rglob("*.png"))
+    frame = pd.DataFrame({"path": map(str, paths), "label": [path.parent.name for path in paths]}, index=range(5, 11))
+    classifier = FewShotClassifier(encoder="identity", image_size=8).fit(frame["path"], frame["label"])
+    assert classifier.predict("photos/b/1.png").tolist() == ["b"]
+    assert classifier.predict(frame[["path"]]).tolist() == frame["label"].tolist()
+    with pytest.raises(InputError, match="Pass its column of paths"):
+        classifier.predict(frame)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["a", "b", np.nan], [0, 1, np.nan], ["a", "b", None], pd.array([0, 1, None]), np.array([0, 1, "NaT"], "M8[D]")],
+)
+def test_a_missing_label_is_no_class(labels):
+    with pytest.raises(InputError, match=r"no label in the rows \[2\]"):
+        FewShotClassifier().fit(np.eye(3), labels)
+
+
+@pytest.mark.parametrize(
+    "dates", [[date(2024, 1, 2), date(2023, 5, 6)], pd.Series(pd.to_datetime(["2024-01-02", "2023-05-06"]))]
+)
+def test_dates_as_labels_survive_saving(dates):
+    FewShotClassifier().fit(np.eye(2), dates).save("dates.pt")
+    answers = FewShotClassifier.load("dates.pt").predict(np.eye(2))
+    assert answers.astype("M8[D]").astype(str).tolist() == ["2024-01-02", "2023-05-06"]
+
+
+def test_features_of_any_usable_size_agree_and_others_are_refused():
+    x, y = blobs(4, 0)
+    fitted = FewShotClassifier().fit(x, y)
+    for scale in (1e-10, 1e10):
+        assert FewShotClassifier().fit(scale * x, y).predict(scale * x).tolist() == fitted.predict(x).tolist()
+    for use in (lambda: fitted.predict(1e25 * x), *(partial(FewShotClassifier().fit, s * x, y) for s in (1e25, 1e-25))):
+        with pytest.raises(InputError, match="Scale them"):
+            use()

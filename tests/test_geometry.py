@@ -1,5 +1,6 @@
 """The geometry against geoopt, against closed forms, and against its own laws."""
 
+import inspect
 import math
 
 import pytest
@@ -8,6 +9,7 @@ from geoopt.manifolds.stereographic import math as oracle
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
+import hypmetric
 from hypmetric import geometry as g
 from hypmetric.geometry.horopca import horospherical_projection
 
@@ -158,3 +160,12 @@ def test_horopca_recovers_a_flat_cloud():
     x = g.expmap0(torch.randn(25, 2) / 10 @ torch.linalg.qr(torch.randn(8, 2))[0].T, 1.0)
     flat = g.horopca(x, 1.0)
     assert_close(g.distance(flat[:, None], flat, 1.0), g.distance(x[:, None], x, 1.0), rtol=0.05, atol=0.01)
+
+
+@pytest.mark.parametrize("c", [-1.0, torch.tensor(-0.5)])
+@pytest.mark.parametrize("name", sorted(set(hypmetric.geometry.__all__) - {"delta_hyperbolicity", "relative_delta"}))
+def test_a_negative_c_is_refused(name, c):
+    function = getattr(hypmetric.geometry, name)
+    points = list(inspect.signature(function).parameters).index("c")
+    with pytest.raises(hypmetric.InputError, match="Drop the minus sign"):
+        function(*[torch.eye(3) / 4] * points, c)

@@ -9,9 +9,7 @@ import pytest
 import samples
 from conftest import QUICK, results_of
 
-from hypmetric import InputError
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.readers.tables import read_rows
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import make_splits
 
@@ -29,36 +27,6 @@ RUN = [
 def split(root, episodic=False, **settings):
     settings = DataSettings("folder", str(root), **settings)
     return make_splits(load_corpus(settings), settings, episodic)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "path,label\na/1.png,café\nb/1.png,x y\n",
-        "\ufeffpath,label\r\na\\1.png,café\r\n\r\n,\r\nb\\1.png,x y",
-        "Label;Notes;File Name\ncafé;one, two;a/1.png\nx y;;b/1.png\n",
-        'My photos\n\nPATH\tCLASS\n"a/1.png"\t cafe\u0301 \nb/1.png\tx y\n',
-        "sep=;\rpath;label;\ra/1.png;café;\rb/1.png;x y;\r",
-    ],
-)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_manifest_dialects(tmp_path, text, encoding):
-    path = samples.write(tmp_path / "m.csv", text.lstrip("\ufeff" * (encoding != "utf-8")).encode(encoding))
-    assert [row[:2] for row in read_rows(path)] == [("a/1.png", "café"), ("b/1.png", "x y")]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("a.png,cat\n", "no header"),
-        ("path,label\na.png,\n", "Line 2 .* lacks a path or a label"),
-        ("path,label\na.png,red,ripe\n", "Line 2 .* more cells"),
-        ("path,label,split\n\na.png,cat,later\n", "Line 3 .* the split 'later'"),
-    ],
-)
-def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, text, words):
-    with pytest.raises(InputError, match=words):
-        read_rows(samples.write(tmp_path / "m.csv", text.encode()))
 
 
 def test_a_manifest_gives_the_results_of_its_folders(cli):

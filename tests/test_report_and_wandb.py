@@ -6,14 +6,24 @@ from pathlib import Path
 
 import pytest
 import samples
+import wandb
 from conftest import CLASSIFICATION, EPISODES, results_of
 from sklearn.datasets import load_digits
 from wandb.proto.wandb_internal_pb2 import Record
 
 from hypmetric.experiments.commands.dashboard import workspace
 from hypmetric.experiments.report.tables import Table
+from hypmetric.experiments.tracking import logged_in
 
 ODD = "=<b>$\\x{_50%&猫"
+
+
+@pytest.fixture(autouse=True)
+def forgetful_wandb():
+    """W&B remembers the environment that it first saw, and any key."""
+    wandb.teardown()
+    yield
+    wandb.teardown()
 
 
 class Page(HTMLParser):
@@ -102,7 +112,8 @@ def test_what_an_offline_wandb_run_recorded(cli, monkeypatch):
         name: head["accuracy"] for name, head in results["heads"].items()
     }
     assert (path.parent / "files" / logged["figures/disk.filenames"][0]).read_bytes().startswith(b"\x89PNG")
-    assert "test/curvature_bin_10" in Path("run/metrics.csv").read_text()
+    assert "test/curvature_bin_10" in Path("run/curvature.csv").read_text()
+    assert "curvature" not in Path("run/metrics.csv").read_text()
     # Every metric that the dashboard draws is one that a run logs.
     view = workspace("someone", "hypmetric")._to_model().model_dump_json()
     drawn = set(re.findall(r"(?:val|validate|test|cost)/\w+", view))
@@ -112,3 +123,25 @@ def test_what_an_offline_wandb_run_recorded(cli, monkeypatch):
 
 def test_the_dashboard_says_that_it_needs_an_account(refused):
     assert "wandb login" in refused("dashboard", "--entity=someone")
+
+
+def test_a_users_own_wandb_logger_and_progress_bar_are_the_ones_in_use(cli, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    logger = ["--trainer.logger=WandbLogger", "--trainer.logger.project=mine", "--trainer.logger.save_dir=wb"]
+    logger.append("--trainer.logger.offline=true")
+    outcome = cli("run", *CLASSIFICATION, *logger, "--trainer.callbacks=TQDMProgressBar", "--run_dir=run")
+    assert "Epoch 1" in outcome.out
+    (path,) = Path().rglob("*.wandb")
+    records = list(offline_records(path))
+    assert (path.parts[0], {record.run.project for record in records} - {""}) == ("wb", {"mine"})
+    assert "model" in {item.key for record in records for item in record.config.update}
+    assert "test/gain" in {item.key or item.nested_key[0] for record in records for item in record.history.item}
+
+
+def test_a_login_is_seen_wherever_wandb_keeps_it(tmp_path, monkeypatch):
+    for name in ("NETRC", "WANDB_MODE"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert not logged_in()
+    (tmp_path / "_netrc").write_text(f"machine api.wandb.ai\n  login user\n  password {'0' * 40}\n")
+    assert logged_in()

@@ -2,15 +2,20 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import samples
 import yaml
 from conftest import CLASSIFICATION, EPISODES, results_of
+from scipy import stats
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from hypmetric.experiments.catalog import shipped
 from hypmetric.experiments.cli import ExperimentCLI
 from hypmetric.experiments.commands import sweep
 from hypmetric.experiments.config_files import flatten
+from hypmetric.experiments.sweep_file import search
+from hypmetric.experiments.sweep_spaces import choices
 
 
 def summary(folder="sweep"):
@@ -100,3 +105,61 @@ def test_mistakes(refused):
     assert "List the `values` of 'model.lr'" in refused("sweep", "mine.yaml")
     Path("mine.yaml").write_text(Path("mine.yaml").read_text() + "metric: {name: test/accuracy}\n")
     assert "validation data only" in refused("sweep", "mine.yaml")
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"parameters": {"model.lr": {"distribution": "log_uniform", "min": 100, "max": 1e6}}}, "log_uniform_values"),
+        ({"parameters": {"model.lr": {"distribution": "gamma"}}}, "cannot be drawn from gamma"),
+        ({"parameters": {"model.lr": {"valeus": [1]}}}, "Did you mean 'values'"),
+        ({"parameters": {"model.lr": {"min": "a", "max": 1}}}, "needs numbers"),
+        ({"parameters": {"model.lr": {"distribution": "q_uniform", "min": 0, "max": 1, "q": 0}}}, "above 0"),
+        ({"parameters": {"model.rank": {"values": [1, 2], "probabilities": [1]}}}, "add up to 1"),
+        ({"parameters": ["model.lr"]}, "needs `parameters`"),
+        ({"method": "grid", "parameters": {"model.rank": {"min": 1, "max": 10**12}}}, "at most 10,000"),
+        ({"method": "grid", "parameters": {f"model.{n}": {"min": 1, "max": 999} for n in "abcd"}}, "at most 10,000"),
+        ({"metric": "accuracy"}, "write metric: {name"),
+        ({"run_cap": "ten"}, "`run_cap` must be"),
+        ({"command": 3}, "needs a `command`"),
+        ({"command": ["hypmetric", "run", "${args}"]}, "names no experiment"),
+        ({"command": ["hypmetric", "run", "${envvar:NOT_SET}"]}, "variable NOT_SET"),
+    ],
+)
+def test_a_malformed_sweep_is_refused_before_any_trial(refused, changes, words):
+    write_sweep("random", {"model.rank": {"values": [2]}})
+    Path("mine.yaml").write_text(yaml.safe_dump(yaml.safe_load(Path("mine.yaml").read_text()) | changes))
+    assert words in refused("sweep", "mine.yaml")
+    assert not Path("runs").exists()
+
+
+def test_distributions_are_those_that_wandb_documents():
+    spaces = {
+        "normal": {"distribution": "normal", "mu": 3, "sigma": 2},
+        "log_normal": {"distribution": "log_normal", "mu": 1, "sigma": 0.5},
+        "q_normal": {"distribution": "q_normal", "mu": 40, "sigma": 8, "q": 4},
+        "inverse": {"distribution": "inv_log_uniform", "min": 1, "max": 3},
+        "weighted": {"values": [0, 7, 1], "probabilities": [0.8, 0, 0.2]},
+    }
+    drawn = []
+    search("random", spaces, 500, lambda setting: drawn.append(setting) or 0.0)
+    values = {name: np.array([setting[name] for setting in drawn]) for name in spaces}
+    assert stats.kstest(values["normal"], stats.norm(3, 2).cdf).pvalue > 0.01
+    assert stats.kstest(np.log(values["log_normal"]), stats.norm(1, 0.5).cdf).pvalue > 0.01
+    assert stats.kstest(np.log(1 / values["inverse"]), stats.uniform(1, 2).cdf).pvalue > 0.01
+    assert (values["q_normal"].dtype.kind, set(values["q_normal"] % 4)) == ("i", {0})
+    assert values["weighted"].mean() == pytest.approx(0.2, abs=0.05)
+    assert choices("a", {"distribution": "q_uniform", "min": 0.1, "max": 0.4, "q": 0.1}) == [0.1, 0.2, 0.3]
+
+
+def test_run_cap_counts_runs_variables_are_filled_in_and_changed_data_is_noticed(cli, refused, monkeypatch):
+    samples.photos(Path("photos"), ["a", "b"], 9)
+    monkeypatch.setenv("PHOTOS", "photos")
+    flags = [*CLASSIFICATION, "--data.dataset=folder", "--data.root", "${envvar:PHOTOS}"]
+    contents = {"method": "grid", "run_cap": 2, "early_terminate": {"type": "hyperband"}, "command": ["run", *flags]}
+    contents["parameters"] = {"model.rank": {"values": [1, 2]}, "seed_everything": {"values": [0, 1]}}
+    Path("mine.yaml").write_text(yaml.safe_dump(contents))
+    assert "early_terminate, which only `wandb agent` follows" in cli("sweep", "mine.yaml", "--run_dir=sweep").err
+    assert [(row["model.rank"], row["seed"]) for row in summary()] == [("1", "0"), ("1", "1")]
+    Path("photos/a/1.png").rename("photos/b/moved.png")
+    assert "The data has changed" in refused("sweep", "mine.yaml", "--run_dir=sweep")

@@ -12,22 +12,21 @@ from torch.utils.data import Subset
 
 from hypmetric.console import progress
 from hypmetric.datamodules.corpus import Corpus, Found, Labelled
-from hypmetric.datamodules.readers.tables import part_name
+from hypmetric.datamodules.readers.column_names import part_name
 from hypmetric.datamodules.sources import Source, Vectors
 from hypmetric.errors import InputError, listing, require
-from hypmetric.images import as_image, to_rgb
+from hypmetric.images import RETONED, as_image, remark_lines, remarks_on
+from hypmetric.tensors import as_array
+from hypmetric.tones import RULE
 
 
-def _input(value: Any, where: str) -> Image.Image | NDArray[Any]:
+def _input(value: Any, where: str, rule: int) -> Image.Image | NDArray[Any]:
     """An item's first half as an RGB image, or as a vector of features."""
     if isinstance(value, Image.Image):
-        return to_rgb(value)
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value  # NumPy has no bfloat16.
-        if value.dim() == 3 and len(value) in (1, 3, 4):
-            value = value.permute(1, 2, 0)
-    array = np.asarray(value)
+        return as_image(value, rule=rule)
+    if isinstance(value, torch.Tensor) and value.dim() == 3 and len(value) in (1, 3, 4):
+        value = value.permute(1, 2, 0)
+    array = np.asarray(as_array(value))
     require(array.dtype.kind in "fiub" and array.ndim > 0, f"{where} is no image, tensor or vector of features.")
     if array.ndim == 1:
         return array
@@ -37,17 +36,17 @@ def _input(value: Any, where: str) -> Image.Image | NDArray[Any]:
             f"{where} has values from {array.min():.3g} to {array.max():.3g}. A float image must run from 0 to 1: "
             "leave out Normalize, since the encoder applies its own.",
         )
-        array = (255 * array).round().clip(0, 255).astype(np.uint8)  # Resizing overshoots a little.
-    return as_image(array)
+        array = (255 * array.astype(np.float32)).round().clip(0, 255).astype(np.uint8)  # Resizing overshoots a little.
+    return as_image(array, rule=rule)
 
 
-def _item(dataset: Any, row: int, origin: str) -> tuple[Image.Image | NDArray[Any], Any]:
+def _item(dataset: Any, row: int, origin: str, rule: int = RULE) -> tuple[Image.Image | NDArray[Any], Any]:
     item, where = dataset[row], f"Item {row} of {origin}"
     require(isinstance(item, tuple | list) and len(item) >= 2, f"{where} is not a pair. Return (input, label).")
     label = np.asarray(item[1])
     require(label.size == 1 and label.dtype.kind != "O", f"{where} has no single label. Return a number or a name.")
     require(label.item() == label.item(), f"{where} has the label NaN. Leave it out.")
-    return _input(item[0], where), label.item()
+    return _input(item[0], where, rule), label.item()
 
 
 class DatasetImages(Source):
@@ -59,22 +58,25 @@ class DatasetImages(Source):
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def image(self, row: int, at_least: int | None = None) -> Image.Image:
-        return as_image(_item(self.dataset, row, self.origin)[0])
+    def image(self, row: int, at_least: int | None = None, rule: int = RULE) -> Image.Image:
+        return as_image(_item(self.dataset, row, self.origin, rule)[0])
 
 
-def _scan(dataset: Any, origin: str) -> tuple[Source, list[Any]]:
+def _scan(dataset: Any, origin: str, found: Found) -> tuple[Source, list[Any]]:
     """Read every item once, for the labels and for a hash of the contents."""
     indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and not isinstance(dataset, str)
     require(indexable and len(dataset) > 0, f"{origin} must be a Dataset with a length above 0 and numbered items.")
-    contents, vectors, labels = hashlib.sha256(), [], []
+    contents, vectors, labels, remarks = hashlib.sha256(), [], [], []
     for row in progress(range(len(dataset)), f"Reading {origin}"):
         value, label = _item(dataset, row, origin)
         labels.append(label)
         if isinstance(value, Image.Image):
             contents.update(repr(value.size).encode() + value.tobytes())
+            remarks.append((f"item {row} of {origin}", remarks_on(value)))
         else:
             vectors.append(value)
+    found.notes += remark_lines(remarks)
+    found.retoned |= any(RETONED in made for _, made in remarks)
     if not vectors:
         return DatasetImages(dataset, origin, contents.hexdigest()), labels
     alike = len(vectors) == len(labels) and len({len(vector) for vector in vectors}) == 1
@@ -99,13 +101,13 @@ def read_datasets(datasets: Any) -> Corpus:
     named = datasets if isinstance(datasets, Mapping) else {"": datasets}
     require(bool(named), "There are no data sets. Give at least the one for train.")
     parts = {name: name and part_name(str(name), "The dictionary of data sets") for name in named}
-    scanned = {name: _scan(dataset, f"the {name} data set".replace("  ", " ")) for name, dataset in named.items()}
+    found = Found("torch.utils.data.Dataset", [])
+    scanned = {name: _scan(data, f"the {name} data set".replace("  ", " "), found) for name, data in named.items()}
     widths = {source.array.shape[1] if isinstance(source, Vectors) else "images" for source, _ in scanned.values()}
     if len(widths) > 1:
         raise InputError(f"The data sets hold {listing(sorted(map(str, widths)))} features. Make them alike.")
     # Names tell apart the classes of splits that each count from 0, but only if every split has them.
     names = {name: _class_names(named[name], labels) for name, (_, labels) in scanned.items()}
-    found = Found("torch.utils.data.Dataset", [])
     order: dict[str, tuple[bool, Any]] = {}  # Classes keep the order of the user's labels.
     for name, (source, labels) in scanned.items():
         known = names[name] if all(names.values()) else None

@@ -1,6 +1,5 @@
 """Parquet shards as the Hugging Face Hub stores image data sets."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from hypmetric.datamodules.benchmarks import Benchmark
 from hypmetric.datamodules.corpus import PART_NAMES, Found, Labelled
 from hypmetric.datamodules.readers.labels import UNNAMED, by_index, by_rank
+from hypmetric.datamodules.readers.tables import class_label_names, image_cells
 from hypmetric.datamodules.sources import Packed
 from hypmetric.errors import InputError, reading, require
 
@@ -29,8 +29,7 @@ def _column(path: Path, *names: str) -> str:
 def _streams(path: Path) -> Iterator[bytes]:
     with reading(path):
         column = _column(path, "image", "img")
-        for batch in pq.ParquetFile(path).iter_batches(256, columns=[column]):
-            yield from (cell["bytes"] if isinstance(cell, dict) else cell for cell in batch[0].to_pylist())
+    yield from image_cells(path, column)
 
 
 def _labels(path: Path, benchmark: Benchmark) -> list[Any]:
@@ -38,14 +37,14 @@ def _labels(path: Path, benchmark: Benchmark) -> list[Any]:
     with reading(path):
         column = _column(path, "fine_label", "label")
         table = pq.read_table(path, columns=[column])
-        card = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-        names = card.get("info", {}).get("features", {}).get(column, {}).get("names", [])
+        names = class_label_names(table.schema).get(column, [])
         labels: list[Any] = table[column].to_pylist()
     named = benchmark.from_imagenet and set(names) & set(benchmark.classes)
     return by_index(labels, names, path) if named else labels
 
 
-def _shards(folder: Path) -> dict[str, list[Path]]:
+def require_all_shards(folder: Path) -> dict[str, list[Path]]:
+    """The folder's shards by split, which must be as many as their names say."""
     shards: dict[str, list[Path]] = {}
     totals = {}
     for path in sorted(folder.glob("*.parquet")):
@@ -61,7 +60,7 @@ def _shards(folder: Path) -> dict[str, list[Path]]:
 
 
 def read(folder: Path, benchmark: Benchmark) -> Found | None:
-    shards = _shards(folder)
+    shards = require_all_shards(folder)
     if not shards:
         return None
     found = Found("Parquet", [])

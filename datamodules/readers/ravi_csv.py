@@ -2,15 +2,36 @@
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from hypmetric.datamodules.benchmarks import Benchmark
 from hypmetric.datamodules.corpus import SPLITS, Found, Labelled
 from hypmetric.datamodules.readers.class_folders import ilsvrc_order
+from hypmetric.datamodules.readers.column_names import Wanted
+from hypmetric.datamodules.readers.columns import choose_roles
 from hypmetric.datamodules.readers.labels import existing
-from hypmetric.datamodules.readers.tables import Row, read_rows
+from hypmetric.datamodules.readers.tables import read_tables
 from hypmetric.datamodules.sources import Files
-from hypmetric.errors import listing, require
+from hypmetric.errors import InputError, listing, require
 from hypmetric.files.folders import find_images
+from hypmetric.skipped import Skipped
+
+
+class Row(NamedTuple):
+    """One line of a list."""
+
+    path: str
+    label: str
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The list's images and their classes."""
+    (table,) = read_tables(path, Wanted(), Skipped())
+    roles = choose_roles(table, Wanted(), images_only=True)
+    if roles.path is None or len(roles.labels) != 1:
+        raise InputError(f"{path} has no header that names its columns. Start it with the line: filename,label")
+    pairs = zip(table.columns[roles.path], table.columns[roles.labels[0]], strict=True)
+    return [Row(name.replace("\\", "/"), label) for name, label in pairs]
 
 
 def read(folder: Path, benchmark: Benchmark) -> Found | None:

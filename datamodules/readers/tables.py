@@ -1,99 +1,126 @@
-"""CSV files that list images and their classes, as people and spreadsheets save them."""
+"""The one reader of tables: any file of rows or arrays → named columns. ``columns`` says what they mean."""
 
-import csv
-import io
-import re
-from collections import defaultdict
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from hypmetric.console import log
-from hypmetric.datamodules.corpus import PART_NAMES
-from hypmetric.errors import InputError, reading, require
-from hypmetric.files.folders import clean_name
-from hypmetric.files.spreadsheet import cell_text
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hypmetric.datamodules.readers import arrays, grids
+from hypmetric.datamodules.readers.column_names import Wanted, part_in
+from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.text import read_text
-
-PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "img")
-LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels", "y")
-SPLIT_COLUMNS = ("split", "set", "subset", "partition")
-
-Lines = list[tuple[int, list[str]]]  # Each one's number and cells.
+from hypmetric.skipped import Skipped
 
 
-class Row(NamedTuple):
-    """One line of a manifest. ``part`` is empty where there is no split column."""
+@dataclass
+class Table:
+    """Columns of equal length.
 
-    path: str
-    label: str
-    part: str
-    line: int
-    full_path: str = ""  # In a table that `classify` wrote.
-    parents: tuple[str, ...] = ()  # The groups above the class, from a column such as `Fruit/Apple`.
+    Attributes:
+        columns: Name → its cells: text, numbers, lists, or the rows of an array. Empty cells are ``None`` or ``""``.
+        part: The split that the table's name states, if any.
+        lines: Each row's line in the file, where it has lines.
+        class_names: Column → the names that its numbers stand for.
+        images: Column → a way to read it, for columns that hold the images themselves. Their cells are ``None``.
+    """
 
+    path: Path
+    columns: dict[str, Any]
+    part: str = ""
+    lines: Sequence[int] | None = None
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    images: dict[str, Callable[[], Any]] = field(default_factory=dict)
 
-def find_column(header: list[str], names: tuple[str, ...]) -> int | None:
-    """The position of the first of ``names`` in the header, whatever its case, spacing and punctuation."""
-    plain = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    return next((plain.index(name) for name in names if name in plain), None)
-
-
-def part_name(value: str, where: str) -> str:
-    """``train``, ``val`` or ``test``, from any usual spelling."""
-    part = PART_NAMES.get(value.strip().lower())
-    if part is None:
-        raise InputError(f"{where} has the split '{value}'. Use train, val or test.")
-    return part
-
-
-def read_rows(path: Path) -> list[Row]:
-    """The rows under the first line that names a path column and a label column."""
-    text = read_text(path).rstrip("\x1a")
-    for delimiter in ",;\t|":
-        lines = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        with reading(path, "Check its quotation marks."):
-            table = [(lines.line_num, cells) for cells in lines if any(cell.strip() for cell in cells)]
-        for start, (_, header) in enumerate(table[:20]):
-            file, label = find_column(header, PATH_COLUMNS), find_column(header, LABEL_COLUMNS)
-            if file is not None and label is not None:
-                body = [entry for entry in table[start + 1 :] if entry[1] != header]
-                require(bool(body), f"{path} lists no images. Add a row for each.")
-                return _rows(path, header, _answered(path, header, body), file, label)
-    raise InputError(f"{path} has no header that names its columns. Start it with the line: path,label")
+    def where(self, row: int) -> str:
+        """The row, for a message."""
+        return f"Row {row} of {self.path}" if self.lines is None else f"Line {self.lines[row]} of {self.path}"
 
 
-def written_by_classify(path: Path) -> bool:
-    """Whether the file starts as the table of ``hypmetric classify`` does."""
-    with path.open("rb") as file:  # Its header is ASCII, so these bytes serve whatever the file's encoding.
-        start = file.read(2**16).replace(b"\0", b"")
-    return bool(re.match(rb"\W*path\W+label\W+probability\W.*\bhard\W+error\b", start))
+def _from_grid(path: Path, grid: grids.Grid) -> Table:
+    require(bool(grid.rows), f"{path} lists nothing. Add a row for each example.")
+    columns: dict[str, Any] = {}
+    for place, name in enumerate(grid.header):
+        name = name if name and name not in columns else f"{name} (column {place + 1})".strip()
+        columns[name] = [cells[place] if place < len(cells) else "" for _, cells in grid.rows]
+    return Table(path, columns, lines=[line for line, _ in grid.rows])
 
 
-def _answered(path: Path, header: list[str], body: Lines) -> Lines:
-    """In a table that ``classify`` wrote, the rows of photos that were read and are of some class."""
-    if not {"probability", "hard", "error"} <= set(header):
-        return body
-    named = [dict(zip(header, cells, strict=False)) for _, cells in body]
-    skipped = [bool(row.get("error")) or row.get("unknown", "").strip().lower() == "true" for row in named]
-    require(not all(skipped), f"Every row of {path} has an error or is unknown. Set `unknown` to false to use one.")
-    if any(skipped):
-        remedy = "To use one that you have labelled, set its `unknown` to false."
-        log.warning("%d rows of %s have an error or are unknown, and are left out. %s", sum(skipped), path, remedy)
-    return [entry for entry, skip in zip(body, skipped, strict=True) if not skip]
+def _records(path: Path) -> Table:
+    """JSON Lines, or one JSON list of objects."""
+    text = read_text(path)
+    records: dict[int, Any] = {}
+    whole = text.lstrip().startswith("[")
+    for number, line in enumerate([text] if whole else text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        try:
+            records |= {number: json.loads(line)} if line.strip() else {}
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"Line {number + error.lineno - 1} of {path} is not JSON: {error.msg}. Mend it."
+            ) from error
+    rows = records[1] if whole else list(records.values())
+    require(bool(rows) and all(isinstance(row, dict) for row in rows), f"{path} must hold one JSON object an example.")
+    names = dict.fromkeys(name for row in rows for name in row)
+    return Table(path, {name: [row.get(name) for row in rows] for name in names}, lines=None if whole else [*records])
 
 
-def _rows(path: Path, header: list[str], body: Lines, file: int, label: int) -> list[Row]:
-    split, full, parents = (find_column(header, names) for names in (SPLIT_COLUMNS, ("fullpath",), ("parents",)))
-    rows = []
-    for line, given in body:
-        where = f"Line {line} of {path}"
-        require(
-            not any(cell.strip() for cell in given[len(header) :]),
-            f"{where} has more cells than the header. Put names that hold the separator in quotation marks.",
-        )
-        cells: dict[int | None, str] = defaultdict(str, {at: cell_text(cell.strip()) for at, cell in enumerate(given)})
-        require(bool(cells[file] and cells[label]), f"{where} lacks a path or a label. Fill it in or remove it.")
-        part = "" if split is None else part_name(cells[split], where)
-        above = tuple(clean_name(name) for name in cells[parents].split("/") if name.strip())
-        rows.append(Row(cells[file].replace("\\", "/"), clean_name(cells[label]), part, line, cells[full], above))
-    return rows
+def image_cells(path: Path, column: str) -> Any:
+    """The bytes of each image in a Parquet column, a few at a time."""
+    with reading(path):
+        for batch in pq.ParquetFile(path).iter_batches(256, columns=[column]):
+            yield from (cell["bytes"] if isinstance(cell, dict) else cell for cell in batch[0].to_pylist())
+
+
+def class_label_names(schema: Any) -> dict[str, list[str]]:
+    """The names that Hugging Face keeps for each ``ClassLabel`` column of a Parquet file."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {name: about["names"] for name, about in features.items() if isinstance(about, dict) and "names" in about}
+
+
+def _parquet(path: Path) -> Table:
+    file = pq.ParquetFile(path)
+    table = Table(path, {}, class_names=class_label_names(file.schema_arrow))
+    for column in file.schema_arrow:
+        name, kind = column.name, column.type
+        packed = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+        if (packed or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)) and _holds_images(path, name):
+            table.columns[name] = [None] * file.metadata.num_rows
+            table.images[name] = lambda name=name: image_cells(path, name)  # type: ignore[misc]
+        elif packed:  # Hugging Face's images may be only paths.
+            table.columns[name] = [cell and cell.get("path") for cell in file.read([name])[0].to_pylist()]
+        elif pa.types.is_floating(kind) or pa.types.is_nested(kind):
+            table.columns[name] = file.read([name])[0].to_numpy()
+        else:
+            table.columns[name] = file.read([name])[0].to_pylist()
+    return table
+
+
+def _holds_images(path: Path, column: str) -> bool:
+    """Short strings of bytes are names."""
+    first = next(filter(None, image_cells(path, column)), b"")
+    return not first.decode(errors="replace").isprintable()
+
+
+TEXT = (".csv", ".tsv", ".txt")
+SUFFIXES = (*TEXT, ".jsonl", ".json", ".xlsx", ".parquet", *arrays.LOADERS)
+
+
+def read_tables(path: Path, wanted: Wanted, skipped: Skipped) -> list[Table]:
+    """The file's table, or one for each split where a file of arrays has several."""
+    suffix = path.suffix.lower()
+    require(suffix in SUFFIXES, f"Cannot use {path}. Give a folder, or a {listing(SUFFIXES, 20)} file.")
+    with reading(path, "Save it again."):
+        if suffix in arrays.LOADERS:
+            found = arrays.read_arrays(path)
+            return [Table(path, columns, part or part_in(path.stem)) for part, columns in found.items()]
+        if suffix in TEXT:
+            table = _from_grid(path, grids.from_text(path, wanted, skipped))
+        elif suffix == ".xlsx":
+            table = _from_grid(path, grids.from_workbook(path, wanted, skipped))
+        else:
+            table = _parquet(path) if suffix == ".parquet" else _records(path)
+    table.part = part_in(path.stem)
+    return [table]

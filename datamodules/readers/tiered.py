@@ -9,6 +9,7 @@ import numpy as np
 
 from hypmetric.datamodules.benchmarks import Benchmark
 from hypmetric.datamodules.corpus import SPLITS, Found, Labelled
+from hypmetric.datamodules.readers.arrays import read_header
 from hypmetric.datamodules.readers.labels import UNNAMED, by_index, by_rank, existing
 from hypmetric.datamodules.readers.pickles import load_pickle, text
 from hypmetric.datamodules.sources import Packed, check_pixels
@@ -26,9 +27,7 @@ def _png_streams(path: Path) -> Iterator[bytes]:
 def _npz_streams(path: Path) -> Iterator[bytes]:
     """Read the array one image at a time, swap BGR for RGB, and wrap the pixels as a PPM file."""
     with reading(path), zipfile.ZipFile(path) as archive, archive.open("images.npy") as file:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = header(file)
+        shape, fortran, dtype = read_header(file)
         check_pixels(shape, dtype, path)
         if fortran:
             raise ValueError("its array is in Fortran order")

@@ -70,7 +70,7 @@ def _check_targets(options: argparse.Namespace, request: Request, paths: list[Pa
 def main(arguments: Sequence[str]) -> str:
     """``hypmetric classify``."""
     options = _parse(arguments)
-    paths = _unsorted(inputs.loose_photos(options.paths), options)
+    paths = _unsorted(inputs.loose_photos(options.paths, "to label"), options)
     request = Request(options)
     _check_targets(options, request, paths)
 

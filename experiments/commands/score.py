@@ -11,7 +11,7 @@ from hypmetric.encoders.photos import Encoded
 from hypmetric.errors import listing, require
 from hypmetric.experiments.labelling import inputs, targets
 from hypmetric.experiments.labelling.class_names import aligned
-from hypmetric.experiments.labelling.flags import add_classifier_flags
+from hypmetric.experiments.labelling.flags import add_classifier_flags, columns_from
 from hypmetric.experiments.labelling.labelled import label
 from hypmetric.experiments.labelling.messages import announce
 from hypmetric.experiments.labelling.request import Request
@@ -71,7 +71,9 @@ def main(arguments: Sequence[str]) -> str:
     add_classifier_flags(parser)
     options = parser.parse_intermixed_args(arguments)
     request, folder = Request(options), options.output
-    sources = [inputs.labelled_photos(root, ["test", "val", "train"]) for root in options.labelled]
+    sources = [
+        inputs.labelled_photos(root, ["test", "val", "train"], columns_from(options)) for root in options.labelled
+    ]
     for name in ("score.json", "score.html"):
         targets.require_safe_files({"--output": folder / name}, [*request.model_file, *options.labelled])
 

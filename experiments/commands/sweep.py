@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from hypmetric.console import log
 from hypmetric.errors import InputError, reading, require
+from hypmetric.experiments.assembly import build_data
 from hypmetric.experiments.cli import EVALUATION_ONLY, ExperimentCLI
 from hypmetric.experiments.commands.stages import execute
 from hypmetric.experiments.config_files import Config
@@ -20,7 +21,8 @@ from hypmetric.experiments.report.records import group, read_record
 from hypmetric.experiments.report.tables import comparison_tables
 from hypmetric.experiments.results import read_results
 from hypmetric.experiments.run_folder import RUNS
-from hypmetric.experiments.sweep_file import SEED, choices, read_sweep, search
+from hypmetric.experiments.sweep_file import SEED, read_sweep, require_feasible, search
+from hypmetric.experiments.sweep_spaces import choices
 from hypmetric.files.spreadsheet import write_csv
 from hypmetric.files.storage import digest, write_json
 
@@ -36,6 +38,7 @@ class Sweep:
         self.name, self.folder, self.arguments, self.varied, self.seeds = (name, folder, arguments, varied, seeds)
         self.trials: dict[str, dict[str, Any]] = {}
         self._fitted: set[Path] = set()
+        self._fingerprints: dict[str, str] = {}
         settings = ExperimentCLI("run", arguments).config_init  # A wrong flag stops the sweep before it starts.
         require(settings.trainer.devices in (1, "1", [0]), "A sweep runs on one device. For more, use `wandb agent`.")
         self._mines = settings.model.mine_in_training
@@ -52,8 +55,11 @@ class Sweep:
     def _trial(self, parameters: Config) -> float | None:
         relative = f"trials/{digest(parameters)[:8]}"
         folder, error, results = self.folder / relative, None, None
+        finished = (folder / "results.json").exists()
+        if finished and relative not in self.trials:
+            self._require_same_data(parameters, folder)
         try:
-            if not (folder / "results.json").exists():
+            if not finished:
                 log.info("Trial %d: %s", len(self.trials) + 1, " ".join(_flags(parameters)))
                 self._carry_out(parameters, folder)
             results = read_results(folder / "results.json")
@@ -74,6 +80,17 @@ class Sweep:
         self.trials[relative] = {"folder": relative, "parameters": parameters, "error": error, **(figures or {})}
         self._save()
         return figures["validation"] if figures else None
+
+    def _require_same_data(self, parameters: Config, folder: Path) -> None:
+        """A trial from an earlier start counts only if its data is still what it was."""
+        shaping = {name: value for name, value in parameters.items() if name.startswith(("data", "task"))}
+        if (key := digest(shaping)) not in self._fingerprints:
+            data = build_data(ExperimentCLI("run", [*self.arguments, *_flags(parameters)]))
+            self._fingerprints[key] = data.splits.fingerprint()
+        require(
+            read_results(folder / "results.json")["data"]["fingerprint"] == self._fingerprints[key],
+            f"The data has changed since the trials in {self.folder} ran. Choose another --run_dir, or remove it.",
+        )
 
     def _carry_out(self, parameters: Config, folder: Path) -> None:
         mines = parameters.get("model.mine_in_training", self._mines)
@@ -143,17 +160,24 @@ def main(arguments: Sequence[str]) -> str:
     splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     splitter.add_argument("--config", "-c")
     own, rest = splitter.parse_known_args(file.arguments)
+    require(
+        bool(options.config or own.config), f"The command of {options.sweep} names no experiment. Add one after `run`."
+    )
     shared = [f"--config={options.config or own.config}", *rest, *overrides]
     pinned = {flag[2:].partition("=")[0] for flag in overrides if flag.startswith("--")}
     spaces = {name: space for name, space in file.parameters.items() if name not in pinned}
     seeds = choices(SEED, spaces.pop(SEED)) if SEED in spaces else [ExperimentCLI("run", shared).resolved[SEED]]
     varied = [name for name, space in spaces.items() if "value" not in space]
     folder = options.run_dir or RUNS / f"sweep-{file.name}-{digest(shared, spaces)[:6]}"
-    sweep = Sweep(file.name, folder, shared, varied, options.seeds or seeds)
+    seeds, count = options.seeds or seeds, options.count
+    if count is None and file.run_cap is not None:  # As in W&B, the cap counts runs. Each setting gets all its seeds.
+        seeds, count = seeds[: file.run_cap], max(file.run_cap // len(seeds), 1)
+    require_feasible(file.method, spaces, count)
+    sweep = Sweep(file.name, folder, shared, varied, seeds)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
-            search(file.method, spaces, options.count or file.count, sweep.score)
+            search(file.method, spaces, count, sweep.score)
             return sweep.conclude()
     except Timeout as error:
         raise InputError(f"{folder} is in use by another sweep. Wait for it, or choose another --run_dir.") from error

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from hypmetric.datamodules.readers.column_names import Wanted
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.predictor.policy import Policy
 
@@ -12,11 +13,13 @@ def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     """Those that ``classify``, ``score`` and ``export`` share. Each adds ``model`` in its own way."""
     add = parser.add_argument_group("the classifier").add_argument
     for flag, metavar, text in (
-        ("--support", "DIR", "class folders of examples, or a CSV manifest; repeatable, and a later label wins"),
+        ("--support", "DIR", "class folders of examples, or a manifest; repeatable, and a later label wins"),
         ("--add", "DIR", "more examples or classes for a saved classifier, which needs none of its old photos"),
         ("--unlabelled", "PATH", "photos with no labels to learn from, such as those to be labelled; repeatable"),
     ):
         add(flag, type=Path, action="append", default=[], metavar=metavar, help=text)
+    add("--path_column", metavar="NAME", help="a manifest's column of images, where that cannot be told")
+    add("--label_column", metavar="NAME", help="a manifest's column of labels; its number if there is no header")
     add("--encoder", help=f"a timm or Hugging Face model, or several joined; by default {PHOTO_ENCODER}")
     add("--size", type=int, help="the encoder's input size; by default its own")
     add("--seed", type=int, default=0, help="seed of the cross-validation")
@@ -31,6 +34,11 @@ def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     add("--unknown_above", type=float, metavar="NOVELTY", help="the cut itself, such as one that `score` suggests")
     confidence = f"how probable the coarse answer, `group`, must be; by default {Policy.confidence}"
     answers.add_argument("--confidence", type=float, metavar="P", help=confidence)
+
+
+def columns_from(options: argparse.Namespace) -> Wanted:
+    """The columns that the flags name."""
+    return Wanted(options.path_column, options.label_column)
 
 
 def policy_from(options: argparse.Namespace, policy: Policy) -> Policy:

@@ -5,22 +5,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.console import log
-from hypmetric.datamodules.readers.own import data_files, image_examples
-from hypmetric.datamodules.readers.tables import written_by_classify
+from hypmetric.datamodules.readers.column_names import Wanted
+from hypmetric.datamodules.readers.layouts import list_examples
+from hypmetric.datamodules.readers.manifests import written_by_classify
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.errors import listing, require
 from hypmetric.experiments.labelling.sorting import SET_APART
 from hypmetric.files.folders import LabelledFile, find_images
 from hypmetric.predictor.support import Support
+from hypmetric.skipped import Skipped
 
 
-def loose_photos(paths: Sequence[Path]) -> list[Path]:
-    """These files, and the images under these folders."""
+def loose_photos(paths: Sequence[Path], what: str) -> list[Path]:
+    """These files, and the images under these folders. ``what`` they are for is said, with what was skipped."""
     absent = [path for path in paths if not path.exists() and not path.is_symlink()]
     require(not absent, f"There is no {listing(absent)}. Check the path.")
-    found = [image for path in paths for image in (find_images(path) if path.is_dir() else [path])]
-    require(bool(found) or not paths, f"There are no images in {listing(paths)}.")
-    return list(dict.fromkeys(found))
+    skipped = Skipped()
+    found = [image for path in paths for image in (find_images(path, skipped) if path.is_dir() else [path])]
+    found = list(dict.fromkeys(found))
+    if paths:
+        require(bool(found), f"There are no images in {listing(paths)}" + (f", only {skipped}." if skipped else "."))
+        log.info("Read %s: %s photos %s.", listing(paths, 4), f"{len(found):,}", what)
+        skipped.announce()
+    return found
 
 
 class Source(NamedTuple):
@@ -35,20 +42,23 @@ class Source(NamedTuple):
         return list(filter(written_by_classify, self.manifests))
 
 
-def labelled_photos(root: Path, preferred: Sequence[str]) -> Source:
+def labelled_photos(root: Path, preferred: Sequence[str], wanted: Wanted) -> Source:
     """The photos of class folders or a manifest. Where they are split, those of the first preferred split."""
-    manifests = data_files(root)
-    examples = image_examples(root, manifests)
+    listed = list_examples(root, wanted, images_only=True)
+    examples = listed.examples
     present = {example.part for example in examples}
     part = next((name for name in ("", *preferred) if name in present), None)
     require(part is not None, f"{root} has no {preferred[0]} split. Name the folder that holds the classes.")
-    files = {example.file.path: example.file for example in examples if example.part == part}  # A later row wins.
+    files = {example.file.path: example.file for example in examples if example.part == part}
+    lost = {e.file.label for e in listed.missing if e.part == part} - {file.label for file in files.values()}
+    require(not lost, f"No image of {listing(sorted(lost))} was found. Correct the paths, or remove the class.")
     if apart := {path for path, file in files.items() if (*file.groups, file.label)[0] in SET_APART}:
         log.warning("%d photos in %s of %s have no sure label, and are left out.", len(apart), listing(SET_APART), root)
         files = {path: file for path, file in files.items() if path not in apart}
     if left := [example.part for example in examples if example.part != part]:
-        log.info("Only the %s split of %s is used, and not %d images of %s.", part, root, len(left), listing(set(left)))
-    return Source(list(files.values()), manifests)
+        others = listing(sorted(set(left)))
+        log.info("Only the %s split of %s is used, and not %d images of %s.", part, root, len(left), others)
+    return Source(list(files.values()), listed.tables)
 
 
 def encode(encoder: PhotoEncoder, paths: Sequence[Path], what: str) -> Encoded:

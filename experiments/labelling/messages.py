@@ -13,7 +13,8 @@ def estimate(predictor: Predictor) -> str:
     if found.accuracy is None:
         if not found.untested:
             return "Estimated accuracy: unknown, as the model holds no estimate."
-        which = "no class has" if len(found.untested) == count else f"{untested} do not have"
+        verb = "does" if len(found.untested) == 1 else "do"
+        which = "no class has" if len(found.untested) == count else f"{untested} {verb} not have"
         calibrated = "" if found.held_out else " Probabilities are uncalibrated."
         return f"Estimated accuracy: unknown, as {which} two different examples, one of them to hold out.{calibrated}"
     text = f"Estimated accuracy: {found.accuracy:.1%}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from pathlib import Path
 
+from hypmetric import limits
 from hypmetric.console import log
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import PHOTO_ENCODER
@@ -14,7 +15,7 @@ from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, listing, require
 from hypmetric.experiments.labelling import inputs
 from hypmetric.experiments.labelling.class_names import Classes, aligned
-from hypmetric.experiments.labelling.flags import policy_from
+from hypmetric.experiments.labelling.flags import columns_from, policy_from
 from hypmetric.experiments.process import find_modules_here
 from hypmetric.files import checkpoints
 from hypmetric.predictor import Predictor
@@ -40,14 +41,18 @@ class Request:
             "--add is for the classifier of --model. To start from several sets of examples, repeat --support.",
         )
         policy = policy_from(options, Policy())  # A wrong number need not wait for the encoder.
-        found = [inputs.labelled_photos(root, ["train"]) for root in options.support or options.add]
+        limits.require_seed("--seed", options.seed)
+        limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
+        found = [
+            inputs.labelled_photos(root, ["train"], columns_from(options)) for root in options.support or options.add
+        ]
         self.sources = [source.files for source in found]
         self._manifests = [manifest for source in found for manifest in source.manifests]
         if guessed := [manifest for source in found for manifest in source.guessed]:
             log.warning(
                 "Any unchecked answers in %s become examples, and make the estimate too high.", listing(guessed)
             )
-        self.pile = inputs.loose_photos(options.unlabelled)
+        self.pile = inputs.loose_photos(options.unlabelled, "to learn from")
         if options.support:
             names = Counter(file.label for files in self.sources for file in files)
             require(

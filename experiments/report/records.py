@@ -35,9 +35,7 @@ def read_record(folder: Path, results: Results | None = None) -> Record:
         with reading(path, "Remove it to get a report without those figures."):
             analysis = json.loads(path.read_text(encoding="utf-8-sig"))
     config = identity(read_yaml(folder / "config.yaml")) if (folder / "config.yaml").exists() else {}
-    return Record(
-        config, results or read_results(folder / "results.json"), read_metrics(folder / "metrics.csv"), analysis
-    )
+    return Record(config, results or read_results(folder / "results.json"), read_metrics(folder), analysis)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from hypmetric import tones
 from hypmetric.console import log
 from hypmetric.encoders import imported, published
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec
@@ -47,7 +48,8 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
     size = settings.size or spec.preprocessing.size
     resize = settings.resize or settings.size or spec.preprocessing.resize
     require(resize >= size, f"encoder.resize ({resize}) must be at least encoder.size ({size}).")
-    preprocessing = replace(spec.preprocessing, size=size, resize=resize)
+    preprocessing = replace(spec.preprocessing, size=size, resize=resize, fit=settings.fit or spec.preprocessing.fit)
+    preprocessing = replace(preprocessing, tones=tones.RULE)
     return Encoder(
         replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror), network
     )
@@ -86,10 +88,11 @@ def join(settings: EncoderSettings, encoders: list[Encoder]) -> Encoder:
     require(all(spec.library != "joined" for spec in specs), "A joined encoder cannot be part of another.")
     names = part_names(settings.name)
     parts = [{"spec": asdict(spec), "weights": name.weights} for spec, name in zip(specs, names, strict=True)]
+    shared = Preprocessing(size, settings.resize or size, mean=(0.0,) * 3, std=(1.0,) * 3)  # Each part has its own.
     spec = EncoderSpec(
         settings.name,
         "joined",
-        Preprocessing(size, settings.resize or size, mean=(0.0,) * 3, std=(1.0,) * 3),  # Each part has its own.
+        replace(shared, fit=specs[0].preprocessing.fit, tones=tones.RULE),
         {"parts": parts},
         settings.precision,
         weights=" + ".join(dict.fromkeys(spec.weights for spec in specs)),

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -120,6 +120,12 @@ class Encoder(nn.Module):
         features: Tensor = self.network(images).float()
         return (features + self.network(images.flip(3)).float()) / 2 if self.spec.mirror else features
 
+    def decode_as(self, stored: EncoderSpec, keep_fit: bool) -> None:
+        """Read images as the encoder of a checkpoint did, which may be from before today's rules."""
+        now, then = self.spec.preprocessing, stored.preprocessing
+        steps = replace(now, tones=then.tones, fit=now.fit if keep_fit else then.fit)
+        self.spec = replace(self.spec, preprocessing=steps)
+
     def probe(self, images: int = 1) -> Tensor:
         """A fixed batch of noise, ``[images, 3, size, size]``, on the encoder's device."""
         size = self.spec.preprocessing.size
@@ -147,17 +153,18 @@ class Encoder(nn.Module):
         widths = [block.shape[1] for block in self.network.blocks(self.normalize(self.probe()))]
         return tuple(zip(widths, weights, strict=True))
 
-    def fingerprint(self) -> str:
-        """A hash of everything that decides the features."""
+    def fingerprint(self, retoned: bool = False) -> str:
+        """A hash of everything that decides the features: of ordinary images, or also of ``retoned`` ones."""
         spec = self.spec
         extras = ["mirror"] if spec.mirror else []
+        extras += [f"tones {spec.preprocessing.tones}"] if retoned and spec.preprocessing.tones > 1 else []
         if spec.library == "joined":
             extras += [repr((part["weights"], part["spec"]["preprocessing"]["size"])) for part in spec.options["parts"]]
         if spec.library == "own":  # Its code decides them too, so it is asked. Rounding hides the device's own.
             mixes = torch.randn(8, self.dim, generator=torch.Generator().manual_seed(0))
             features = self(self.probe())[0].cpu()
             extras += [f"{value:.2e}" for value in (mixes @ features).tolist()]
-        return digest(spec.name, asdict(spec.preprocessing), spec.precision, weights_digest(self), *extras)
+        return digest(spec.name, spec.preprocessing.identity(), spec.precision, weights_digest(self), *extras)
 
     def stored(self) -> dict[str, Any]:
         """The encoder as tensors and plain values."""

@@ -22,7 +22,7 @@ from hypmetric.console import log
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import BATCH, VERSION, Extractor
 from hypmetric.errors import InputError, require
-from hypmetric.files.storage import cache_entry, digest, entry_lock, remove_leftovers, write_json
+from hypmetric.files.storage import cache_entry, digest, hold_together, remove_leftovers, write_json
 from hypmetric.images import Preprocessing
 from hypmetric.loading import Indices
 
@@ -34,6 +34,9 @@ class Images(Protocol):
 
     @property
     def fingerprint(self) -> str: ...
+    @property
+    def retoned(self) -> bool: ...
+
     def __len__(self) -> int: ...
     def name(self, row: int) -> str: ...
     def inputs(self, rows: Iterable[int], preprocessing: Preprocessing) -> Tensor: ...
@@ -93,7 +96,7 @@ def encode(
 
 def entry_folder(corpus: Images, encoder: Encoder) -> Path:
     """Where these images' features under this encoder are kept."""
-    return cache_entry("features", digest(VERSION, corpus.fingerprint, encoder.fingerprint()))
+    return cache_entry("features", digest(VERSION, corpus.fingerprint, encoder.fingerprint(corpus.retoned)))
 
 
 def cached_features(corpus: Images, encoder: Encoder, device: torch.device, workers: int | None) -> CachedFeatures:
@@ -102,7 +105,6 @@ def cached_features(corpus: Images, encoder: Encoder, device: torch.device, work
     final, unfinished = folder / "features.f32", folder / "features.partial"
 
     def resume_point() -> int:
-        stack.enter_context(entry_lock(folder))
         if _good_rows(final, dim) == len(corpus) and final.stat().st_size == 4 * (dim + 1) * len(corpus):
             return len(corpus)
         if final.exists():
@@ -115,6 +117,7 @@ def cached_features(corpus: Images, encoder: Encoder, device: torch.device, work
         return min(_good_rows(unfinished, dim), len(corpus) - 1) // BATCH * BATCH
 
     with ExitStack() as stack:
+        hold_together(folder, stack)
         start = distributed.on_first(resume_point)
         if start < len(corpus):
             log.info("Encoding %s images with %s.", f"{len(corpus) - start:,}", encoder.spec.name)

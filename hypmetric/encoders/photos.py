@@ -25,7 +25,7 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import VERSION, Extractor
 from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, cache_root, digest, file_hash, write_json
-from hypmetric.images import UnreadableImage, as_image
+from hypmetric.images import UnreadableImage, as_image, remark_lines, remarks_on
 from hypmetric.loading import Indices
 
 CLOSER = 0.75  # The share of a photo's side that its closer view shows.
@@ -73,7 +73,7 @@ class PhotoEncoder:
         """
         contents = [content_key(photo) for photo in photos]
         keys = [f"{CLOSER} of {key}" for key in contents] if closer else contents
-        known = self._recall(keys)
+        known, remarks = self._recall(keys)
         first_with = {key: position for position, key in reversed(list(enumerate(keys)))}
         new = np.array(sorted(position for key, position in first_with.items() if key not in known), np.int64)
         if what and len(new):
@@ -84,10 +84,12 @@ class PhotoEncoder:
 
         def decoded(position: int) -> Image.Image:
             try:
-                return as_image(photos[position], steps.resize)
+                image = as_image(photos[position], steps.resize, steps.tones)
             except UnreadableImage as error:
                 errors[position] = error
                 return Image.new("RGB", (1, 1))  # It keeps the photo's place in the batch.
+            remarks[keys[position]] = remarks_on(image)
+            return image
 
         def load(positions: Indices) -> Tensor:
             return steps.batch(map(decoded, positions.tolist()))
@@ -96,17 +98,21 @@ class PhotoEncoder:
         for features in self._extractor.batches(new, load, what, workers=0) if len(new) else ():
             require(bool(features.isfinite().all()), "The encoder gives NaN or infinity. Check its weights.")
             fresh = {keys[at]: row for row, at in zip(features, waiting, strict=False) if at not in errors}
-            self._remember(fresh)
+            self._remember(fresh, remarks)
             known |= fresh
         for position, key in enumerate(keys):
             if key not in known and position not in errors:  # A copy of an unreadable file needs its own message.
                 decoded(position)
+        if not closer:
+            names = (photo if isinstance(photo, str | PathLike) else f"image {at}" for at, photo in enumerate(photos))
+            for line in remark_lines(zip(names, (remarks.get(key, ()) for key in keys), strict=True)):
+                log.warning("%s", line)
         nothing = torch.zeros(self.encoder.dim)
         return Encoded(torch.stack([nothing, *(known.get(key, nothing) for key in keys)])[1:], errors, contents)
 
     @cached_property
     def _entry(self) -> str:
-        return digest(VERSION, self.encoder.fingerprint())
+        return digest(VERSION, self.encoder.fingerprint(retoned=True))
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -116,7 +122,7 @@ class PhotoEncoder:
             spec = self.encoder.spec
             write_json(folder / "about.json", {"about": f"{spec.name} at {spec.preprocessing.size} px on photos"})
         with closing(sqlite3.connect(folder / "features.sqlite", timeout=30)) as database, database:
-            database.execute("CREATE TABLE IF NOT EXISTS photos (key TEXT PRIMARY KEY, features BLOB, checksum INT)")
+            database.execute("CREATE TABLE IF NOT EXISTS photos (key TEXT PRIMARY KEY, features, checksum, remarks)")
             yield database
 
     @contextmanager
@@ -132,17 +138,19 @@ class PhotoEncoder:
                 with suppress(OSError):
                     (cache_root() / "photos" / self._entry / "features.sqlite").unlink()
 
-    def _recall(self, keys: list[str]) -> dict[str, Tensor]:
-        known = {}
+    def _recall(self, keys: list[str]) -> tuple[dict[str, Tensor], dict[str, list[str]]]:
+        """The features of those photos that the cache holds, and the remarks that decoding them drew."""
+        known, remarks, query = {}, {}, "SELECT features, checksum, remarks FROM photos WHERE key = ?"
         with self._dispensable(), self._database() as database:
             for key in set(keys):
-                found = database.execute("SELECT features, checksum FROM photos WHERE key = ?", (key,)).fetchone()
+                found = database.execute(query, (key,)).fetchone()
                 if found and zlib.crc32(found[0]) == found[1]:
                     known[key] = torch.from_numpy(np.frombuffer(found[0], "<f4").copy())
-        return known
+                    remarks[key] = found[2].splitlines()
+        return known, remarks
 
-    def _remember(self, features: dict[str, Tensor]) -> None:
+    def _remember(self, features: dict[str, Tensor], remarks: dict[str, list[str]]) -> None:
         blobs = {key: row.numpy().astype("<f4").tobytes() for key, row in features.items()}
         with self._dispensable(), self._database() as database:
-            rows = [(key, blob, zlib.crc32(blob)) for key, blob in blobs.items()]
-            database.executemany("INSERT OR REPLACE INTO photos VALUES (?, ?, ?)", rows)
+            rows = [(key, blob, zlib.crc32(blob), "\n".join(remarks[key])) for key, blob in blobs.items()]
+            database.executemany("INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?)", rows)

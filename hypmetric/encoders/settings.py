@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hypmetric import limits
 from hypmetric.errors import require
 
 
@@ -25,6 +26,7 @@ class EncoderSettings:
         small_stem: Give a timm ResNet the 3x3 stem without pooling that is usual for 32 px images.
         mirror: Average the features of each image and of its mirror image. Extraction takes twice as long.
         precision: Arithmetic for extracting features. bfloat16 is faster where the processor has it.
+        fit: How an image becomes square: crop its centre, squash it, or pad it. By default as the model was published.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -36,7 +38,13 @@ class EncoderSettings:
     small_stem: bool = False
     mirror: bool = False
     precision: Literal["float32", "bfloat16"] = "float32"
+    fit: Literal["crop", "squash", "pad"] | None = None
 
     def __post_init__(self) -> None:
         require(self.size is None or self.size >= 1, "encoder.size must be at least 1.")
         require(self.preset is None or self.checkpoint is not None, "encoder.preset needs encoder.checkpoint.")
+        require(
+            self.fit in (None, "crop", "squash", "pad"), f"encoder.fit must be crop, squash or pad, not {self.fit}."
+        )
+        for name in ("size", "resize"):
+            limits.require_at_most(f"encoder.{name}", getattr(self, name), limits.IMAGE_SIDE)

@@ -1,16 +1,23 @@
 """Where files live, how they are named by content, and how they are written whole or not at all."""
 
+import errno
 import glob
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from hypmetric import distributed
+from hypmetric.console import log
+
+LOCK_SECONDS = 2  # How long one try for a lock lasts.
 REHASH_LIMIT = 2**30  # Bytes. Up to here, reading everything again is cheaper than trusting file times.
 
 
@@ -28,7 +35,8 @@ def cache_entry(kind: str, key: str) -> Path:
     """The folder of one cache entry, created if need be and stamped as used now."""
     folder = cache_root() / kind / key
     folder.mkdir(parents=True, exist_ok=True)
-    folder.touch()
+    with suppress(OSError):  # A cache may be read-only.
+        folder.touch()
     return folder
 
 
@@ -37,15 +45,42 @@ def entry_lock(folder: Path) -> FileLock:
     return FileLock(folder.with_name(folder.name + ".lock"))
 
 
+def _try_to_hold(folder: Path, stack: ExitStack, attempt: int) -> bool:
+    try:
+        stack.enter_context(entry_lock(folder).acquire(LOCK_SECONDS))
+    except Timeout:
+        if attempt == 0:
+            log.info("Waiting for another run, which is writing %s.", folder)
+        return False
+    except OSError as error:  # In a read-only cache there is nothing to guard.
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+    return True
+
+
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces ``path`` once it is complete and on disk."""
+def holding(folder: Path) -> Iterator[None]:
+    """Hold a cache entry's lock, waiting for it if need be."""
+    with ExitStack() as stack:
+        next(attempt for attempt in count() if _try_to_hold(folder, stack, attempt))
+        yield
+
+
+def hold_together(folder: Path, stack: ExitStack) -> None:
+    """The first process holds the lock until ``stack`` closes. The others hear of each try, so none times out."""
+    next(attempt for attempt in count() if distributed.on_first(partial(_try_to_hold, folder, stack, attempt)))
+
+
+@contextmanager
+def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that replaces ``path`` once it is complete and, if ``durable``, on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
         if error.errno is not None and error.filename in (None, str(temporary)):

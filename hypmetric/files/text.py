@@ -1,18 +1,21 @@
 """Reading the user's text files."""
 
-import codecs
 from pathlib import Path
 
+import chardet
+
+from hypmetric.console import log
 from hypmetric.errors import reading
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or what Windows programs write instead."""
+    """The file's text. An encoding that had to be guessed is stated."""
     with reading(path, "Save it as UTF-8 text."):
-        data = path.read_bytes()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
-        try:
-            return data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            return data.decode("cp1252")
+        data = path.read_bytes()  # Old Windows programs end it with Ctrl-Z, which is no text.
+        found = chardet.detect(
+            data.rstrip(b"\x1a"), encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1
+        )
+        encoding = found["encoding"] or "utf-8"  # It names none for bytes that are no text, and decoding says where.
+        if not encoding.lower().startswith(("utf", "ascii")):
+            log.warning("%s is not UTF-8, and is read as %s. If names look wrong, save it as UTF-8.", path, encoding)
+        return data.decode(encoding).rstrip("\x1a")

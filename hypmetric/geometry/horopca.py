@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hypmetric.geometry.ball import distance, einstein_midpoint, logmap0, mobius_add
-from hypmetric.geometry.numerics import TINY, safe_sqrt
+from hypmetric.geometry.numerics import TINY, require_positive, safe_sqrt
 
 
 def horospherical_projection(x: Tensor, ideals: Tensor) -> Tensor:
@@ -32,6 +32,7 @@ def horopca(points: Tensor, c: float, steps: int = 200) -> Tensor:
     The points are centred, before and after. The two ideal points start from tangent PCA, and gradient
     ascent then maximises the mean squared distance between the projections.
     """
+    require_positive(c)
     x = _centred(points.detach().double() * c**0.5)
     x = torch.nn.functional.pad(x, (0, max(2 - x.shape[1], 0)))
     with torch.inference_mode(False), torch.enable_grad():

@@ -8,6 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from hypmetric.errors import InputError
+
 P = ParamSpec("P")
 R = TypeVar("R")
 Curvature = float | Tensor
@@ -42,8 +44,21 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-def root(c: Curvature, like: Tensor) -> Tensor:
-    """``√c`` as a tensor. The floor keeps ``1/√c`` finite when a generated curvature underflows to 0."""
+def require_positive(c: Curvature) -> None:
+    """Refuse the other convention, in which hyperbolic space has ``c < 0``. The floor below would hide it."""
+    if isinstance(c, Tensor) and (c.is_meta or torch.compiler.is_compiling()):  # Its values are not known.
+        return
+    if (c < 0).any() if isinstance(c, Tensor) else c < 0:
+        raise InputError("c must be positive: the curvature of the space is -c. Drop the minus sign.")
+
+
+def root(c: Curvature, like: Tensor, generated: bool = False) -> Tensor:
+    """``√c`` as a tensor. The floor keeps ``1/√c`` finite when a generated curvature underflows to 0.
+
+    A ``generated`` curvature is positive by construction, so no device has to wait for a check.
+    """
+    if not generated:
+        require_positive(c)
     return (c if isinstance(c, Tensor) else like.new_full((), c)).clamp_min(TINY).sqrt()
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hypmetric.geometry.numerics import Curvature, full_precision, norm, root, safe_log, safe_sqrt
+from hypmetric.geometry.numerics import Curvature, full_precision, norm, require_positive, root, safe_log, safe_sqrt
 from hypmetric.geometry.products import eager_on_cpu, inner_products
 
 
@@ -25,7 +25,7 @@ def _damped_sinh(z: Tensor) -> Tensor:
 
 def _law_of_cosines(a: Tensor, b: Tensor, across: Tensor, c: Curvature) -> Tensor:
     """The distance from the two norms and ``across = 4ab·sin²(θ/2)``. Both terms are kept as logarithms."""
-    s = root(c, a)
+    s = root(c, a, generated=True)
     along = s * (a - b).abs()
     radial = 2 * along + safe_log(((a - b) * _damped_sinh(along)).square())
     angular = 2 * s * (a + b) + safe_log(_damped_sinh(2 * s * a) * _damped_sinh(2 * s * b) * across)
@@ -44,6 +44,7 @@ def distance_from_squares(xx: Tensor, yy: Tensor, gap: Tensor, c: Curvature) -> 
 @full_precision
 def tangent_distance(x: Tensor, y: Tensor, c: Curvature) -> Tensor:
     """``distance(expmap0(x), expmap0(y))``: ``[..., n]`` twice → ``[...]``."""
+    require_positive(c)
     a, b = norm(x), norm(y)
     across = a * b * (x / a - y / b).square().sum(-1, keepdim=True)
     return _law_of_cosines(a[..., 0], b[..., 0], across[..., 0], c)
@@ -73,6 +74,7 @@ def pairwise_squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def pairwise_tangent_distance(x: Tensor, y: Tensor, c: Curvature) -> Tensor:
     """``tangent_distance`` of all pairs: ``[..., Q, n]``, ``[..., P, n]`` → ``[..., Q, P]``, as is ``c``."""
+    require_positive(c)
     return distance_from_squares(*pairwise_squares(x, y), c)
 
 

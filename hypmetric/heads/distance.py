@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from hypmetric import limits
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
 from hypmetric.geometry.numerics import norm, safe_sqrt, without_autocast
@@ -63,6 +64,10 @@ class AdaptiveDistance(nn.Module):
             require(value in known, f"{name} must be one of {', '.join(known)}, not {value!r}.")
         require(min(dim, rank, 1 if hidden is None else hidden) >= 1, "dim, rank and hidden must be at least 1.")
         require(base_curvature > 0, "base_curvature must be positive: the curvature of the space is -c.")
+        limits.require_at_most("rank", rank, limits.RANK)
+        limits.require_at_most("hidden", hidden, limits.WIDTH)
+        weights = max(projection * rank * (hidden or dim), shared_projection * dim) * dim
+        limits.require_at_most("rank × hidden × the feature width, a layer's weights,", weights, limits.HEAD_WEIGHTS)
         self.dim, self.base_curvature, self.residual, self.swap = dim, base_curvature, residual, swap
         self.hyperbolic = geometry == "hyperbolic"
         self.shared = nn.Parameter(torch.zeros(dim, dim)) if shared_projection else None  # Its step from I.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from hypmetric import limits
 from hypmetric.errors import listing, require, suggestion
 
 LEARNED_CLASSES = ("hyperbolic_mlr", "hnn++", "busemann")  # Rivals that have parameters for each class.
@@ -136,6 +137,12 @@ class ModelSettings:
         check("margin weight_decay", "0 or more", lambda value: value >= 0)
         check("threshold hard_share restore_radius", "from 0 to 1", lambda value: 0 <= value <= 1)
         check("whiten dropout label_smoothing", "from 0 to below 1", lambda value: 0 <= value < 1)
+        for name, limit in (
+            ("rank", limits.RANK),
+            ("hidden", limits.WIDTH),
+            ("prototypes_per_class", limits.PROTOTYPES),
+        ):
+            limits.require_at_most(f"model.{name}", getattr(self, name), limit)
         check("shortlist", "at least 2", lambda value: value >= 2)
         require(
             self.threshold is None or self.hard_share is None,

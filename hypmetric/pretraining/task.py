@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, normalize
 
+from hypmetric import limits
 from hypmetric.batches import Examples
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
@@ -66,6 +67,9 @@ class PretrainSettings:
             if isinstance(value, int | float):
                 require(value >= floors.get(name, 1), f"pretrain.{name} must be at least {floors.get(name, 1)}.")
         require(all(size >= 16 for size in self.sizes or ()), "pretrain.sizes must be at least 16.")
+        limits.require_at_most("pretrain.sizes", max(self.sizes or [0]), limits.IMAGE_SIDE)
+        limits.require_at_most("pretrain.projector", self.projector, limits.WIDTH)
+        limits.require_seed("pretrain.seed", self.seed)
 
 
 class PretrainingTask(Reproducible):

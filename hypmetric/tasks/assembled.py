@@ -72,6 +72,7 @@ class AssembledTask(Reproducible):
         self.dim, self.classes, self.seed = dim or 0, classes or [], chosen_seed(seed)
         self.make_optimizer, self.make_scheduler = optimizer, lr_scheduler
         self.on_features = False
+        self.keeps_fit = encoding.get("fit") is not None  # Otherwise a checkpoint's way of fitting images wins.
         self.choices: dict[str, float] = {}  # What the head took from validation data. Empty until it is prepared.
         self.provenance: dict[str, Any] = {}  # Plain values that the caller wants kept in checkpoints.
         self.calibration: dict[str, Any] = {}  # For using the head as a classifier. Each validation renews it.

@@ -50,6 +50,7 @@ class RestorableTask(AssembledTask):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = stored_task(checkpoint)
         require(stored.kind == self.kind, f"That checkpoint is of a {stored.kind.title()}Task. Open it as one.")
+        self.encoder.decode_as(EncoderSpec.from_dict(stored.encoder), self.keeps_fit)
         changed = self._contradictions(stored)
         require(not changed, f"The checkpoint was trained with another {listing(changed)}. Keep that, or train anew.")
         self.dim, self.classes, self.on_features = stored.dim, stored.classes, stored.on_features
