@@ -1,6 +1,6 @@
 """Fetching absent data sets. A file takes its real name only when all of them have passed their checks."""
 
-import os
+import errno
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,12 +23,12 @@ class Remote(NamedTuple):
     url: str
     name: str
     checksum: str | None = None
+    on_hub: tuple[str, str, str] | None = None  # Its repository, revision and path there.
 
 
 def _hub(repo: str, revision: str, path: str, sha256: str | None = None) -> Remote:
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    url = f"{endpoint}/datasets/{repo}/resolve/{revision}/{path}"
-    return Remote(url, Path(path).name, sha256 and f"sha256:{sha256}")
+    checksum = sha256 and f"sha256:{sha256}"
+    return Remote(f"hf://datasets/{repo}/{path}", Path(path).name, checksum, (repo, revision, path))
 
 
 # Data folder → repository, revision, folder in it, and the SHA-256 of the train and test files.
@@ -79,8 +79,16 @@ def remotes(folder: str) -> list[Remote]:
     ]
 
 
+def _from_hub(repo: str, revision: str, path: str, part: Path) -> None:
+    """The Hub's own client knows its tokens, its offline mode and when to try again."""
+    from huggingface_hub import hf_hub_download
+
+    if not part.exists():
+        Path(hf_hub_download(repo, path, repo_type="dataset", revision=revision, local_dir=part.parent)).replace(part)
+
+
 def _transfer(url: str, part: Path) -> None:
-    """Fetch what ``part`` still lacks."""
+    """Fetch what ``part`` still lacks from any other site."""
     have = part.stat().st_size if part.exists() else 0
     headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={have}-"} if have else {})}
     with requests.get(url, headers=headers, stream=True, timeout=30) as response:
@@ -107,6 +115,12 @@ def _verify(remote: Remote, part: Path) -> None:
         load_pickle(part)
 
 
+def _cause(error: BaseException) -> str:
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code}"
+    return _cause(error.__cause__) if error.__cause__ else type(error).__name__
+
+
 def download(files: Sequence[Remote], folder: Path) -> None:
     """Fetch the files into ``folder``, resuming whatever an earlier attempt left."""
     staging = folder / ".download"
@@ -116,14 +130,19 @@ def download(files: Sequence[Remote], folder: Path) -> None:
         for remote, part in parts.items():
             log.info("Downloading %s", remote.url)
             try:
-                _transfer(remote.url, part)
-                _verify(remote, part)
-            except requests.RequestException as error:
-                cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+                if remote.on_hub:
+                    _from_hub(*remote.on_hub, part)
+                else:
+                    _transfer(remote.url, part)
+            except Exception as error:  # Each client has errors of its own.
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES):
+                    raise
                 raise InputError(
-                    f"{folder} holds no data, and {remote.url} could not be downloaded ({cause}). Check the "
+                    f"{folder} holds no data, and {remote.url} could not be downloaded ({_cause(error)}). Check the "
                     "network and run again to resume, or point data.root at a copy."
                 ) from error
+            try:
+                _verify(remote, part)
             except InputError:
                 part.unlink(missing_ok=True)
                 raise

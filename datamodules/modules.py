@@ -30,7 +30,7 @@ from hypmetric.errors import require, require_known, suggestion
 from hypmetric.files.storage import digest
 from hypmetric.files.task_format import validation_key
 from hypmetric.images import Preprocessing
-from hypmetric.loading import Indices, batched, checked, make_loader
+from hypmetric.loading import Indices, batched, checked, make_loader, workers_for
 from hypmetric.randomness import chosen_seed
 from hypmetric.selection.search import Fold
 from hypmetric.tasks.data import Description
@@ -211,7 +211,10 @@ class Data(LightningDataModule):
         return int(progress.processed) if progress else 0
 
     def _loader(self, plan: Callable[[], list[Any]], load: Callable[[Any], Any]) -> DataLoader[Any]:
-        return make_loader(plan, load, self.settings.workers if self.serves_images else 0)
+        workers = workers_for(len(self.corpus), self.settings.workers) if self.serves_images else 0
+        return make_loader(
+            plan, load, workers, self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        )
 
     def size(self, split: str) -> int:
         """How many units, images or episodes, an evaluation of the split scores."""

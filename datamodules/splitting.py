@@ -1,11 +1,13 @@
 """Dividing a corpus into training, validation and test rows."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from hypmetric.datamodules.benchmarks import benchmarks
 from hypmetric.datamodules.corpus import SPLITS, Corpus
+from hypmetric.datamodules.readers.labels import UNNAMED
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import listing, require
 from hypmetric.files.storage import digest
@@ -105,9 +107,18 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool) -> np.typing
     return cutter.parts
 
 
+def _forget_names(corpus: Corpus, class_split: dict[str, str]) -> None:
+    """The files' numbers follow an order of their own, so the synsets only stood in for them until the split."""
+    numbers = {split: itertools.count() for split in SPLITS}
+    corpus.classes = [f"{class_split[name]} class {next(numbers[class_split[name]])}" for name in corpus.classes]
+    corpus.found.groups = {}
+
+
 def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
     """Use the standard or given split, and make a seeded one where there is none."""
     parts = _assign(corpus, settings, episodic)
+    if UNNAMED in corpus.found.notes and settings.dataset.endswith("imagenet"):
+        _forget_names(corpus, benchmarks()[settings.dataset].class_split)
     dropped = []
     for split, most in (("train", settings.train_images), ("val", settings.val_images)):
         rows, random = np.flatnonzero(parts == split), np.random.default_rng(settings.split_seed)

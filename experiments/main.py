@@ -1,6 +1,7 @@
 """The ``hypmetric`` command. Each sub-command is imported only when it is called."""
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -64,9 +65,17 @@ def explain(error: InputError | OSError) -> str:
     return f"Cannot use {error.filename or 'a file'}: {error.strerror}. Check the path and its permissions."
 
 
+def _write_any_text() -> None:
+    """Redirected, Windows writes in a legacy encoding that lacks most of the world's names."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 2 for a mistake in the input, or 128 plus the signal that stopped it."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    _write_any_text()
     try:
         if message := _dispatch(command, rest):
             print(message, flush=True)

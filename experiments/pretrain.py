@@ -22,19 +22,16 @@ from hypmetric.encoders.join_names import is_joined, part_names
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import require
-from hypmetric.experiments.trainer import progress_bar
+from hypmetric.experiments.trainer import Hardware, progress_bar
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import cache_entry, digest, hold_together, remove_leftovers, write_json
 from hypmetric.pretraining.task import PretrainingTask, PretrainSettings
 
 
 def obtain_encoder(
-    request: EncoderRequest, pretraining: PretrainSettings, data: Data, hardware: dict[str, Any], device: torch.device
+    request: EncoderRequest, pretraining: PretrainSettings, data: Data, hardware: Hardware, device: torch.device
 ) -> Encoder:
-    """The run's encoder: as published or stored, from the cache, or pretrained now.
-
-    ``hardware`` holds the Trainer's accelerator, devices, nodes and strategy.
-    """
+    """The run's encoder: as published or stored, from the cache, or pretrained now."""
     if data.holds_features():
         require(
             not pretraining.epochs, "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0."
@@ -111,12 +108,7 @@ def _mixed_precision(device: torch.device) -> str:
 
 
 def _train(
-    start: Encoder,
-    pretraining: PretrainSettings,
-    data: Data,
-    folder: Path,
-    hardware: dict[str, Any],
-    device: torch.device,
+    start: Encoder, pretraining: PretrainSettings, data: Data, folder: Path, hardware: Hardware, device: torch.device
 ) -> None:
     images = PretrainingData(data, start, pretraining.batch_size, pretraining.seed)
     labels = torch.from_numpy(data.splits.labels("train")).unique()
@@ -134,7 +126,7 @@ def _train(
     )
     precision: Any = _mixed_precision(device) if pretraining.precision == "auto" else pretraining.precision
     trainer = Trainer(
-        **hardware,
+        **hardware.arguments(),
         precision=precision,
         max_epochs=pretraining.epochs,
         limit_train_batches=pretraining.steps_per_epoch,

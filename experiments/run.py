@@ -11,6 +11,7 @@ from hypmetric.analysis.summary import accuracy
 from hypmetric.callbacks.checkpointing import BestAndLast
 from hypmetric.callbacks.tally import log_now
 from hypmetric.console import log
+from hypmetric.devices import describe, synchronize
 from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
@@ -22,7 +23,7 @@ from hypmetric.experiments.report.page import write_run_report
 from hypmetric.experiments.report.records import read_record
 from hypmetric.experiments.results import Results, build_results, leakage_warning
 from hypmetric.experiments.tracking import log_report, wandb_logger
-from hypmetric.experiments.trainer import launch, listed, make_trainer, watching_monitors
+from hypmetric.experiments.trainer import Hardware, listed, make_trainer, watching_monitors
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import write_json, write_text
 from hypmetric.files.task_format import stored_task
@@ -34,10 +35,11 @@ class Run:
     def __init__(self, cli: ExperimentCLI, stack: ExitStack) -> None:
         self.cli, self.config, settings = cli, cli.resolved, cli.config_init
         self.seconds: dict[str, float] = {}
-        hardware = {key: settings.trainer[key] for key in ("accelerator", "devices", "num_nodes")}
-        device = launch(hardware)
+        hardware = Hardware(settings.trainer)
+        self.device = device = hardware.launch()
         with self._timed("data"):
             self.data = assembly.build_data(cli)
+        log.info("Device: %s%s.", describe(device), f", one of {n}" if (n := distributed.world_size()) > 1 else "")
         home = cli.checkpoint_path.parent.parent if cli.checkpoint else None
         self.folder = distributed.on_first(
             lambda: run_folder.claim(self.config, settings.run_dir, home, stack, set(cli.left_out))
@@ -71,6 +73,7 @@ class Run:
     def _timed(self, stage: str) -> Iterator[None]:
         started = time.monotonic()
         yield
+        synchronize(self.device)
         self.seconds[stage] = time.monotonic() - started
 
     def _resume_point(self) -> Path | None:

@@ -1,5 +1,6 @@
 """Lightning's processes and Trainer, as the command line sets them up."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +9,18 @@ from typing import Any
 
 import torch
 from lightning import Callback, Fabric, Trainer
+from lightning.fabric.strategies import DDPStrategy as FabricDDP
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import DDPStrategy
 
 from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
 from hypmetric.callbacks.checkpointing import SafeCheckpointIO
 from hypmetric.callbacks.csv_logger import MetricsFile
 from hypmetric.callbacks.forecast import Forecast
+from hypmetric.console import log
+from hypmetric.devices import require_working
 from hypmetric.errors import InputError, listing
 from hypmetric.experiments.cli import ExperimentCLI
 
@@ -37,13 +42,41 @@ def progress_bar() -> list[RichProgressBar]:
     return [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() else []
 
 
-def launch(hardware: dict[str, Any]) -> torch.device:
-    """Have Lightning start any other processes now, so that all stages can share the work."""
-    with _trainer_settings():
-        fabric = Fabric(**hardware)
-    if fabric.world_size > 1:
+class Hardware:
+    """The trainer settings that hold for every stage: pretraining, extraction, training and the test."""
+
+    SHARED = ("accelerator", "devices", "num_nodes", "strategy", "deterministic", "benchmark", "sync_batchnorm")
+
+    def __init__(self, trainer_settings: Any) -> None:
+        self._settings = {key: trainer_settings[key] for key in self.SHARED}
+
+    def arguments(self) -> dict[str, Any]:
+        """For a Trainer. A strategy belongs to one, so each gets a copy."""
+        return copy.deepcopy(self._settings)
+
+    def launch(self) -> torch.device:
+        """Set PyTorch's flags, and have Lightning start any other processes now, so that all stages share the work."""
+        with _trainer_settings():
+            trainer = Trainer(**self.arguments(), barebones=True)
+        strategy = trainer.strategy
+        require_working(strategy.root_device, "--trainer.accelerator cpu")
+        if trainer.world_size == 1:
+            return strategy.root_device
+        if not isinstance(strategy, DDPStrategy) or strategy._start_method != "popen":
+            raise InputError("Several devices need trainer.strategy ddp, which starts its processes as commands.")
+        group = FabricDDP(process_group_backend=strategy.process_group_backend, timeout=strategy._timeout)
+        fabric = Fabric(**{key: self._settings[key] for key in ("accelerator", "devices", "num_nodes")}, strategy=group)
         fabric.launch()
-    return fabric.device
+        return fabric.device
+
+
+def _precision(requested: Any) -> Any:
+    """Weights in half precision could hold neither the whitening nor points near the ball's boundary."""
+    if requested not in ("bf16-true", "16-true"):
+        return requested
+    mixed = requested.replace("true", "mixed")
+    log.warning("The geometry needs float32 weights, so trainer.precision %s runs as %s.", requested, mixed)
+    return mixed
 
 
 def make_trainer(cli: ExperimentCLI, folder: Path, keeper: Callback, wandb: Logger | None) -> Trainer:
@@ -59,6 +92,7 @@ def make_trainer(cli: ExperimentCLI, folder: Path, keeper: Callback, wandb: Logg
             plugins=[SafeCheckpointIO(), *listed(given.plugins)],
             enable_progress_bar=bar,
             default_root_dir=folder,
+            precision=_precision(given.precision),
         )
     metrics.follow(trainer)
     return trainer

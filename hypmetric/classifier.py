@@ -64,6 +64,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unknown_share: The share of held-out known examples that ``predict_unknown`` rejects.
         unknown_above: The novelty above which it rejects, in the place of that share.
         confidence: How probable the answer of ``predict_group`` must be.
+        device: Where images are encoded: cpu, cuda or mps. By default a GPU if there is one.
 
     Attributes:
         classes_: The class labels, in the order of ``predict_proba``'s columns.
@@ -86,6 +87,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unknown_share: float = Policy.unknown_share,
         unknown_above: float | None = None,
         confidence: float = Policy.confidence,
+        device: str | torch.device | None = None,
     ) -> None:
         self.encoder = encoder
         self.image_size = image_size
@@ -96,6 +98,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.unknown_share = unknown_share
         self.unknown_above = unknown_above
         self.confidence = confidence
+        self.device = device
 
     def fit(
         self, X: Any, y: Any, unlabelled: Any = None, parents: Mapping[Any, str | Sequence[str]] | None = None
@@ -122,7 +125,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             encoder = encoder_request(self.encoder, {"size": self.image_size}).build()
         if images and encoder is None:
             raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
-        self._photos = None if encoder is None else PhotoEncoder(encoder)
+        self._photos = None if encoder is None else PhotoEncoder(encoder, self.device)
         names = plain_names(classes)
         if images and self._photos is not None:
             support = _photo_support(self._photos, list(X), [names[number] for number in labels])
@@ -145,7 +148,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # In float32 a row's last digit depends on its place in the batch, which scikit-learn does not allow.
         shared = {id(predictor.encoder): None, id(predictor.support): None}
         self._scorer = copy.deepcopy(predictor, shared).double()
-        self._photos = None if predictor.encoder is None else PhotoEncoder(predictor.encoder)
+        self._photos = None if predictor.encoder is None else PhotoEncoder(predictor.encoder, self.device)
         found = predictor.calibration
         self.method_, self.estimated_accuracy_, self.estimated_interval_ = found.method, found.accuracy, found.interval
         self.estimated_classes_ = classes[:0] if found.accuracy is None else np.delete(classes, list(found.untested))
@@ -163,6 +166,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return torch.from_numpy(self._table(X, fitting=False))
         if self._photos is None:
             raise InputError("This classifier was fitted on features, so it cannot take images. Pass features.")
+        if self._photos.device != self.device:  # It has been set since.
+            self._photos = PhotoEncoder(self._photos.encoder, self.device)
         return _encoded(self._photos, X).features
 
     def _features(self, X: Any) -> Tensor:
@@ -209,7 +214,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         given = {name: value for name, value in self.get_params().items() if name not in POLICY}
         parameters = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         parameters["model"] = None if self.model is None else str(self.model)
-        del parameters["trust_code"]  # Whoever opens the file decides that.
+        del parameters["trust_code"], parameters["device"]  # Whoever opens the file decides those.
         if not isinstance(self.encoder, str):
             del parameters["encoder"]
         if not isinstance(parameters["random_state"], int):
@@ -219,13 +224,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         checkpoints.save(self._predictor.stored() | extras, Path(path), "classifier")
 
     @classmethod
-    def load(cls, path: FilePath, *, trust_code: bool = False, encoder: nn.Module | None = None) -> Self:
+    def load(
+        cls, path: FilePath, *, trust_code: bool = False, encoder: nn.Module | None = None, device: str | None = None
+    ) -> Self:
         """Read a file from ``save`` or from ``hypmetric classify --save``. No code in it is run.
 
         A head or encoder of your own is imported only with ``trust_code``. An ``encoder`` can be named again instead.
         """
         stored = checkpoints.load(Path(path), "classifier")
-        given = {"trust_code": trust_code} | ({} if encoder is None else {"encoder": encoder})
+        given = {"trust_code": trust_code, "device": device} | ({} if encoder is None else {"encoder": encoder})
         predictor = Predictor.from_stored(stored, trust_code, encoder)
         given |= {name: getattr(predictor.policy, name) for name in POLICY}
         classifier = cls(**stored.get("parameters", {}) | given)

@@ -214,7 +214,7 @@ class Preprocessing:
         """RGB image → uint8 ``[3, size, size]``."""
         method = Image.Resampling[self.interpolation.upper()]
         if self.fit == "pad":
-            width, height = (max(side * self.resize // max(image.size), 1) for side in image.size)
+            width, height = (max(round(side * self.resize / max(image.size)), 1) for side in image.size)
             scaled, ground = image.resize((width, height), method), tuple(round(255 * value) for value in self.mean)
             square = Image.new("RGB", (self.size, self.size), ground)
             square.paste(scaled, ((self.size - width) // 2, (self.size - height) // 2))

@@ -13,6 +13,7 @@ from hypmetric import distributed
 from hypmetric.errors import InputError
 
 Indices = NDArray[np.int64]
+MANY_IMAGES = 5000
 Plan = Callable[[], Sequence[Any]]
 
 
@@ -52,14 +53,24 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int | None) -> DataLoader[Any]:
+def workers_for(images: int, requested: int | None) -> int:
+    """How many processes are to decode. On macOS and Windows each takes seconds to start, and a copy of the data."""
+    if requested is not None:
+        return requested
+    cores = usable_cores()
+    return 0 if cores <= 4 or images < MANY_IMAGES else min(8, max(cores // 2 // distributed.world_size(), 1))
+
+
+def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int, device: torch.device) -> DataLoader[Any]:
     """Yield ``load(order)`` for each order in ``plan()``, which is called anew for every pass."""
-    if workers is None:
-        cores = usable_cores()
-        workers = 0 if cores <= 4 else min(8, max(cores // 2 // distributed.world_size(), 1))
-    # With a generator of its own the loader leaves the global one alone, resumed or not.
     return DataLoader(
-        _Batches(load), batch_size=None, sampler=_Orders(plan), num_workers=workers, generator=torch.Generator()
+        _Batches(load),
+        batch_size=None,
+        sampler=_Orders(plan),
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # With one of its own the loader leaves the global one alone, resumed or not.
     )
 
 

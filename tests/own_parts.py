@@ -1,9 +1,11 @@
 """A user's module. The tests copy it into their working folder as ``mine.py``."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import torch
 from lightning import Callback
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -62,3 +64,20 @@ def blobs(classes=4, each=30):
 class Marker(Callback):
     def on_test_start(self, trainer, task):
         Path("called").touch()
+
+
+class Alone(SingleDeviceStrategy):
+    def __init__(self):
+        super().__init__("cpu")
+
+
+class Patient(DDPStrategy):
+    """It checks that the process group, which exists before any Trainer, has its timeout."""
+
+    def __init__(self):
+        super().__init__(timeout=timedelta(seconds=777), process_group_backend="gloo")
+
+    def setup_distributed(self):
+        backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+        assert backend.options._timeout == timedelta(seconds=777)
+        super().setup_distributed()

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import samples
@@ -74,6 +75,10 @@ def check_export(folder, predictor):
         onnxruntime.InferenceSession(folder / "model.onnx"),
         torch.export.load(folder / "model.pt2").module(),
     )
+    graph = onnx.shape_inference.infer_shapes(onnx.load(session._model_path)).graph  # Several runtimes lack float64.
+    kinds = {value.type.tensor_type.elem_type for value in graph.value_info} | {t.data_type for t in graph.initializer}
+    assert onnx.TensorProto.FLOAT in kinds
+    assert onnx.TensorProto.DOUBLE not in kinds
     assert json.loads(session.get_modelmeta().custom_metadata_map["hypmetric"]) == about
     assert about["classes"] == predictor.classes
     for count in (1, 33):

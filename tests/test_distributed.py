@@ -8,6 +8,7 @@ import pytest
 from conftest import CLASSIFICATION, EPISODES, HYPMETRIC, results_of
 
 TWO = ["--trainer.accelerator=cpu", "--trainer.devices=2"]
+STRATEGY = ["--trainer.strategy=own_parts.Patient"]
 
 
 def launch(*command):
@@ -21,11 +22,12 @@ def check_equal(two, one):
     assert all(two[key] == one[key] for key in ("heads", "gain", "episodes", "images", "hard_ratio", "validation"))
 
 
-def test_every_stage_is_shared_and_no_episode_counts_twice(cli):
+def test_every_stage_is_shared_and_no_episode_counts_twice(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     pretraining = ["--encoder.name=lenet", "--pretrain.epochs=1", "--pretrain.precision=32-true"]
     # Nine test episodes do not divide by two. At this threshold most steps leave a process with no hard query.
     mining = ["--model.threshold=0.999", "--model.mine_in_training=true"]
-    launch(HYPMETRIC, "run", *EPISODES, *pretraining, *mining, *TWO, "--run_dir=two")
+    launch(HYPMETRIC, "run", *EPISODES, *pretraining, *mining, *TWO, *STRATEGY, "--run_dir=two")
     (features,) = Path("cache/features").glob("*/features.f32")
     shared = features.read_bytes()
     features.unlink()

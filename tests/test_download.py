@@ -2,10 +2,12 @@
 
 import hashlib
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import samples
+from huggingface_hub import constants
 
 from hypmetric import InputError
 from hypmetric.datamodules import download
@@ -16,7 +18,19 @@ BODY = bytes(range(1, 251)) * 2000
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        body = self.server.files.get(self.path.rpartition("/")[2])
+        self.server.tokens.add(self.headers.get("Authorization"))
+        self.send_response(404 if body is None else 200)
+        for name, value in (("Content-Length", len(body or b"")), ("ETag", '"tag"'), ("X-Repo-Commit", "0" * 40)):
+            self.send_header(name, str(value))
+        self.end_headers()
+
     def do_GET(self):
+        if self.server.busy:
+            self.server.busy -= 1
+            self.send_error(429)
+            return
         body = self.server.files.get(self.path.rpartition("/")[2])
         if body is None:
             self.send_error(404)
@@ -37,7 +51,12 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.starts, server.cut, server.ranges = {}, [], None, True
         server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        server.tokens, server.busy = set(), 0
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/{revision}/{filename}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)  # Between the client's tries.
+        monkeypatch.setenv("HF_TOKEN", "made-up")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -82,8 +101,16 @@ def test_absent_cifar_is_downloaded_once(server, tmp_path, monkeypatch):
     server.files = {path.name: path.read_bytes() for path in sorted(tmp_path.glob("hub/*/*"), reverse=True)}
     hashes = [hashlib.sha256(body).hexdigest() for body in server.files.values()]
     monkeypatch.setitem(download._PARQUET, "cifar100", ("owner/name", "revision", "cifar100", *hashes))
+    server.busy = 1
     assert [len(load_corpus(DataSettings(name))) for name in ("cifar100", "cifar_fs")] == [300, 300]
     assert len(server.starts) == 2
+    assert server.tokens == {"Bearer made-up"}
+
+
+def test_the_hubs_offline_mode_is_obeyed(server, refused, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "OfflineModeIsEnabled" in refused("run", "cifar100")
+    assert not server.tokens
 
 
 def test_imagenet_downloads_only_when_asked(server, refused):

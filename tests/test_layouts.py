@@ -10,7 +10,7 @@ import pytest
 import samples
 from timm.data.imagenet_info import ImageNetInfo
 
-from hypmetric import InputError
+from hypmetric import EpisodicData, InputError
 from hypmetric.datamodules.benchmarks import get_benchmark
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.readers.pickles import load_pickle
@@ -222,3 +222,21 @@ def test_real_mnist(real_data):
     assert corpus.labels[:5].tolist() == [5, 0, 4, 1, 9]
     assert corpus.sources[0].array.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
     assert corpus.found.notes == []
+
+
+def test_tiered_files_without_names_are_given_none(tmp_path):
+    samples.tiered_npz(tmp_path, *samples.pictures(608, 1, size=2))
+    data = EpisodicData("tiered_imagenet", root=tmp_path)
+    assert [data.corpus.classes[label] for label in data.splits.labels("val")] == [f"val class {n}" for n in range(97)]
+    assert not data.corpus.found.groups
+
+
+def test_the_pickles_of_rfs_are_told_apart_by_their_classes(tmp_path):
+    images, labels = samples.pictures(100, 1, size=2)
+    for name in ("cifar_fs", "fc100"):
+        for split, pixels, _, numbers in samples.by_split(name, images, labels):
+            samples.dump(tmp_path / name / f"{split}.pickle", {"data": pixels, "labels": numbers.tolist()})
+    for name in ("cifar_fs", "fc100"):
+        corpus = load_corpus(DataSettings(name, str(tmp_path)))
+        assert corpus.root.name == name
+        assert all(np.array_equal(corpus.image(row), images[corpus.labels[row]]) for row in range(100))

@@ -28,18 +28,28 @@ def read_ren(folder: Path, benchmark: Benchmark) -> Found | None:
     return Found("Ren pickles", collections)
 
 
+def _holds_classes(path: Path, count: int) -> bool:
+    with reading(path):
+        return path.is_file() and len(np.unique(load_pickle(path)["labels"])) == count
+
+
 def read_gidaris(folder: Path, benchmark: Benchmark) -> Found | None:
     """The pickles of Gidaris and Komodakis, and MetaOptNet's CIFAR-FS and FC100 in the same form.
 
     ``train_phase_val`` and ``train_phase_test`` are more images of the training classes, and are not read.
+    RFS calls the CIFAR files just ``train.pickle`` and so on, whichever of the two sets they hold.
     """
-    prefix = "miniImageNet_category_split" if benchmark.from_imagenet else benchmark.name.upper()
-    if not benchmark.class_split or not any(folder.glob(f"{prefix}_*.pickle")):
+    prefix = "miniImageNet_category_split_" if benchmark.from_imagenet else f"{benchmark.name.upper()}_"
+    if not benchmark.class_split:
         return None
+    if not any(folder.glob(f"{prefix}*.pickle")):
+        if benchmark.from_imagenet or not _holds_classes(folder / "val.pickle", len(benchmark.split_classes("val"))):
+            return None
+        prefix = ""
     found = Found("Gidaris pickles", [])
     for split in SPLITS:
         name = "train_phase_train" if split == "train" and benchmark.from_imagenet else split
-        path = existing(folder, f"{prefix}_{name}.pickle")
+        path = existing(folder, f"{prefix}{name}.pickle")
         with reading(path):
             contents = load_pickle(path)
             if "catname2label" in contents:

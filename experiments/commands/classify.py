@@ -98,4 +98,4 @@ def main(arguments: Sequence[str]) -> str:
         log.info("With few examples, learning from the photos themselves adds accuracy: give them as --unlabelled too.")
     if options.output:
         return f"Wrote {len(paths)} rows to {options.output}"
-    return csv_text(rows).removesuffix("\n").encode(errors="backslashreplace").decode()
+    return csv_text(rows).removesuffix("\n")

@@ -22,6 +22,8 @@ def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     add("--label_column", metavar="NAME", help="a manifest's column of labels; its number if there is no header")
     add("--encoder", help=f"a timm or Hugging Face model, or several joined; by default {PHOTO_ENCODER}")
     add("--size", type=int, help="the encoder's input size; by default its own")
+    add("--fit", choices=["crop", "squash", "pad"], help="how a photo becomes square; by default as for the encoder")
+    add("--device", default="auto", help="where photos are encoded: cpu, cuda or mps; by default a GPU if there is one")
     add("--seed", type=int, default=0, help="seed of the cross-validation")
     trust = "import a head or encoder of your own that the model names"
     add("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"], help=trust)

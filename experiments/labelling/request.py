@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hypmetric import limits
 from hypmetric.console import log
+from hypmetric.devices import choose_device, describe
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.photos import PhotoEncoder
@@ -33,8 +34,8 @@ class Request:
         self.options, model = options, options.model
         require(bool(model or options.support), "There are no classes yet. Give examples of them with --support DIR.")
         require(
-            model is None or (options.encoder is None and options.size is None),
-            "A trained model brings its own encoder. Drop --encoder and --size.",
+            model is None or (options.encoder is None and options.size is None and options.fit is None),
+            "A trained model brings its own encoder. Drop --encoder, --size and --fit.",
         )
         require(
             not options.add or (model is not None and not options.support),
@@ -43,6 +44,7 @@ class Request:
         policy = policy_from(options, Policy())  # A wrong number need not wait for the encoder.
         limits.require_seed("--seed", options.seed)
         limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
+        self.device = choose_device(options.device)
         found = [
             inputs.labelled_photos(root, ["train"], columns_from(options)) for root in options.support or options.add
         ]
@@ -74,6 +76,7 @@ class Request:
     def build(self) -> Predictor:
         """Load or fit the classifier."""
         options, trust_code = self.options, self.options.trust_code == "true"
+        log.info("Device: %s.", describe(self.device))
         if trust_code:
             find_modules_here()
         old = None if options.model is None else Predictor.load(options.model, trust_code)
@@ -94,7 +97,9 @@ class Request:
         return predictor
 
     def _new_encoder(self) -> Encoder:
-        return encoder_request(self.options.encoder or PHOTO_ENCODER, {"size": self.options.size}).build()
+        return encoder_request(
+            self.options.encoder or PHOTO_ENCODER, {"size": self.options.size, "fit": self.options.fit}
+        ).build()
 
     @cached_property
     def encoder(self) -> PhotoEncoder:
@@ -103,7 +108,7 @@ class Request:
             raise InputError(
                 f"{self.options.model} was trained on features, so it cannot read photos. Use FewShotClassifier."
             )
-        return PhotoEncoder(self._encoder)
+        return PhotoEncoder(self._encoder, self.device)
 
     def _examples(self, known: Classes, kept: Support | None) -> Support:
         """The examples that a model of the ``known`` classes has kept, and then each source's."""

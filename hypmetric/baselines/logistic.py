@@ -33,11 +33,13 @@ class LogisticHead(Head):
     def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
         # The solver takes many small steps, so it needs larger chunks than the other heads to be efficient.
         examples = support[0].numel()
-        step = max(4 * batching.CHUNK // (examples * max(points.shape[1], examples)), 1)
+        step = max(4 * batching.chunk_size(points) // (examples * max(points.shape[1], examples)), 1)
         logits = []
         for s, q in zip(support.split(step), queries.split(step), strict=True):
             classes = self.summarize(points[s])
-            logits += [self.compare(points[i], w) for i, w in zip(q.split(32), classes.split(32), strict=True)]
+            for asked in batching.gathered(points, q)[0]:
+                logits.append(self.compare(asked, classes[: len(asked)]))
+                classes = classes[len(asked) :]
         return Scores(torch.cat(logits))
 
     def fit_classes(self, points: Tensor, labels: Tensor) -> Self:

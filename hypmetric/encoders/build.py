@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -10,7 +9,7 @@ from hypmetric import tones
 from hypmetric.console import log
 from hypmetric.encoders import imported, published
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec
-from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_RESNET, is_joined, part_names
+from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_RESNET, TIMM_SOURCES, is_joined, part_names
 from hypmetric.encoders.own import OwnNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require
@@ -41,18 +40,20 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
         size = settings.size or NETWORKS[name][1]
         spec = EncoderSpec(name, "hypmetric", Preprocessing(size, size), {"size": size} if name == "lenet" else {})
         network = spec.network()
-    elif "/" in name or Path(name).is_dir():
+    elif ("/" in name or Path(name).is_dir()) and not name.startswith(TIMM_SOURCES):
         spec, network = _from_transformers(name, pretrained)
     else:
         spec, network = _from_timm(name, settings, pretrained)
-    size = settings.size or spec.preprocessing.size
-    resize = settings.resize or settings.size or spec.preprocessing.resize
-    require(resize >= size, f"encoder.resize ({resize}) must be at least encoder.size ({size}).")
-    preprocessing = replace(spec.preprocessing, size=size, resize=resize, fit=settings.fit or spec.preprocessing.fit)
-    preprocessing = replace(preprocessing, tones=tones.RULE)
-    return Encoder(
-        replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror), network
-    )
+    size, fit = settings.size or spec.preprocessing.size, settings.fit or spec.preprocessing.fit
+    usual = spec.preprocessing.resize if fit == spec.preprocessing.fit else size  # Another fit is to cut off no margin.
+    resize = settings.resize or settings.size or usual
+    require(resize >= size or fit == "pad", f"encoder.resize ({resize}) must be at least encoder.size ({size}).")
+    preprocessing = replace(spec.preprocessing, size=size, resize=resize, fit=fit, tones=tones.RULE)
+    spec = replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror)
+    encoder = Encoder(spec, network)
+    if spec.library in ("timm", "transformers"):  # The user's own is tried once it meets images.
+        encoder.require_steady()
+    return encoder
 
 
 def resolved(settings: EncoderSettings, will_pretrain: bool) -> EncoderSettings:
@@ -110,8 +111,8 @@ def _from_own(own: OwnCode) -> tuple[EncoderSpec, nn.Module]:
 
 
 def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[EncoderSpec, nn.Module]:
-    preprocessing, fixed_size, supervised = published.timm_description(name, list(NETWORKS))
-    options: dict[str, Any] = {"small_stem": True} if settings.small_stem else {}
+    preprocessing, fixed_size, supervised, options = published.timm_description(name, list(NETWORKS))
+    options |= {"small_stem": True} if settings.small_stem else {}
     if fixed_size and settings.size is not None:
         options["img_size"] = settings.size
     spec = EncoderSpec(name, "timm", preprocessing, options)

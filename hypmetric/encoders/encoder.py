@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from hypmetric.devices import true_float32
 from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
 from hypmetric.encoders.joined import JoinedNetwork, Part
 from hypmetric.encoders.own import OwnNetwork
@@ -111,7 +112,8 @@ class Encoder(nn.Module):
         if inputs.dim() == 2:
             return inputs.float()
         # The spec sets the precision, whatever the trainer's, so that cached features agree with fresh ones.
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.spec.precision == "bfloat16"):
+        halved = self.spec.precision == "bfloat16"
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=halved), true_float32(inputs.device):
             return self.of_images(inputs)
 
     def of_images(self, pixels: Tensor) -> Tensor:
@@ -144,6 +146,14 @@ class Encoder(nn.Module):
                 f"{self.spec.name} {fault} take {size} px images ({error}). Change encoder.size."
             ) from error
 
+    def require_steady(self) -> None:
+        """Refuse a network that draws random numbers even in evaluation. A cache would keep one arbitrary draw."""
+        dim = self.dim  # It names a wrong input size.
+        first, second = (self(self.probe()).view(dim).cpu() for _ in range(2))
+        steady = torch.allclose(first, second, rtol=1e-2, atol=1e-3 * float(first.abs().mean()), equal_nan=True)
+        remedy = "Switch off its masking, dropout or noise, or choose another encoder."
+        require(steady, f"{self.spec.name} gives two different answers for one image. {remedy}")
+
     @cached_property
     def blocks(self) -> Blocks:
         """The width and the weight of each block of a joined encoder's features. Any other has none."""
@@ -158,9 +168,11 @@ class Encoder(nn.Module):
         spec = self.spec
         extras = ["mirror"] if spec.mirror else []
         extras += [f"tones {spec.preprocessing.tones}"] if retoned and spec.preprocessing.tones > 1 else []
+        extras += ["mean of the patches"] if any(getattr(part, "averages", False) for part in self.modules()) else []
         if spec.library == "joined":
             extras += [repr((part["weights"], part["spec"]["preprocessing"]["size"])) for part in spec.options["parts"]]
         if spec.library == "own":  # Its code decides them too, so it is asked. Rounding hides the device's own.
+            self.require_steady()
             mixes = torch.randn(8, self.dim, generator=torch.Generator().manual_seed(0))
             features = self(self.probe())[0].cpu()
             extras += [f"{value:.2e}" for value in (mixes @ features).tolist()]

@@ -11,7 +11,7 @@ from torch import Tensor
 from hypmetric import distributed
 from hypmetric.console import duration, log, progress
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.loading import Indices, checked, make_loader
+from hypmetric.loading import Indices, checked, make_loader, workers_for
 
 BATCH = 64
 CPU_BATCH = 16  # Images whose feature maps stay in a processor's cache from one layer to the next.
@@ -30,7 +30,9 @@ class Extractor:
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
-        parts = pixels.to(self.device).split(CPU_BATCH if self.device.type == "cpu" else BATCH)
+        parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(
+            CPU_BATCH if self.device.type == "cpu" else BATCH
+        )
         return torch.cat([self._fast(part) for part in parts]).cpu()
 
     def batches(
@@ -47,7 +49,7 @@ class Extractor:
         """
         rank, world = (distributed.rank(), distributed.world_size()) if shared else (0, 1)
         batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-        mine = iter(make_loader(lambda: batches[rank::world], load, workers))
+        mine = iter(make_loader(lambda: batches[rank::world], load, workers_for(len(rows), workers), self.device))
 
         def step() -> list[Tensor]:
             pixels = next(mine, None)

@@ -13,6 +13,8 @@ PHOTO_ENCODER = "resnet18_dinov2"
 PHOTO_RESNET = "resnet18.a1_in1k[out=0.8, 3=0.4, 2=0.3]"
 PHOTO_PARTS = f"{PHOTO_RESNET} + facebook/dinov2-small@0.75[out, 9=0.45]"
 
+TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
+
 _NUMBER = r"(\d*\.?\d+)"
 _PART = re.compile(rf"([^\[\]@]+?)\s*(?:@\s*{_NUMBER})?\s*(?:\[([^\[\]]*)\])?")
 _STAGE = re.compile(rf"({OUTPUT}|\d+)\s*(?:=\s*{_NUMBER})?")
@@ -28,7 +30,9 @@ class PartName(NamedTuple):
 
 def is_joined(name: str) -> bool:
     """Whether the name asks for several stages or networks. A model's folder may be called anything."""
-    return name == PHOTO_ENCODER or (bool(re.search(r"[+\[\]@]", name)) and not Path(name).is_dir())
+    marks = r"[+\[\]]" if name.startswith(TIMM_SOURCES) else r"[+\[\]@]"  # In timm's names, a revision follows @.
+    is_folder = Path(name.removeprefix("local-dir:")).is_dir()
+    return name == PHOTO_ENCODER or (bool(re.search(marks, name)) and not is_folder)
 
 
 def part_names(name: str) -> list[PartName]:

@@ -21,6 +21,7 @@ from PIL import Image
 from torch import Tensor
 
 from hypmetric.console import log
+from hypmetric.devices import choose_device
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import VERSION, Extractor
 from hypmetric.errors import require
@@ -56,12 +57,15 @@ def content_key(photo: Any) -> str:
 
 
 class PhotoEncoder:
-    """Paths, PIL images or uint8 arrays → features, encoded on a GPU if there is one."""
+    """Paths, PIL images or uint8 arrays → features. ``device`` is where they are encoded: see ``choose_device``."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, device: str | torch.device | None = None) -> None:
         self.encoder = encoder
-        self._extractor = Extractor(encoder, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-        self._warned = False
+        self.device, self._warned = device, False
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self.encoder, choose_device(self.device))
 
     def __call__(self, photos: Sequence[Any], what: str | None = None, closer: bool = False) -> Encoded:
         """Encode those of the photos that the cache lacks.

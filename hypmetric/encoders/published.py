@@ -7,11 +7,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from hypmetric.encoders.join_names import TIMM_SOURCES
 from hypmetric.errors import InputError, require, suggestion
 from hypmetric.images import Preprocessing
 
 # Parts of a model's name that mean it was trained with ImageNet's labels.
 _IMAGENET_LABELS = ("in1k", "in12k", "in21k", "in22k", "imagenet")
+_FITS = {"center": "crop", "squash": "squash", "border": "pad"}  # By timm's `crop_mode`.
+AVERAGED = (
+    "hypmetric_averages_patches"  # Our mark in a stored config. Models of format 1 lack it, and stay as they were.
+)
 
 
 def _unavailable(name: str, error: Exception) -> InputError:
@@ -20,12 +25,16 @@ def _unavailable(name: str, error: Exception) -> InputError:
 
 
 def timm_network(name: str, options: dict[str, Any], pretrained: bool = False) -> nn.Module:
-    """A timm model without its classifier. ``options`` may hold ``img_size`` and ``small_stem``."""
+    """A timm model without its classifier. ``options`` are its arguments, and perhaps ``small_stem``.
+
+    One from the Hub or a folder also has its ``architecture`` there, by which it is rebuilt without them.
+    """
     import timm
 
-    arguments = {key: value for key, value in options.items() if key != "small_stem"}
+    arguments = {key: value for key, value in options.items() if key not in ("small_stem", "architecture")}
+    source = name if pretrained else options.get("architecture", name)
     try:
-        network: nn.Module = timm.create_model(name, pretrained=pretrained, num_classes=0, **arguments)
+        network: nn.Module = timm.create_model(source, pretrained=pretrained, num_classes=0, **arguments)
     except Exception as error:
         raise _unavailable(name, error) from error
     if options.get("small_stem"):
@@ -37,45 +46,83 @@ def timm_network(name: str, options: dict[str, Any], pretrained: bool = False) -
     return network
 
 
-def timm_description(name: str, known: list[str]) -> tuple[Preprocessing, bool, bool]:
-    """The model's preprocessing, whether its input size is built in, and whether it saw ImageNet's labels."""
+def _timm_config(name: str, known: list[str]) -> tuple[Any, dict[str, Any]]:
+    """The model's ``PretrainedCfg`` if it has one, and the options that rebuild it."""
     import timm
+    from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 
-    if not timm.is_model(name):
+    if not name.startswith(TIMM_SOURCES) and not timm.is_model(name):
         hint = suggestion(name, [*known, *timm.list_models()])
         raise InputError(f"Unknown encoder '{name}'.{hint} Use {', '.join(known)} or a timm model.")
     try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError as error:
+        if not name.startswith(TIMM_SOURCES):
+            return timm.get_pretrained_cfg(name), {}
+        source, _, place = name.partition(":")
+        load: Any = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
+        config, architecture, arguments = load(place)
+        options = {key: value for key, value in arguments.items() if key != "num_classes"}
+        options |= {"img_size": config["input_size"][-1]} if config.get("fixed_input_size") else {}
+        return timm.models.resolve_pretrained_cfg(architecture, config), options | {"architecture": architecture}
+    except Exception as error:
         raise _unavailable(name, error) from error
+
+
+def timm_description(name: str, known: list[str]) -> tuple[Preprocessing, bool, bool, dict[str, Any]]:
+    """The model's preprocessing, whether its input size is built in, whether it saw ImageNet's labels, its options."""
+    config, options = _timm_config(name, known)
     if config is None:
-        return Preprocessing(224, 256), False, False
-    size = config.input_size[-1]
-    resize = max(size, int(size / config.crop_pct))  # Some models pad; we only crop.
-    preprocessing = Preprocessing(size, resize, config.interpolation, tuple(config.mean), tuple(config.std))
-    return (preprocessing, config.fixed_input_size, any(mark in (config.tag or "") for mark in _IMAGENET_LABELS))
+        return Preprocessing(224, 256), False, False, options
+    size, fit = config.input_size[-1], _FITS.get(config.crop_mode, "crop")
+    resize = max(int(size / config.crop_pct), 0 if fit == "pad" else size)  # Only `pad` adds a margin.
+    preprocessing = Preprocessing(size, resize, config.interpolation, tuple(config.mean), tuple(config.std), fit=fit)
+    supervised = any(mark in (config.tag or "") for mark in _IMAGENET_LABELS)
+    return preprocessing, config.fixed_input_size, supervised, options
 
 
 class TransformersNetwork(nn.Module):
-    """A Hugging Face vision model as ``[B, 3, H, W]`` → ``[B, n]``."""
+    """A Hugging Face vision model as ``[B, 3, H, W]`` → ``[B, n]``.
+
+    The features are its pooled output, or else its class token, or, where it ``averages``, the mean of its patches.
+    """
+
+    averages = False  # Pickles of the first release lack the attribute.
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = getattr(model, "vision_model", model)
-        if self.model.config.model_type in ("vit", "deit"):
+        self.model, self.averages = getattr(model, "vision_model", model), getattr(model.config, AVERAGED, False)
+        kind = self.model.config.model_type
+        if kind in ("vit", "deit"):
             self.model.pooler = None  # Classifiers are published without it, so it would hold random weights.
+        if kind == "vit_mae":
+            self.model.config.mask_ratio = 0  # It hides random patches even in evaluation.
         # DINOv2 and the convolutional models adapt to any size unasked.
-        resizes = self.model.config.model_type.startswith(("vit", "deit", "beit", "clip", "siglip"))
+        resizes = kind.startswith(("vit", "deit", "beit", "clip", "siglip", "ijepa"))
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.with_stages(pixels, [])[0]
 
+    def _output(self, pixels: Tensor, stages: bool) -> Any:
+        arguments: dict[str, Any] = dict(self.arguments)
+        if self.model.config.model_type == "vit_mae":  # It orders the patches by this noise, so they stay in order.
+            patches = (pixels.shape[-1] // self.model.config.patch_size) ** 2
+            arguments["noise"] = torch.arange(patches, device=pixels.device).float().expand(pixels.shape[0], -1)
+        return self.model(pixel_values=pixels, output_hidden_states=stages, **arguments)
+
+    @torch.no_grad()
+    def lacks_summary(self, size: int) -> bool:
+        """Whether it has neither a class token nor a pooled output, like I-JEPA."""
+        if any("cls_token" in name or "class_embedding" in name for name, _ in self.model.named_parameters()):
+            return False
+        return getattr(self._output(torch.zeros(1, 3, size, size), False), "pooler_output", None) is None
+
     def with_stages(self, pixels: Tensor, numbers: list[int]) -> tuple[Tensor, list[Tensor]]:
         """The features, and the maps ``[B, C, ...]`` after some of the layers, counted from 1."""
-        output = self.model(pixel_values=pixels, output_hidden_states=bool(numbers), **self.arguments)
-        pooled = getattr(output, "pooler_output", None)
-        features = torch.flatten(output.last_hidden_state[:, 0] if pooled is None else pooled, 1)
+        output = self._output(pixels, bool(numbers))
+        pooled, last = getattr(output, "pooler_output", None), output.last_hidden_state
+        if pooled is None:
+            pooled = last.mean(1 if last.dim() == 3 else (2, 3)) if self.averages else last[:, 0]
+        features = torch.flatten(pooled, 1)
         return features, [self._as_map(output.hidden_states[number]) for number in numbers]
 
     def _as_map(self, state: Tensor) -> Tensor:
@@ -85,7 +132,7 @@ class TransformersNetwork(nn.Module):
         final_norm = getattr(self.model, "layernorm", None) or getattr(self.model, "post_layernorm", None)
         if final_norm is not None and final_norm.normalized_shape == state.shape[-1:]:
             state = final_norm(state)
-        return state[:, 1 + getattr(self.model.config, "num_register_tokens", 0) :].mT
+        return state[:, (not self.averages) + getattr(self.model.config, "num_register_tokens", 0) :].mT
 
 
 def transformers_network(config: dict[str, Any]) -> nn.Module:
@@ -100,30 +147,42 @@ def transformers_network(config: dict[str, Any]) -> nn.Module:
     return TransformersNetwork(model)
 
 
+def _processors_steps(processor: dict[str, Any]) -> Preprocessing:
+    """What a Hugging Face image processor does, from its settings."""
+
+    def side(sizes: dict[str, Any]) -> int:
+        return int(sizes.get("shortest_edge") or sizes.get("height") or sizes["longest_edge"])
+
+    sizes = processor["size"]
+    fit = "crop" if sizes.get("shortest_edge") else "squash" if sizes.get("height") else "pad"
+    size = resize = side(sizes)
+    if processor.get("do_center_crop") and processor.get("crop_size"):
+        size = side(processor["crop_size"])
+    if processor.get("crop_pct") and size >= 384 and "ConvNext" in processor["image_processor_type"]:
+        fit = "squash"  # ConvNeXt's rule for large images.
+    elif processor.get("crop_pct"):
+        resize = int(resize / processor["crop_pct"])
+    normalizes = processor.get("do_normalize") and processor.get("image_mean")
+    mean, std = (processor["image_mean"], processor["image_std"]) if normalizes else ((0.0,) * 3, (1.0,) * 3)
+    method = Image.Resampling(processor.get("resample", Image.Resampling.BICUBIC)).name.lower()
+    order = "bgr" if processor.get("do_flip_channel_order") else "rgb"
+    return Preprocessing(size, max(size, resize), method, tuple(mean), tuple(std), order, fit)
+
+
 def load_transformers(name: str) -> tuple[nn.Module, dict[str, Any], Preprocessing, bool]:
     """A published model, its config, its preprocessing, and whether it saw ImageNet's labels."""
     import transformers
 
     try:
-        model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
-        processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+        model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+        # The processor's class supplies what its file leaves unsaid, such as whether a size is a square.
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+        require(bool(processor.get("size")), f"'{name}' publishes no input size. Choose another vision model.")
+        preprocessing = _processors_steps(processor)
+        if TransformersNetwork(model).lacks_summary(preprocessing.size):
+            setattr(model.config, AVERAGED, True)
     except Exception as error:
         raise _unavailable(name, error) from error
-    require("image_mean" in processor, f"'{name}' publishes no image preprocessing. Choose a vision model.")
-
-    def side(key: str) -> int:
-        value = processor[key]
-        return int(value if isinstance(value, int) else value.get("shortest_edge") or value["height"])
-
-    crops = "crop_size" in processor and processor.get("do_center_crop", True)
-    size = side("crop_size" if crops else "size")
-    preprocessing = Preprocessing(
-        size,
-        max(size, int(side("size") / (processor.get("crop_pct") or 1))),
-        Image.Resampling(processor.get("resample", Image.Resampling.BICUBIC)).name.lower(),
-        tuple(processor["image_mean"]),
-        tuple(processor["image_std"]),
-    )
     config = json.loads(model.config.to_json_string(use_diff=False))
     supervised = len(config.get("id2label") or ()) >= 1000 or any(m in name.lower() for m in _IMAGENET_LABELS)
     return TransformersNetwork(model), config, preprocessing, supervised

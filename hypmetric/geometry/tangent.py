@@ -60,14 +60,15 @@ def _squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def pairwise_squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """``[..., Q, n]``, ``[..., P, n]`` → ``|x|² [..., Q, 1]``, ``|y|² [..., 1, P]``, ``|x - y|² [..., Q, P]``.
 
-    The last cancels for near points, so it is formed in float64 (Apple's GPUs have only float32). What is
-    left below that rounding is set to 0, which makes ``d(x, x)`` exactly 0.
+    The last cancels for near points, so a CPU forms it in float64. GPUs and exported graphs stay in float32,
+    as float64 is slow or absent there. What is left below the rounding is set to 0, which makes ``d(x, x)`` exactly 0.
     """
     if eager_on_cpu(x):  # Here it costs nothing to look first whether any pair is near.
         xx, yy, gap = _squares(x, y)
         if (gap > (xx + yy) / 20).all():
             return xx, yy, gap
-    xx, yy, gap = _squares(x, y) if x.device.type == "mps" else _squares(x.double(), y.double())
+    widens = x.device.type == "cpu" and not torch.compiler.is_compiling()
+    xx, yy, gap = _squares(x.double(), y.double()) if widens else _squares(x, y)
     gap = torch.where(gap <= 64 * torch.finfo(gap.dtype).eps * (xx + yy), 0, gap)
     return xx.to(x.dtype), yy.to(x.dtype), gap.to(x.dtype)
 

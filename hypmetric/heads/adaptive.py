@@ -112,13 +112,17 @@ class AdaptiveHead(Head):
         scores = algorithm_1(fixed, adapt, self.miner.threshold if mine else 0, self.log_temperature.exp())
         return scores if self.distance.hyperbolic else scores._replace(curvature=None)
 
+    def _trains_on_all(self, mine: bool) -> bool:
+        return self.training and torch.is_grad_enabled() and not (mine and self.miner.threshold)
+
     def against(self, prototypes: Tensor, mine: bool = True, plan: type[batching.Dense] = batching.Blocked) -> Scorer:
         """What scores queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
         pairs = plan(self.distance, prototypes, None if self.training else self.shortlist)
         return lambda queries: self._run(pairs.fixed(queries), partial(pairs.adapt, queries), mine)
 
     def classify(self, points: Tensor, mine: bool = True) -> Scores:
-        return self.against(self.prototypes, mine)(points)
+        plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
+        return self.against(self.prototypes, mine, plan)(points)
 
     def scorer(self, traceable: bool = False) -> Scorer:
         return self.against(self.prototypes, plan=batching.Dense if traceable else batching.Blocked)
@@ -135,7 +139,7 @@ class AdaptiveHead(Head):
     def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
         classes = torch.cat([self.summarize(examples) for examples in batching.gathered(points, support)[0]])
         pairs = batching.Tabled(self.distance, points, queries, classes)
-        return self._run(pairs.fixed(), pairs.adapt, mine)
+        return self._run(pairs.fixed(), pairs.adapt_all if self._trains_on_all(mine) else pairs.adapt, mine)
 
     # Training, and life after it
 

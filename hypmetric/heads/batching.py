@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 CHUNK = 2**21  # Elements in the largest temporary of a chunk: about what a processor's cache holds.
 CACHED_QUERIES = 512  # Queries whose factors are used while they are still in that cache.
 BLOCK = 512  # Prototypes at a time, so that many queries share each pass over their factors.
+DEVICE_CHUNKS = 16  # A GPU has no such cache to fit, and each chunk costs it a hundred launches.
 TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
 
 
@@ -32,6 +33,11 @@ class Adapted(NamedTuple):
     curvatures: Tensor
 
 
+def chunk_size(like: Tensor) -> int:
+    """``CHUNK`` for the tensor's device."""
+    return CHUNK if like.device.type == "cpu" else DEVICE_CHUNKS * CHUNK
+
+
 def take(rows: Tensor, index: Tensor) -> Tensor:
     """``rows[index]``, by the faster kernel whose gradient is also summed in a fixed order."""
     return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
@@ -39,13 +45,13 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
 
 def gathered(points: Tensor, *indices: Tensor) -> list[Iterator[Tensor]]:
     """For each index ``[E, ...]`` into ``points [U, n]``, the features of the same few episodes at a time."""
-    step = max(2 * CHUNK // (points.shape[1] * sum(index[0].numel() for index in indices)), 1)
+    step = max(2 * chunk_size(points) // (points.shape[1] * sum(index[0].numel() for index in indices)), 1)
     return [(take(points, chunk) for chunk in index.split(step)) for index in indices]
 
 
 def query_chunks(queries: Tensor, classes: Tensor) -> Sequence[Tensor]:
     """Queries ``[Q, n]`` in parts so small that a head may form a vector for every query and class ``[P, *]``."""
-    return tuple(queries.split(max(8 * CHUNK // max(classes.numel(), 1), 64)))
+    return tuple(queries.split(max(8 * chunk_size(queries) // max(classes.numel(), 1), 64)))
 
 
 def all_distances(distance: "AdaptiveDistance", queries: Tensor, prototypes: Terms) -> Tensor:
@@ -100,16 +106,15 @@ class Blocked(Dense):
     """The same for the hard queries only, in chunks of them against blocks of prototypes."""
 
     def fixed(self, queries: Tensor) -> Tensor:
-        chunks = queries.split(max(CHUNK // 4 // len(self.points), 64))
+        chunks = queries.split(max(chunk_size(queries) // 4 // len(self.points), 64))
         return torch.cat([Dense.fixed(self, chunk) for chunk in chunks])
 
     def adapt(self, queries: Tensor, hard: Tensor, fixed: Tensor) -> Adapted:
         count, dim = self.points.shape
         width = self.shortlist * self.shape[1] * dim if self.shortlist else max(min(count, BLOCK), dim)
-        step = max(2 * CHUNK // (_rank(self.distance) * width), 32)
-        chunks = zip(queries[hard].split(step), fixed[hard].split(step), strict=True)
-        pairs = _concatenated(self._chunk(*chunk) for chunk in chunks)
-        return _spread(Adapted(*(values.unflatten(1, self.shape) for values in pairs)), hard)
+        step, rows = max(2 * chunk_size(queries) // (_rank(self.distance) * width), 32), hard.nonzero()[:, 0]
+        pairs = _concatenated(self._chunk(take(queries, part), take(fixed, part)) for part in rows.split(step))
+        return _spread(Adapted(*(values.unflatten(1, self.shape) for values in pairs)), rows, len(queries))
 
     def _chunk(self, queries: Tensor, fixed: Tensor) -> Adapted:
         if self.shortlist is None:
@@ -137,32 +142,43 @@ class Tabled(NamedTuple):
             start += len(queries)
         return torch.cat(parts)[..., None]
 
+    def adapt_all(self, hard: Tensor, fixed: Tensor) -> Adapted:
+        """For a few episodes in which every query is hard. No shape depends on the data, so no device is waited for."""
+        queries = self.distance.terms(take(self.points, self.queries), query=True)
+        pairs = self.distance.between(queries, self.distance.terms(self.prototypes, query=False))
+        return Adapted(*(values[..., None] for values in pairs))
+
     def adapt(self, hard: Tensor, fixed: Tensor) -> Adapted:
         """Adapt the queries of the mask ``hard``, which has one entry for each of the ``E·Q``."""
         pairs = self._hard_pairs(self.queries, self.prototypes, hard.view_as(self.queries))
-        return _spread(Adapted(*(values[..., None] for values in pairs)), hard)
+        return Adapted(*(values.view(*fixed.shape, 1) for values in pairs))
 
     def _hard_pairs(self, queries: Tensor, prototypes: Tensor, hard: Tensor) -> Adapted:
-        """The ``T`` hard queries of some episodes, in order: ``[T, P]``."""
-        rows, slots = queries[hard].unique(return_inverse=True)
-        per_point = _rank(self.distance) * self.points.shape[1]
+        """Some episodes' pairs, ``[E, Q, P]``."""
+        needed = queries.new_zeros(len(self.points)).index_add_(0, queries.flatten(), hard.flatten().long()) > 0
+        rows, per_point = needed.nonzero()[:, 0], _rank(self.distance) * self.points.shape[1]
+        budget = 4 * chunk_size(self.points)
         if len(rows) * per_point > TABLE and len(queries) > 1:
             # Too many images to keep. Middling tables would reuse few of them, so go straight to small ones.
-            step = max(min(4 * CHUNK, TABLE) // (per_point * queries.shape[1]), 1)
+            step = max(min(budget, TABLE) // (per_point * queries.shape[1]), 1)
             chunks = zip(queries.split(step), prototypes.split(step), hard.split(step), strict=True)
             return _concatenated(self._hard_pairs(*chunk) for chunk in chunks)
         table = self.distance.terms(take(self.points, rows), query=True)
-        # Each episode's hard queries move to the front of its row, and the rest is padding.
-        filled = torch.arange(hard.shape[1], device=hard.device) < hard.sum(1, keepdim=True)
-        padded = torch.zeros_like(queries).masked_scatter_(filled, slots)
-        per_episode = per_point * (len(slots) // len(queries) + prototypes.shape[1])
-        step = len(queries) if self.distance.training else max(4 * CHUNK // per_episode, 1)
-        parts = []
-        for index, mask, classes in zip(padded.split(step), filled.split(step), prototypes.split(step), strict=True):
-            most = int(mask.sum(1).max())
-            pairs = self.distance.between(_rows(table, index[:, :most]), self.distance.terms(classes, query=False))
-            parts.append(Adapted(*(values[mask[:, :most]] for values in pairs)))
-        return _concatenated(parts)
+        slot_of = (needed.cumsum(0) - 1).clamp_min(0)  # An image that is never hard only pads, so any slot will do.
+
+        # Each episode's hard queries come first, and easy ones pad it to the length of the longest in its chunk.
+        # Episodes with equally many go together, so there is little padding.
+        places, (counts, order) = (~hard).byte().argsort(dim=1, stable=True), hard.sum(1).sort()
+        sizes, parts = counts.tolist(), []
+        step = max(budget // (per_point * (sum(sizes) // len(sizes) + prototypes.shape[1])), 1)
+        for start in range(0, len(sizes), step):
+            episodes = order[start : start + step]
+            asked = take(places, episodes)[:, : max(sizes[start : start + step])]
+            terms = _rows(table, take(slot_of, take(queries, episodes).gather(1, asked)))
+            pairs = self.distance.between(terms, self.distance.terms(take(prototypes, episodes), query=False))
+            blank = pairs.distances.new_zeros(len(episodes), queries.shape[1], prototypes.shape[1])
+            parts.append(Adapted(*(blank.scatter(1, asked[..., None].expand_as(part), part) for part in pairs)))
+        return _spread(_concatenated(parts), order, len(order))
 
 
 def _rank(distance: "AdaptiveDistance") -> int:
@@ -181,10 +197,9 @@ def _concatenated(parts: Iterable[Adapted], dim: int = 0) -> Adapted:
     return Adapted(*(torch.cat(values, dim) for values in zip(*parts, strict=True)))
 
 
-def _spread(pairs: Adapted, hard: Tensor) -> Adapted:
-    """The hard queries' rows ``[T, P, K]`` in their places among all, ``[..., Q, P, K]``.
+def _spread(pairs: Adapted, rows: Tensor, count: int) -> Adapted:
+    """Each row of the pairs in its place, ``rows``, among ``count``.
 
     Even with no hard query the empty rows stay in the graph, so that every weight gets a gradient.
     """
-    shape = (*hard.shape, *pairs.distances.shape[1:])
-    return Adapted(*(values.new_zeros(shape).index_put_((hard,), values) for values in pairs))
+    return Adapted(*(values.new_zeros(count, *values.shape[1:]).index_copy(0, rows, values) for values in pairs))

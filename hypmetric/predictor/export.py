@@ -16,6 +16,12 @@ from hypmetric.errors import extra_needed
 from hypmetric.files.storage import atomic_path, write_json
 from hypmetric.predictor.model import Predictor
 
+FITTING = {
+    "crop": "scale its short side to `resize`",
+    "squash": "scale both its sides to `resize`",
+    "pad": "scale its long side to `resize`, surround it with the colour 255 × `mean`",
+}
+
 
 def output_names(predictor: Predictor) -> list[str]:
     """Programs unpack the first two, so there are more only where the policy asks for them."""
@@ -59,9 +65,9 @@ def description(predictor: Predictor) -> dict[str, Any]:
         steps = asdict(predictor.encoder.spec.preprocessing)
         given = {"name": "images", "dtype": "uint8", "shape": ["batch", 3, steps["size"], steps["size"]]}
         preprocessing = {
-            "steps": "Turn the image upright, convert it to RGB, scale its short side to `resize`, and crop the "
-            "central `size` pixels square. The model itself does what stands under `inside_model`.",
-            **{key: steps.pop(key) for key in ("size", "resize", "interpolation")},
+            "steps": f"Turn the image upright, convert it to RGB, {FITTING[steps['fit']]}, and crop the central `size` "
+            "pixels square. The model itself does what stands under `inside_model`.",
+            **{key: steps.pop(key) for key in ("size", "resize", "interpolation", "fit", "tones")},
             "inside_model": steps | {"mirror": predictor.encoder.spec.mirror},
         }
     outputs: dict[str, Any] = {name: ["batch"] for name in output_names(predictor)}

@@ -42,4 +42,4 @@ def augment(pixels: Tensor, kind: str, size: int) -> Tensor:
         grey = images.mean(1, keepdim=True)
         images = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(images, saturation), contrast)
         images = images.clamp(0, 255)  # Jitter can leave the range of real pixels.
-    return images.contiguous(memory_format=torch.channels_last)
+    return images

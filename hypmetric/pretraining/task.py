@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy, linear, normalize
 
 from hypmetric import limits
 from hypmetric.batches import Examples
+from hypmetric.devices import training_layout
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.pretraining.augmentation import augment
@@ -102,7 +103,6 @@ class PretrainingTask(Reproducible):
         self.size = encoder.spec.preprocessing.size
         self.normalize = copy.deepcopy(encoder.normalize).train()
         self.network = copy.deepcopy(encoder.network).requires_grad_().train()
-        self.network.to(memory_format=torch.channels_last)
         self.width = width = getattr(self.network, "classified_features", encoder.dim)  # Others may follow them.
         self.projector = nn.Sequential()
         if hidden := settings.projector:
@@ -114,6 +114,10 @@ class PretrainingTask(Reproducible):
         # Each validation image leaves its features for the episodes, or else whether it was right.
         self.outcomes = Outcomes(validation_size, 1 if episodes is None else encoder.dim)
 
+    def setup(self, stage: str) -> None:
+        self.layout = training_layout(self.trainer.strategy.root_device)
+        self.network.to(memory_format=self.layout)  # type: ignore[call-overload]
+
     def _logits(self, features: Tensor) -> Tensor:
         features, weight = self.projector(features[:, : self.width]), self.classifier.weight
         if self.settings.classifier == "cosine":
@@ -123,7 +127,8 @@ class PretrainingTask(Reproducible):
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
         sizes = self.settings.sizes or [self.size]
         size = sizes[self.global_step * len(sizes) // self.steps]
-        features = self.network(self.normalize(augment(batch.inputs, self.settings.augmentation, size)))
+        images = augment(batch.inputs, self.settings.augmentation, size).contiguous(memory_format=self.layout)
+        features = self.network(self.normalize(images))
         return self.finite(cross_entropy(self._logits(features), torch.searchsorted(self.labels, batch.labels)))
 
     def validation_step(self, batch: Examples, batch_idx: int) -> None:

@@ -1,5 +1,6 @@
 """What all three LightningModules do alike."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,15 +22,20 @@ class Reproducible(LightningModule):
         sequence = np.random.SeedSequence([self.seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(sequence.generate_state(1)[0]))
 
+    def log_figure(self, name: str, value: float, prog_bar: bool = False) -> None:
+        """Log a number that is on the host already. Lightning would send it to the device and wait for it again."""
+        shared = self.trainer.world_size > 1
+        self.log(name, value if shared else torch.tensor(value), prog_bar=prog_bar, sync_dist=shared)
+
     def finite(self, loss: Tensor) -> Tensor:
         """Log the loss, or stop before it can reach the weights if it is NaN or infinite."""
-        mean = self.trainer.strategy.reduce(loss.detach().clone())  # All processes stop together.
-        if not torch.isfinite(mean):
+        mean = float(self.trainer.strategy.reduce(loss.detach().clone()))  # All processes stop together.
+        if not math.isfinite(mean):
             raise InputError(
-                f"The loss became {float(mean)} at step {self.global_step} (epoch {self.current_epoch}). "
+                f"The loss became {mean} at step {self.global_step} (epoch {self.current_epoch}). "
                 f"Lower {self.learning_rate_flag}."
             )
-        self.log("train/loss", mean, prog_bar=True, batch_size=1)
+        self.log("train/loss", torch.tensor(mean), prog_bar=True, batch_size=1)
         return loss
 
     @contextmanager

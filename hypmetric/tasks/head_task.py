@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hypmetric.analysis.summary import accuracy, summarize
 from hypmetric.batches import Batch
+from hypmetric.devices import synchronize
 from hypmetric.errors import InputError
 from hypmetric.heads.base import Scores
 from hypmetric.heads.mining import ambiguity
@@ -34,7 +35,7 @@ class HeadTask(RestorableTask):
 
     def _log_all(self, prefix: str, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
-            self.log(f"{prefix}/{name}", value, prog_bar=name == "accuracy", sync_dist=True)
+            self.log_figure(f"{prefix}/{name}", value, prog_bar=name == "accuracy")
 
     def _predicted(self, scores: Scores) -> Tensor:
         best = scores.logits.max(-1)
@@ -106,9 +107,10 @@ class HeadTask(RestorableTask):
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         features = self.encoder(batch.inputs)
+        synchronize(features.device)
         started = time.perf_counter()
         scores = batch.scored_by(self.head, self.head.preparation(features))
-        columns = {"label": batch.labels, self.settings.head: self._predicted(scores)}
+        columns = {"label": batch.labels, self.settings.head: self._predicted(scores)}  # This waits for the device.
         self.head_seconds += time.perf_counter() - started
         for name, control in self.controls.heads():
             columns[name] = batch.scored_by(control, control.preparation(features)).logits.argmax(-1)

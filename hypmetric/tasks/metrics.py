@@ -20,15 +20,16 @@ class Outcomes(Metric):
     def update(self, ids: Tensor, values: Tensor) -> None:
         """Record the rows ``values [B, columns]`` of the units ``ids [B]``."""
         self.total[ids] = values.to(self.total.dtype)
-        self.seen[ids] = 1
+        self.seen.index_fill_(0, ids, 1)
 
     def compute(self) -> Tensor:
-        """The rows of all units seen by any process, in order."""
-        return (self.total / self.seen[:, None])[self.seen > 0]
+        """The rows of all units seen by any process, in order, on the CPU."""
+        table = torch.cat([self.seen[:, None], self.total], 1).cpu()
+        return (table[:, 1:] / table[:, :1])[table[:, 0] > 0]
 
     def collect(self) -> Tensor:
-        """``compute`` on the CPU, then ``reset``."""
-        table = self.compute().cpu()
+        """``compute``, then ``reset``."""
+        table = self.compute()
         self.reset()
         return table
 
@@ -38,16 +39,17 @@ class Columns:
 
     def __init__(self, units: int) -> None:
         self._units = units
-        self._metrics: dict[str, Outcomes] = {}
+        self._outcomes: Outcomes | None = None  # All columns side by side, so that they reach the host in one copy.
 
     def update(self, ids: Tensor, columns: dict[str, Tensor]) -> None:
         """Record ``[B]`` or ``[B, queries]`` values for the units ``ids [B]``."""
-        for name, values in columns.items():
-            values = values.reshape(len(ids), -1)
-            if name not in self._metrics:
-                self._metrics[name] = Outcomes(self._units, values.shape[1]).to(values.device)
-            self._metrics[name].update(ids, values)
+        self._names, values = list(columns), torch.cat([c.reshape(len(ids), -1).float() for c in columns.values()], 1)
+        if self._outcomes is None:
+            self._outcomes = Outcomes(self._units, values.shape[1]).to(values.device)
+        self._outcomes.update(ids, values)
 
     def collect(self) -> dict[str, Tensor]:
         """The tables, on the CPU."""
-        return {name: metric.collect() for name, metric in self._metrics.items()}
+        if self._outcomes is None:
+            return {}
+        return dict(zip(self._names, self._outcomes.collect().chunk(len(self._names), 1), strict=True))
