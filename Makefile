@@ -3,18 +3,27 @@ ARGS ?=
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Compiling every installed module would take longer than the installation. Python compiles those that are used.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: help train test lint bench
+.PHONY: help train test test-all test-gpu lint bench
 .DEFAULT_GOAL := help
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 train: $(VENV)/.installed ## Run an experiment: [EXP=digits] [ARGS="--model.rank 8"]
 	$(BIN)/hypmetric run $(EXP) $(ARGS)
 
-test: $(VENV)/.installed-dev ## Run the tests: [ARGS="-k geometry"]
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+test: $(VENV)/.installed-dev ## Run the quick tests: [ARGS="-k geometry"]
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.installed-dev ## Run the slow end-to-end tests too, as CI does
+	$(PYTEST) $(ARGS)
+
+test-gpu: $(VENV)/.installed-dev ## Check and time the GPU that is here, into runs/accelerator.md
+	$(BIN)/python -m benchmarks.on_accelerator
 
 # mypy needs the installed shape, in which the three top-level folders lie inside the package.
 lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the source
@@ -26,16 +35,16 @@ lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the sour
 		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks -p examples
 
 bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
-	$(BIN)/pip install --quiet easyfsl==1.5.0
+	$(INSTALL) easyfsl==1.5.0
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.installed

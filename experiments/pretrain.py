@@ -71,11 +71,14 @@ def obtain_encoder(
 
     def keep_best() -> None:
         best = checkpoints.load(folder / "best.ckpt", "checkpoint")["state_dict"]
-        weights = {key.removeprefix("network."): value for key, value in best.items() if key.startswith("network.")}
+        weights, projector = (
+            {key.removeprefix(part): value for key, value in best.items() if key.startswith(part)}
+            for part in ("network.", "projector.")
+        )
         spec = replace(
             start.spec, weights=f"{pretraining.epochs} epochs on {data.settings.dataset} from {start.spec.weights}"
         )
-        checkpoints.save({"spec": asdict(spec), "weights": weights}, path, "encoder")
+        checkpoints.save({"spec": asdict(spec), "weights": weights, "projector": projector}, path, "encoder")
         for used in folder.glob("*.ckpt"):
             used.unlink()
 

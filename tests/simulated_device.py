@@ -115,10 +115,12 @@ class SimulatedDevice(TorchFunctionMode):
         accelerator = CUDAAccelerator if cuda else MPSAccelerator
         for name, answer in {"is_available": True, "auto_device_count": 1, "parse_devices": [0]}.items():
             patch(accelerator, name, staticmethod(lambda *_, answer=answer: answer))
+        patch(f"lightning.fabric.accelerators.{accelerator.__name__}.is_available", staticmethod(lambda: True))
         for hook in ("setup_device", "setup", "teardown"):
             patch(accelerator, hook, lambda *_: None)
         patch(torch.cuda if cuda else torch.backends.mps, "is_available", lambda: True)
         patch(torch.accelerator, "synchronize", self.wait)
+        patch(torch.accelerator, "current_accelerator", lambda **_: None)  # So that optimisers ask for no stream.
         patch(
             torch.autocast, "__init__", lambda self, device_type, *rest, **named: autocast(self, "cpu", *rest, **named)
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import samples
 import torch
-from conftest import CLASSIFICATION, EPISODES, results_of
+from conftest import CLASSIFICATION, EPISODES, ROOT, results_of
 from lightning import Callback, Trainer
 from simulated_device import SimulatedDevice
 from torch.testing import assert_close
@@ -142,7 +142,6 @@ def test_the_host_seldom_waits(cuda, kind, mining):
     assert 1 <= counting.step.total() <= 3, counting.step
     trainer.test(task, datamodule=data)
     waits = {line: count for line, count in cuda.syncs.items() if "device_dtype_mixin" not in line}  # Not going home.
-    print(kind, mining, counting.step, waits, cuda.calls)
     assert 1 <= sum(waits.values()) <= 16, waits
     assert cuda.calls < 3000
     assert data.test_dataloader().pin_memory
@@ -198,3 +197,22 @@ def test_old_versions_train_channels_first_on_mps(monkeypatch):
     monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1"))
     layouts = [training_layout(torch.device(kind)) for kind in ("mps", "cuda")]
     assert layouts == [torch.contiguous_format, torch.channels_last]
+
+
+def test_make_test_gpu_writes_each_steps_outcome_or_says_that_there_is_no_device(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import on_accelerator
+
+    monkeypatch.setattr(on_accelerator, "choose_device", lambda: torch.device("cpu"))
+    assert on_accelerator.main() == 2
+    assert "no CUDA or MPS device" in capsys.readouterr().err
+    steps = [
+        on_accelerator.Step("First", ["-c", "import os; print('on', os.environ['HYPMETRIC_TEST_DEVICE'])"], 1),
+        on_accelerator.Step("Second", ["-c", "1 / 0"], 1),
+        on_accelerator.Step("Third", ["-c", "import time; time.sleep(60)"], 0.0002),
+    ]
+    monkeypatch.setattr(on_accelerator, "choose_device", lambda: torch.device("mps"))
+    monkeypatch.setattr(on_accelerator, "steps_on", lambda kind: steps)
+    assert on_accelerator.main() == 1
+    page = on_accelerator.PAGE.read_text()
+    assert all(text in page for text in ("First: passed", "on mps", "Second: failed", "ZeroDivision", "Third: stopped"))

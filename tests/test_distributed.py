@@ -8,7 +8,7 @@ import pytest
 from conftest import CLASSIFICATION, EPISODES, HYPMETRIC, results_of
 
 TWO = ["--trainer.accelerator=cpu", "--trainer.devices=2"]
-STRATEGY = ["--trainer.strategy=own_parts.Patient"]
+STRATEGY = ["--trainer.strategy={class_path: own_parts.Patient}"]
 
 
 def launch(*command):

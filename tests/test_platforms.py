@@ -59,7 +59,8 @@ def test_trainer_settings_reach_pretraining_and_extraction(cli, monkeypatch):
         cli("fit", *CLASSIFICATION, "--trainer.benchmark=true")
         assert seen == {"extraction": True}
         pretraining = ["--encoder.name=lenet", "--pretrain.epochs=1", "--pretrain.steps_per_epoch=1"]
-        cli("fit", *CLASSIFICATION, *pretraining, "--trainer.deterministic=true", "--trainer.strategy=own_parts.Alone")
+        strategy = "--trainer.strategy={class_path: own_parts.Alone}"
+        cli("fit", *CLASSIFICATION, *pretraining, "--trainer.deterministic=true", strategy)
         assert seen["pretraining"] == (True, "Alone")
     finally:
         torch.use_deterministic_algorithms(False)

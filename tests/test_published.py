@@ -34,7 +34,8 @@ def test_timm_weights_get_their_crop_mode(mode):
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        *((kind, {}) for kind in ("ViT", "Siglip", "DINOv3ViT", "CLIP", "Bit", "DeiT", "ConvNext", "MobileViT")),
+        *((kind, {}) for kind in ("ViT", "Siglip", "DINOv3ViT", "CLIP", "Bit", "DeiT", "ConvNext")),
+        ("MobileViT", {"size": 288}),
         ("ViT", {"size": 64}),
         ("ConvNext", {"size": 224}),
     ],
@@ -52,7 +53,7 @@ def test_models_with_no_pooled_output_see_the_whole_image(kind):
     model = getattr(transformers, f"{kind}Model")(config).eval()
     model.save_pretrained("model")
     transformers.ViTImageProcessor(size=32).save_pretrained("model")
-    encoder, model.config.mask_ratio = build_encoder(EncoderSettings("./model")), 0
+    encoder, model.config.mask_ratio = build_encoder(EncoderSettings("./model")), 0.0
     tokens = model(encoder.normalize(images := encoder.probe(2))).last_hidden_state
     for built in (encoder, Encoder.from_stored(encoder.stored())):
         assert_close(built(images), tokens[:, 0] if kind == "ViTMAE" else tokens.mean(1), atol=1e-5, rtol=1e-4)

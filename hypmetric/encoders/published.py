@@ -94,7 +94,7 @@ class TransformersNetwork(nn.Module):
         if kind in ("vit", "deit"):
             self.model.pooler = None  # Classifiers are published without it, so it would hold random weights.
         if kind == "vit_mae":
-            self.model.config.mask_ratio = 0  # It hides random patches even in evaluation.
+            self.model.config.mask_ratio = 0.0  # It hides random patches even in evaluation.
         # DINOv2 and the convolutional models adapt to any size unasked.
         resizes = kind.startswith(("vit", "deit", "beit", "clip", "siglip", "ijepa"))
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}

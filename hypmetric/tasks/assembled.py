@@ -151,6 +151,7 @@ class AssembledTask(Reproducible):
         )
         self.dim, self.classes = dim, self.classes or classes
         self._build_head()
+        self.head.to(self.device)  # During `setup` a Trainer has named the device, but not yet moved anything there.
         names, fold = self._control_names(), None
         if self.controls.tuned_on != validation_key or not set(names) <= set(self.controls):
             fold = data.validation_fold()
