@@ -28,7 +28,10 @@ def steps_on(kind: str) -> list[Step]:
     """The tests first, since speed means nothing without them."""
     tests = ["-m", "pytest", "-m", "accelerator", "-v", "--no-header", "--tb=short", "--disable-warnings"]
     benchmark = ["-m", "benchmarks", "--device", kind, "--only", "head", "adaptive", "extraction", "photos"]
-    return [Step("Agreement with the CPU, callbacks, resuming, pretraining", tests, 0.5), Step("Speed", benchmark, 0.45)]
+    return [
+        Step("Agreement with the CPU, callbacks, resuming, pretraining", tests, 0.5),
+        Step("Speed", benchmark, 0.45),
+    ]
 
 
 def carry_out(step: Step, kind: str) -> tuple[bool, str]:

@@ -1,7 +1,7 @@
 """Keeping ``best.ckpt`` and ``last.ckpt``, each written whole or not at all."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -25,22 +25,41 @@ class SafeCheckpointIO(CheckpointIO):
         Path(path).unlink(missing_ok=True)
 
 
+class Validated(NamedTuple):
+    """One validation. Pretraining logs only the accuracy."""
+
+    accuracy: float
+    ci95: float = 0.0
+    loss: float = 0.0
+
+    def beats(self, other: "Validated") -> bool:
+        """By accuracy, and where that ties by the loss."""
+        return (self.accuracy, -self.loss) > (other.accuracy, -other.loss)
+
+    def is_no_luck(self, untrained: "Validated") -> bool:
+        """Among many steps, some lead a small validation set by chance. The loss is far less noisy, and must agree."""
+        return self.accuracy - untrained.accuracy > self.ci95 or self.loss < untrained.loss
+
+
 class BestAndLast(Checkpoint):
-    """Saves the weights with the best ``val/accuracy``, and the whole state after every epoch.
+    """Saves the weights that validate best, and the whole state after every epoch.
 
     The validation before training counts too, so an untrained head is kept if training never beats it.
     """
 
     def __init__(self, folder: Path) -> None:
         self.best_path, self.last_path = folder / "best.ckpt", folder / "last.ckpt"
-        self.best: float | None = None
+        self.best: Validated | None = None
+        self.untrained: Validated | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
+        return {"best": self.best and list(self.best), "untrained": self.untrained and list(self.untrained)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # When training goes on in another folder, the earlier best is not there to be kept.
-        self.best = state_dict["best"] if self.best_path.exists() else None
+        best, untrained = (state_dict.get(key) if self.best_path.exists() else None for key in ("best", "untrained"))
+        best = [best] if isinstance(best, float) else best  # Format 1 has the accuracy alone.
+        self.best, self.untrained = best and Validated(*best), untrained and Validated(*untrained)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
@@ -49,11 +68,14 @@ class BestAndLast(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
             return
-        accuracy = float(trainer.callback_metrics["val/accuracy"])
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        now = Validated(*(logged.get(f"val/{name}", 0.0) for name in Validated._fields))
         if trainer.sanity_checking:  # Lightning sends nothing of that validation to the loggers.
-            log_now(trainer, {name: float(value) for name, value in trainer.callback_metrics.items()})
-        if self.best is None or accuracy > self.best:
-            self.best = accuracy
+            log_now(trainer, logged)
+        if trainer.global_step == 0:
+            self.untrained = now
+        if self.best is None or (now.beats(self.best) and (self.untrained is None or now.is_no_luck(self.untrained))):
+            self.best = now
             trainer.save_checkpoint(self.best_path, weights_only=True)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

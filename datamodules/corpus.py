@@ -1,7 +1,9 @@
 """A data set as it was found on disk: its images, their classes and the parts they were filed under."""
 
+import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from hypmetric.datamodules.sources import Source, Vectors
+from hypmetric.console import log
+from hypmetric.datamodules.sources import Files, Source, Vectors
 from hypmetric.errors import require
 from hypmetric.files.storage import digest
 from hypmetric.images import Preprocessing
@@ -64,6 +67,11 @@ class Found:
     said: list[str] = field(default_factory=list)
     retoned: bool = False
 
+    def warn(self) -> None:
+        """Tell the user what they have not yet heard."""
+        for warning in (*self.unreadable, *self.notes):
+            log.warning("%s", warning)
+
 
 class Corpus:
     """The collections as one sequence of rows, less the images of classes that are not wanted."""
@@ -86,6 +94,12 @@ class Corpus:
     def keep(self, rows: Indices) -> None:
         """Drop all other rows."""
         self._rows, self.labels, self.parts = self._rows[rows], self.labels[rows], self.parts[rows]
+
+    def copy(self) -> "Corpus":
+        """One that shares the images, but whose rows and notes can change alone."""
+        twin = copy.copy(self)
+        twin.found = replace(self.found, notes=list(self.found.notes))
+        return twin
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -124,4 +138,6 @@ class Corpus:
         if self.holds_features:
             located = map(self._locate, rows)
             return torch.from_numpy(np.stack([s.array[i] for s, i in located if isinstance(s, Vectors)]))
-        return preprocessing.batch(self.image(row, preprocessing.resize, preprocessing.tones) for row in rows)
+        decode = partial(self.image, at_least=preprocessing.resize, rule=preprocessing.tones)
+        # Other sources hold small images, or are a user's Dataset, which may not bear threads.
+        return preprocessing.batch(rows, decode, threads=all(isinstance(source, Files) for source in self.sources))

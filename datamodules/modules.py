@@ -14,7 +14,7 @@ from lightning import LightningDataModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from hypmetric import limits
+from hypmetric import distributed, limits
 from hypmetric.batches import Batch, Episodes, Examples
 from hypmetric.console import log
 from hypmetric.datamodules.benchmarks import benchmarks
@@ -25,7 +25,7 @@ from hypmetric.datamodules.readers.datasets import read_datasets
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.encoders.feature_cache import cached_features, encode
+from hypmetric.encoders.feature_cache import cached_features, encode, is_cached
 from hypmetric.errors import require, require_known, suggestion
 from hypmetric.files.storage import digest
 from hypmetric.files.task_format import validation_key
@@ -60,7 +60,7 @@ def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order:
     return Episodes(inputs(rows[used]), support, queries, torch.from_numpy(order[0]), torch.from_numpy(rows[used]))
 
 
-def _where(dataset: str | PathLike[str]) -> dict[str, str]:
+def where(dataset: str | PathLike[str]) -> dict[str, str]:
     """The settings for the name of a standard set, or for the path of the user's."""
     if isinstance(dataset, str) and dataset in (*benchmarks(), "folder"):
         return {"dataset": dataset}
@@ -101,7 +101,7 @@ class Data(LightningDataModule):
         if isinstance(dataset, DataSettings):
             settings = dataset
         elif isinstance(dataset, str | PathLike):
-            keywords |= _where(dataset)
+            keywords |= where(dataset)
         elif dataset is not None:
             self.datasets, keywords = dataset, keywords | {"dataset": "folder"}
         if keywords.get("root") is not None:
@@ -128,8 +128,7 @@ class Data(LightningDataModule):
         """The data set and its splits, read on first use."""
         corpus = load_corpus(self.settings) if self.datasets is None else read_datasets(self.datasets)
         splits = make_splits(corpus, self.settings, self.episodic)
-        for warning in (*corpus.found.unreadable, *corpus.found.notes):
-            log.warning("%s", warning)
+        corpus.found.warn()
         return splits
 
     @property
@@ -154,8 +153,17 @@ class Data(LightningDataModule):
             self._sample = None
             self.inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
             if self.settings.cache and not self.holds_features():
-                self.inputs = cached_features(self.corpus, encoder, device, self.settings.workers)
+                self.inputs = self._cached_inputs(encoder, device)
         self._encoder, self._served, self._device = encoder, fingerprint, device
+
+    def _cached_inputs(self, encoder: Encoder, device: torch.device) -> Inputs:
+        """Data that is only tested on needs the features of its test images alone, unless all are there already."""
+        if not self.splits.only_tests or distributed.on_first(lambda: is_cached(self.corpus, encoder)):
+            return cached_features(self.corpus, encoder, device, self.settings.workers)
+        rows, tested = self.splits.rows["test"], self.corpus.copy()
+        tested.keep(rows)
+        features = cached_features(tested, encoder, device, self.settings.workers)
+        return lambda wanted: features(np.searchsorted(rows, wanted))
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -179,7 +187,7 @@ class Data(LightningDataModule):
         """The data under the encoder in use."""
         inputs = digest(self.splits.fingerprint(), self._served)
         key = validation_key(inputs, self.episodic, asdict(self.settings), self.seed)
-        return Description(self.dim, self.corpus.classes, inputs, key)
+        return Description(self.dim, self.corpus.classes, inputs, None if self.splits.only_tests else key)
 
     def features(self, rows: Indices) -> Tensor:
         """The features of corpus rows, ``[B]`` → ``[B, n]``, on the CPU."""
@@ -266,19 +274,26 @@ class EpisodicData(Data):
 
     def setup(self, stage: str | None = None) -> None:
         """Read and split the data, and refuse episodes that it cannot fill."""
-        _ = self.samplers
+        for split in ("test",) if self.splits.only_tests else SPLITS if stage in ("fit", None) else ("val", "test"):
+            self.sampler(split)
 
-    @cached_property
-    def samplers(self) -> dict[str, EpisodeSampler]:
-        """One for each split."""
-        return {split: self._sampler(split) for split in SPLITS}
-
-    def _sampler(self, split: str) -> EpisodeSampler:
-        s = self.settings
+    def sampler(self, split: str) -> EpisodeSampler:
+        """The split's episodes. Those for validation have fewer ways if it has too few classes."""
+        s, labels = self.settings, self.splits.labels(split)
         ways, queries = (s.ways, s.queries)
         if split == "train":
             ways, queries = s.train_ways or ways, s.train_queries or queries
-        return EpisodeSampler(self.splits.labels(split), ways, s.shots, queries, self.seed, split, self.corpus.classes)
+        if split == "val" and 2 <= (classes := len(np.unique(labels))) < ways:
+            ways, note = classes, f"The validation split has {classes} classes, so its episodes are {classes}-way."
+            if note not in self.corpus.found.notes:
+                self.corpus.found.notes.append(note)
+                log.warning("%s", note)
+        return EpisodeSampler(labels, ways, s.shots, queries, self.seed, split, self.corpus.classes)
+
+    @property
+    def samplers(self) -> dict[str, EpisodeSampler]:
+        """One for each split."""
+        return {split: self.sampler(split) for split in SPLITS}
 
     def size(self, split: str) -> int:
         return int(getattr(self.settings, f"{split}_episodes"))
@@ -291,10 +306,10 @@ class EpisodicData(Data):
     def _validation_batch(self, most: int | None) -> Batch:
         count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
         order = (np.arange(self.size("val"))[:count], 0)
-        return load_episodes(self.features, self.splits.rows["val"], self.samplers["val"], order)
+        return load_episodes(self.features, self.splits.rows["val"], self.sampler("val"), order)
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
-        load = partial(load_episodes, self.inputs, self.splits.rows[split], self.samplers[split])
+        load = partial(load_episodes, self.inputs, self.splits.rows[split], self.sampler(split))
         return self._loader(lambda: [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)], load)
 
     def train_dataloader(self) -> DataLoader[Any]:

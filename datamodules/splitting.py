@@ -13,6 +13,8 @@ from hypmetric.errors import listing, require
 from hypmetric.files.storage import digest
 from hypmetric.loading import Indices
 
+SEEN = "The test episodes use new images of classes that were seen in training."
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -24,6 +26,11 @@ class Splits:
     def labels(self, split: str) -> Indices:
         """The class number of each of the split's rows."""
         return self.corpus.labels[self.rows[split]]
+
+    @property
+    def only_tests(self) -> bool:
+        """Whether the data is there only to test a head that was trained and tuned elsewhere."""
+        return not len(self.rows["train"])
 
     def novel(self, split: str) -> bool:
         """Whether none of the split's classes is a training class."""
@@ -82,7 +89,10 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool) -> np.typing
     benchmark = benchmarks().get(settings.dataset)
     if benchmark and benchmark.class_split:
         require(episodic, f"{benchmark.name} tests on classes that training never sees. Use --task episodic.")
-        return np.array([benchmark.class_split[name] for name in corpus.classes])[corpus.labels]
+        parts = np.array([benchmark.class_split[name] for name in corpus.classes])[corpus.labels]
+        if UNNAMED in corpus.found.notes and benchmark.from_imagenet:
+            _forget_names(corpus, benchmark.class_split)
+        return parts
     cutter = _Cutter(corpus, settings.split_seed)
     present = set(np.unique(corpus.parts))
     require(
@@ -114,11 +124,19 @@ def _forget_names(corpus: Corpus, class_split: dict[str, str]) -> None:
     corpus.found.groups = {}
 
 
+def only_test_split(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
+    """The standard or given test split, and no other. Of the user's data that has none, every image."""
+    if settings.dataset in benchmarks():
+        tested = _assign(corpus, settings, episodic) == "test"
+    else:
+        held_out = next((part for part in ("test", "val") if part in corpus.parts), None)
+        tested = corpus.parts == held_out if held_out else np.ones(len(corpus), bool)
+    return Splits(corpus, {split: np.flatnonzero(tested & (split == "test")) for split in SPLITS})
+
+
 def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
     """Use the standard or given split, and make a seeded one where there is none."""
     parts = _assign(corpus, settings, episodic)
-    if UNNAMED in corpus.found.notes and settings.dataset.endswith("imagenet"):
-        _forget_names(corpus, benchmarks()[settings.dataset].class_split)
     dropped = []
     for split, most in (("train", settings.train_images), ("val", settings.val_images)):
         rows, random = np.flatnonzero(parts == split), np.random.default_rng(settings.split_seed)
@@ -136,5 +154,5 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool) -> Split
         unseen = [corpus.classes[c] for c in np.setdiff1d(np.arange(len(corpus.classes)), splits.labels("train"))]
         require(not unseen, f"{listing(unseen)} have no training images. Add some, or use --task episodic.")
     elif not splits.novel("test"):
-        corpus.found.notes.append("The test episodes use new images of classes that were seen in training.")
+        corpus.found.notes.append(SEEN)
     return splits

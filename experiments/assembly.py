@@ -8,11 +8,15 @@ from lightning import LightningDataModule
 from lightning.pytorch.cli import instantiate_class
 
 from hypmetric.console import log
+from hypmetric.datamodules.corpus import Corpus
+from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.modules import ClassificationData, Data, EpisodicData
 from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, listing, require
 from hypmetric.experiments.cli import ExperimentCLI
+from hypmetric.experiments.origin import Origin
 from hypmetric.tasks.classification import ClassificationTask
 from hypmetric.tasks.episodic import EpisodicTask
 from hypmetric.tasks.head_task import HeadTask
@@ -21,13 +25,17 @@ TASKS: dict[str, type[HeadTask]] = {"classification": ClassificationTask, "episo
 DATA: dict[str, type[Data]] = {"classification": ClassificationData, "episodic": EpisodicData}
 
 
-def build_data(cli: ExperimentCLI) -> Data:
-    """The data module, read and split. ``data.class_path`` may give one of ours, a Dataset, or one for each split."""
+def build_data(cli: ExperimentCLI, origin: Origin | None = None) -> Data:
+    """The data module, read and split. ``data.class_path`` may give one of ours, a Dataset, or one for each split.
+
+    Data other than the ``origin`` of a trained head is only tested on.
+    """
     kind, settings, seed = DATA[cli.resolved["task"]], cli.config_init.data, cli.resolved["seed_everything"]
     own = cli.classes.get("data")
     made = None if own is None else own.build(object)
     if own is None:
-        data = kind(settings, seed)
+        elsewhere = origin is not None and cli.command in ("test", "predict") and not origin.is_at(settings)
+        data = kind(settings, seed, _other_data(settings, origin) if origin and elsewhere else None)
     elif isinstance(made, kind):
         data = _under_config(made, settings)
     elif isinstance(made, LightningDataModule):
@@ -36,8 +44,22 @@ def build_data(cli: ExperimentCLI) -> Data:
         require(settings.root is None, f"data.root means nothing to {own.class_path}. Put it under data.init_args.")
         data = kind(made, seed, settings=settings)  # type: ignore[arg-type]
     data.prepare_data()
-    data.setup("fit")
+    data.setup("fit" if cli.trains else "test")
     return data
+
+
+def _other_data(settings: DataSettings, origin: Origin) -> Splits:
+    corpus, task = load_corpus(settings), origin.task
+    episodic = task.kind == "episodic"
+    if origin.own_splits(corpus, settings) is not None:  # It has only moved.
+        splits = make_splits(corpus, settings, episodic)
+    else:
+        if not episodic and set(corpus.classes) < set(task.classes):
+            corpus = Corpus(corpus.found, task.classes, corpus.root)
+        splits = only_test_split(corpus, settings, episodic)
+        corpus.found.notes += origin.seen_classes(splits) if episodic else []
+    corpus.found.warn()
+    return splits
 
 
 def _under_config(data: Data, settings: DataSettings) -> Data:

@@ -23,7 +23,17 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.experiments import own_classes, trust
-from hypmetric.experiments.config_files import WHOLE, Config, flatten, load_configs, nest, overlay, variant
+from hypmetric.experiments.config_files import (
+    NETWORK,
+    WHOLE,
+    Config,
+    flatten,
+    load_configs,
+    nest,
+    overlay,
+    variant,
+    with_network,
+)
 from hypmetric.experiments.parser_errors import one_line
 from hypmetric.experiments.process import find_modules_here, quiet_lightning
 from hypmetric.experiments.tracking import WandbSettings
@@ -59,7 +69,13 @@ def _learned(key: str) -> bool:
 
 
 def _keys(flags: Sequence[str]) -> list[str]:
-    return [flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")]
+    return list(_values(flags))
+
+
+def _values(flags: Sequence[str]) -> Config:
+    """Each flag's key, with the text that follows it."""
+    pairs = ((flag, *flag[2:].partition("=")[::2], after) for flag, after in zip(flags, [*flags[1:], ""], strict=False))
+    return {key: value or after for flag, key, value, after in pairs if flag.startswith("--")}
 
 
 class ExperimentCLI(LightningCLI):
@@ -115,7 +131,8 @@ class ExperimentCLI(LightningCLI):
             early.add_argument(name)
         given, flags = early.parse_known_args(args)
         flags = [flag.replace("--", "--data.", 1) if flag.startswith(COLUMN_FLAGS) else flag for flag in flags]
-        self.from_files = configured = load_configs(given.config, given.task)
+        configured = with_network(load_configs(given.config, given.task), _values(flags))
+        self.from_files = configured = {key: value for key, value in configured.items() if not key.startswith(NETWORK)}
         self.trust_code = str(given.trust_code or configured.pop("trust_code", False)).lower() == "true"
         keys = _keys(flags)
         base = self._with_checkpoint(given.ckpt_path or configured.pop("ckpt_path", None), keys)

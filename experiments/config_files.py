@@ -13,6 +13,7 @@ from hypmetric.heads.settings import TASK_DEFAULTS
 
 Config = dict[str, Any]
 
+NETWORK = "with_a_network"  # Settings that a config on plain pixels holds back until a network is asked for.
 WHOLE = ("optimizer", "lr_scheduler")  # Classes with their arguments, which are no sections.
 
 
@@ -60,7 +61,17 @@ def overlay(base: Config, changes: Config) -> Config:
         path = f"{section}.class_path"
         if path in base and changes.get(path, None if f"{section}.{name}" in changes else base[path]) != base[path]:
             cleared |= dict.fromkeys((path, f"{section}.init_args"))
-    return base | cleared | changes
+    return with_network(base, changes) | cleared | changes
+
+
+def with_network(base: Config, changes: Config) -> Config:
+    """``base``, with its held-back settings in force if the flat ``changes`` ask for a network."""
+    naming = ("encoder.name", "encoder.checkpoint", "encoder.class_path", "pretrain.")
+    held = {key: value for key, value in base.items() if key.startswith(f"{NETWORK}.")}
+    asks = any(key == "encoder" or key.startswith(naming) for key in changes)
+    if not held or not asks or changes.get("encoder.name") == "identity":
+        return base
+    return {key: value for key, value in base.items() if key not in held} | flatten(nest(held)[NETWORK])
 
 
 def look_up(flat: Config, key: str) -> Any:

@@ -18,6 +18,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
   hypmetric run NAME|FILE [--run_dir DIR] [flags]   pretrain if the recipe says so, fit, test and report
   hypmetric fit --config NAME|FILE [flags]          train only
   hypmetric validate|test|predict --ckpt_path FILE  use a trained head
+  hypmetric evaluate DATA... --output DIR           a paper's table: heads and controls on many data sets
   hypmetric sweep NAME|FILE [--run_dir DIR] [flags] run an ablation or a search, with no account
   hypmetric report DIR...                           one page for a run, several runs or a sweep
   hypmetric dashboard --entity NAME                 create the W&B workspace for the sweeps
@@ -29,7 +30,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
-COMMANDS = ("sweep", "report", "dashboard", "classify", "score", "export", "cache")
+COMMANDS = ("evaluate", "sweep", "report", "dashboard", "classify", "score", "export", "cache")
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:

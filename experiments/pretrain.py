@@ -38,15 +38,22 @@ def obtain_encoder(
         )
         request = EncoderRequest(EncoderSettings("identity"), request.own)
     settings = resolved(request.settings, pretraining.epochs > 0)
-    if pretraining.epochs and request.own is None and is_joined(settings.name):  # Its stages are tapped afterwards.
-        part, *others = part_names(settings.name)
-        require(not others, "Only one network can be pretrained. Join its stages, or set pretrain.epochs to 0.")
-        plain = EncoderRequest(replace(settings, name=part.network))
-        return join(settings, [obtain_encoder(plain, pretraining, data, hardware, device)])
     torch.manual_seed(pretraining.seed)
-    wanted = build_encoder(request.settings, pretraining.epochs > 0, request.own)
     if not pretraining.epochs:
-        return wanted
+        return build_encoder(settings, False, request.own)
+    if request.own is not None or not is_joined(settings.name):
+        return _pretrained(build_encoder(settings, True, request.own), pretraining, data, hardware, device)[0]
+    part, *others = part_names(settings.name)  # Its stages are tapped afterwards.
+    require(not others, "Only one network can be pretrained. Join its stages, or set pretrain.epochs to 0.")
+    untrained = build_encoder(replace(settings, name=part.network), True)
+    plain, file = _pretrained(untrained, pretraining, data, hardware, device)
+    return join(settings, [plain], file)
+
+
+def _pretrained(
+    wanted: Encoder, pretraining: PretrainSettings, data: Data, hardware: Hardware, device: torch.device
+) -> tuple[Encoder, Path]:
+    """The encoder with the weights of this recipe, and their file in the cache."""
     start = _as_trained(wanted, pretraining)
     # Fresh weights follow from the seed; hashing them would tie the key to one version of PyTorch.
     origin: Any = start.fingerprint(data.corpus.retoned)
@@ -91,7 +98,7 @@ def obtain_encoder(
             distributed.on_first(keep_best)
         trained = checkpoints.load(path, "encoder")
         wanted.network.load_state_dict(trained["weights"])
-        return Encoder(replace(wanted.spec, weights=trained["spec"]["weights"]), wanted.network)
+        return Encoder(replace(wanted.spec, weights=trained["spec"]["weights"]), wanted.network), path
 
 
 def _as_trained(encoder: Encoder, pretraining: PretrainSettings) -> Encoder:

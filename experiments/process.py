@@ -1,6 +1,7 @@
 """Settings of the whole process, made once by the command line. The library itself leaves them alone."""
 
 import ctypes
+import gc
 import logging
 import multiprocessing
 import os
@@ -8,10 +9,11 @@ import platform
 import signal
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
-from hypmetric.console import log
+from hypmetric.console import Messages, log
 from hypmetric.errors import Stopped
 
 # Lightning's advice that does not apply: the encoder is meant to be in eval mode, cached features need no
@@ -25,13 +27,6 @@ _ADVICE = (
     r".*LeafSpec.*",
     r".*predict returned None.*",
 )
-
-
-class _Messages(logging.Handler):
-    """Prints to whatever standard error is at the moment: a progress bar replaces it while it shows."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
 def keep_freed_memory() -> None:
@@ -51,7 +46,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def prepare() -> None:
     """Set up messages, signals and the allocator."""
     if not log.handlers:
-        log.addHandler(_Messages())
+        log.addHandler(Messages())
     first = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
     log.setLevel(logging.INFO if first else logging.ERROR)
     log.propagate = False
@@ -63,6 +58,17 @@ def prepare() -> None:
         signal.signal(number, _stop)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd metadata is harmless.
     keep_freed_memory()
+    gc.set_threshold(100_000)  # At Python's 700, collecting takes a fifth of the time that PyTorch needs to load.
+
+
+def load_timm_alone() -> None:
+    """Import timm without W&B, which it would load for its own training scripts."""
+    if "wandb" not in sys.modules:
+        sys.modules["wandb"] = None  # type: ignore[assignment]  # Importing it now fails, as timm allows for.
+        try:
+            import_module("timm")
+        finally:
+            del sys.modules["wandb"]
 
 
 def find_modules_here() -> None:

@@ -11,18 +11,20 @@ from hypmetric.errors import reading, require
 
 if TYPE_CHECKING:
     from hypmetric.datamodules.modules import Data
+    from hypmetric.encoders.encoder import EncoderSpec
     from hypmetric.tasks.head_task import HeadTask
 
 FORMAT = 1
+UNTRAINED = "Training did not beat the untrained head on validation data, so the untrained head was kept."
 Results = dict[str, Any]
 
 
-def leakage_warning(task: "HeadTask", data: "Data") -> str | None:
+def leakage_warning(encoder: "EncoderSpec", dataset: str) -> str | None:
     """A warning if the encoder was trained on the labels of the test classes."""
-    if task.encoder.spec.imagenet_labels and data.settings.dataset.endswith("imagenet"):
+    if encoder.imagenet_labels and dataset.endswith("imagenet"):
         return (
-            f"{task.encoder.spec.name} was trained on ImageNet's labels, which include the test classes of "
-            f"{data.settings.dataset}. These results are not few-shot results."
+            f"{encoder.name} was trained on ImageNet's labels, which include the test classes of "
+            f"{dataset}. These results are not few-shot results."
         )
     return None
 
@@ -34,10 +36,11 @@ def build_results(
     import torch
 
     from hypmetric import distributed
-    from hypmetric.analysis.summary import accuracy, summarize
+    from hypmetric.analysis.summary import summarize
 
     hierarchy = None if data.episodic else torch.from_numpy(data.splits.hierarchy())
-    units, found, leak = len(task.test_table["label"]), data.corpus.found, leakage_warning(task, data)
+    units, found = len(task.test_table["label"]), data.corpus.found
+    leak = leakage_warning(task.encoder.spec, data.settings.dataset)
     heads: dict[str, Any] = {task.settings.head: task.head, **task.controls}
     miner = task.head.miner
     spec = asdict(task.encoder.spec)
@@ -50,7 +53,7 @@ def build_results(
         **summarize(task.test_table, task.settings.head, list(task.controls), hierarchy),
         "threshold": miner and miner.threshold,
         "hard_share": miner and miner.share,
-        "validation": {**accuracy(task.validation_hits), "step": step},
+        "validation": {"accuracy": None, "ci95": None, **task.validated, "step": step},
         "controls": task.controls.tuned,
         "preparation": {name: asdict(head.preparation.recipe) for name, head in heads.items()},
         "seed": config["seed_everything"],
@@ -58,6 +61,7 @@ def build_results(
         "notes": [*filter(None, [leak]), *found.said, *found.notes],
         "data": {
             "dataset": data.settings.dataset,
+            "root": data.settings.root,
             "layout": found.layout,
             "fingerprint": data.splits.fingerprint(),
             "images": {split: len(rows) for split, rows in data.splits.rows.items()},
@@ -107,6 +111,16 @@ def protocol(results: Results) -> str:
     return f"{results['episodes']:,} test episodes, {shape['ways']}-way {shape['shots']}-shot"
 
 
+def kept_untrained(results: Results) -> bool:
+    """Whether the head could have learned, but no step validated better than its start."""
+    return results["validation"]["step"] == 0 and bool(results["cost"]["parameters"])
+
+
+def standing(gain: dict[str, Any]) -> str:
+    """Where a paired gain leaves the trained head: ahead of, behind, or level with the control."""
+    return "level with" if abs(gain["points"]) <= gain["ci95"] else "ahead of" if gain["points"] > 0 else "behind"
+
+
 def closing_table(results: Results) -> str:
     """Every head with its interval, and the paired gain over the best control."""
     gain = results["gain"]
@@ -114,8 +128,11 @@ def closing_table(results: Results) -> str:
     lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<{width}}accuracy (95% interval)"]
     lines += [f"{name:<{width}}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in results["heads"].items()]
     lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+z.2f} ± {gain['ci95']:.2f}"]
+    lines.append(f"The {results['head']} head is {standing(gain)} it.")
+    if results.get("source") and not results["data"]["images"]["train"]:
+        lines.append(f"It and the controls come from {results['source'].get('root') or results['source']['dataset']}.")
     if results["hard_ratio"] is not None:
         lines.append(f"hard queries: {results['hard_ratio']:.1%}")
-    if results["validation"]["step"] == 0 and results["cost"]["parameters"]:
-        lines.append("Training did not beat the untrained head on validation data, so the untrained head was kept.")
+    if kept_untrained(results):
+        lines.append(UNTRAINED)
     return "\n".join([*lines, *(f"note: {note}" for note in results["notes"])])

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hypmetric import distributed
-from hypmetric.analysis.summary import accuracy
 from hypmetric.callbacks.checkpointing import BestAndLast
 from hypmetric.callbacks.tally import log_now
 from hypmetric.console import log
@@ -17,6 +16,7 @@ from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
 from hypmetric.experiments import assembly, run_folder
 from hypmetric.experiments.cli import ExperimentCLI
+from hypmetric.experiments.origin import Origin
 from hypmetric.experiments.pretrain import obtain_encoder
 from hypmetric.experiments.report.collect import collect_analysis, head_memory
 from hypmetric.experiments.report.page import write_run_report
@@ -37,16 +37,17 @@ class Run:
         self.seconds: dict[str, float] = {}
         hardware = Hardware(settings.trainer)
         self.device = device = hardware.launch()
+        self.origin = Origin(assembly.restored_task(cli, cli.checkpoint)) if cli.checkpoint else None
         with self._timed("data"):
-            self.data = assembly.build_data(cli)
+            self.data = assembly.build_data(cli, self.origin)
         log.info("Device: %s%s.", describe(device), f", one of {n}" if (n := distributed.world_size()) > 1 else "")
         home = cli.checkpoint_path.parent.parent if cli.checkpoint else None
         self.folder = distributed.on_first(
             lambda: run_folder.claim(self.config, settings.run_dir, home, stack, set(cli.left_out))
         )
         with self._timed("encoder"):
-            if cli.checkpoint:
-                self.task = assembly.restored_task(cli, cli.checkpoint)
+            if self.origin is not None:
+                self.task = self.origin.task
             else:
                 request = EncoderRequest(settings.encoder, cli.classes.get("encoder"))
                 self.task = assembly.new_task(
@@ -57,7 +58,9 @@ class Run:
                     self.task.encoder.decode_as(stored, keep_fit=settings.encoder.fit is not None)
         with self._timed("features"):
             self.data.use(self.task.encoder, device)
-        if warning := leakage_warning(self.task, self.data):
+        if self.origin is not None and self.data.splits.only_tests:
+            self._tune_on(self.origin)
+        if warning := leakage_warning(self.task.encoder.spec, self.data.settings.dataset):
             log.warning("%s", warning)
         self.inputs = self.data.describe().inputs
         self.task.provenance = {"config": self.config, "recipe": cli.from_files, "inputs": self.inputs}
@@ -68,6 +71,15 @@ class Run:
             wandb_logger(settings.wandb, self.folder, self.config, listed(settings.trainer.logger))
         )
         self.trainer = make_trainer(cli, self.folder, self.keeper, self.wandb)
+
+    def _tune_on(self, origin: Origin) -> None:
+        """Take from the head's own validation data what data that is only tested on may not decide."""
+        for note in origin.tune_for(self.data.settings, self.device) if self.data.episodic else ():
+            log.warning("%s", note)
+            self.data.corpus.found.notes.append(note)
+        miner, share = self.task.head.miner, self.task.settings.hard_share
+        remedy = f"Set it in a test on {origin.name}, and give the threshold that it finds as model.threshold."
+        require(miner is None or share in (None, miner.share), f"model.hard_share needs validation data. {remedy}")
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -105,18 +117,21 @@ class Run:
         """The head's accuracy on the validation split."""
         self.trainer.validate(self.task, datamodule=self.data, verbose=False)
         require(hasattr(self.task, "validation_hits"), "Validation is switched off. Raise trainer.limit_val_batches.")
-        return accuracy(self.task.validation_hits)
+        return self.task.validated
 
     def test(self) -> Results:
         """Score every head, and write the report and then ``results.json``, which marks the run finished."""
-        self.validate()
+        if not self.data.splits.only_tests:
+            self.validate()
         with self._timed("test"):
             self.trainer.test(self.task, datamodule=self.data, verbose=False)
         require(hasattr(self.task, "test_table"), "The test is switched off. Raise trainer.limit_test_batches.")
         results = build_results(self.task, self.data, self.config, self.step, self.seconds)
+        results["source"] = self.origin and self.origin.record()
         results["cost"]["memory_mb"] = head_memory(self.task, self.data)
         log_now(self.trainer, {f"cost/{key}": value for key, value in results["cost"].items()})
-        analysis = collect_analysis(self.task, self.data) if self.config["analysis"] else {}
+        log.info("Writing the report.")
+        analysis = collect_analysis(self.task, self.data, results["gain"]["over"]) if self.config["analysis"] else {}
 
         def write() -> None:
             write_text(self.folder / "analysis.json", json.dumps(analysis))

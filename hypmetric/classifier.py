@@ -15,6 +15,7 @@ from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
+from hypmetric.console import log, speaking
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.encoders.request import encoder_request
@@ -32,19 +33,21 @@ FilePath = str | os.PathLike[str]
 POLICY = ("unknown_share", "unknown_above", "confidence")  # The parameters that act without fitting again.
 
 
-def _encoded(photos: PhotoEncoder, X: Any) -> Encoded:
-    encoded = photos(list(X))
+def _encoded(photos: PhotoEncoder, X: Any, what: str | None) -> Encoded:
+    encoded = photos(list(X), what)
     for error in encoded.errors.values():
         raise error
     return encoded
 
 
-def _photo_support(photos: PhotoEncoder, X: list[Any], labels: list[Any]) -> Support:
+def _photo_support(photos: PhotoEncoder, X: list[Any], labels: list[Any], what: str | None) -> Support:
     """Files that lie in nested class folders bring their class tree."""
-    encoded = _encoded(photos, X)
+    encoded = _encoded(photos, X, what)
     paths = [str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else "" for item in X]
     parents = parents_of_classes(list(map(Path, paths)), labels) if all(paths) else {}
-    return Support(encoded.features, labels, encoded.keys, paths, {}, parents).with_views(photos, X)
+    return Support(encoded.features, labels, encoded.keys, paths, {}, parents).with_views(
+        photos, X, what and "closer views"
+    )
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -65,6 +68,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unknown_above: The novelty above which it rejects, in the place of that share.
         confidence: How probable the answer of ``predict_group`` must be.
         device: Where images are encoded: cpu, cuda or mps. By default a GPU if there is one.
+        verbose: Whether to tell of each long step on standard error.
 
     Attributes:
         classes_: The class labels, in the order of ``predict_proba``'s columns.
@@ -88,6 +92,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unknown_above: float | None = None,
         confidence: float = Policy.confidence,
         device: str | torch.device | None = None,
+        verbose: bool = False,
     ) -> None:
         self.encoder = encoder
         self.image_size = image_size
@@ -99,6 +104,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.unknown_above = unknown_above
         self.confidence = confidence
         self.device = device
+        self.verbose = verbose
 
     def fit(
         self, X: Any, y: Any, unlabelled: Any = None, parents: Mapping[Any, str | Sequence[str]] | None = None
@@ -111,7 +117,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             unlabelled: More data with no labels to learn from, such as that which is to be labelled.
             parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
         """
-        X, unlabelled = unwrapped(X), unwrapped(unlabelled)
+        with speaking(self.verbose):
+            self._fit(unwrapped(X), y, unwrapped(unlabelled), parents)
+            log.info("Head: %s.", self.method_)
+        return self
+
+    def _fit(self, X: Any, y: Any, unlabelled: Any, parents: Mapping[Any, str | Sequence[str]] | None) -> None:
         images = are_images(X)
         with as_input_errors():
             X = list(X) if images else self._table(X, fitting=True)
@@ -128,7 +139,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._photos = None if encoder is None else PhotoEncoder(encoder, self.device)
         names = plain_names(classes)
         if images and self._photos is not None:
-            support = _photo_support(self._photos, list(X), [names[number] for number in labels])
+            support = _photo_support(self._photos, list(X), [names[number] for number in labels], self._shown)
         else:
             support = Support(torch.from_numpy(X), [names[number] for number in labels], [], [], {}, {})
         if parents is not None:
@@ -141,7 +152,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pile = None if unlabelled is None or not len(unlabelled) else self._as_features(unlabelled)
         state = self.random_state
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
-        return self._adopt(fit_predictor(support, encoder, trained, pile, self.train_generator, seed), classes)
+        self._adopt(fit_predictor(support, encoder, trained, pile, self.train_generator, seed), classes)
+
+    @property
+    def _shown(self) -> str | None:
+        """What progress messages call the images."""
+        return "images" if self.verbose else None
 
     def _adopt(self, predictor: Predictor, classes: NDArray[Any]) -> Self:
         self._predictor, self.classes_, self.n_features_in_ = predictor, classes, predictor.dim
@@ -168,7 +184,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("This classifier was fitted on features, so it cannot take images. Pass features.")
         if self._photos.device != self.device:  # It has been set since.
             self._photos = PhotoEncoder(self._photos.encoder, self.device)
-        return _encoded(self._photos, X).features
+        with speaking(self.verbose):
+            return _encoded(self._photos, X, self._shown).features
 
     def _features(self, X: Any) -> Tensor:
         """The queries' features, once the scorer has the parameters as they are now."""
@@ -214,7 +231,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         given = {name: value for name, value in self.get_params().items() if name not in POLICY}
         parameters = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         parameters["model"] = None if self.model is None else str(self.model)
-        del parameters["trust_code"], parameters["device"]  # Whoever opens the file decides those.
+        del parameters["trust_code"], parameters["device"], parameters["verbose"]  # Whoever opens it decides those.
         if not isinstance(self.encoder, str):
             del parameters["encoder"]
         if not isinstance(parameters["random_state"], int):

@@ -1,7 +1,9 @@
 """Messages and progress bars. Both go to standard error, which leaves standard output for results."""
 
 import logging
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -10,6 +12,28 @@ from rich.progress import track
 T = TypeVar("T")
 
 log = logging.getLogger("hypmetric")
+
+
+class Messages(logging.Handler):
+    """Prints to whatever standard error is at the moment: a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def speaking(verbose: bool) -> Iterator[None]:
+    """If ``verbose``, print the messages that only the command line does otherwise."""
+    before = log.level, log.handlers, log.propagate
+    if verbose:
+        log.setLevel(logging.INFO)
+        log.handlers, log.propagate = [Messages()], False
+    try:
+        yield
+    finally:
+        if verbose:
+            level, log.handlers, log.propagate = before
+            log.setLevel(level)
 
 
 def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:

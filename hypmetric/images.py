@@ -3,7 +3,7 @@
 import io
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from hypmetric import tones
 from hypmetric.errors import InputError, extra_needed, impostor, listing
+from hypmetric.loading import in_threads
 
 MAX_PIXELS = 300_000_000  # The largest phone sensors have 200 million.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
@@ -229,6 +230,16 @@ class Preprocessing:
         x, y = image.width / width, image.height / height
         return left * x, top * y, min((left + self.size) * x, image.width), min((top + self.size) * y, image.height)
 
-    def batch(self, images: Iterable[Image.Image]) -> Tensor:
-        """RGB images → uint8 ``[B, 3, size, size]``, with the channels last in memory as convolutions prefer."""
-        return torch.stack([self.pixels(image).permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
+    def batch(
+        self, items: Iterable[Any], decode: Callable[[Any], Image.Image] = to_rgb, threads: bool = False
+    ) -> Tensor:
+        """Images, or whatever ``decode`` makes them from → uint8 ``[B, 3, size, size]``.
+
+        The channels lie last in memory, as convolutions prefer.
+        """
+
+        def square(item: Any) -> Tensor:
+            return self.pixels(decode(item)).permute(1, 2, 0)
+
+        squares = in_threads(square, list(items)) if threads else map(square, items)
+        return torch.stack(list(squares)).permute(0, 3, 1, 2)

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +14,10 @@ from hypmetric import distributed
 from hypmetric.errors import InputError
 
 Indices = NDArray[np.int64]
+T = TypeVar("T")
+R = TypeVar("R")
 MANY_IMAGES = 5000
+MOST_DECODERS = 8  # Each holds a whole photo.
 Plan = Callable[[], Sequence[Any]]
 
 
@@ -53,12 +57,24 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def in_threads(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """``map``, on as many threads as PyTorch may use. Decoding lets other threads run meanwhile."""
+    threads = min(torch.get_num_threads(), MOST_DECODERS, len(items))
+    if threads < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, items)
+
+
 def workers_for(images: int, requested: int | None) -> int:
     """How many processes are to decode. On macOS and Windows each takes seconds to start, and a copy of the data."""
     if requested is not None:
         return requested
     cores = usable_cores()
-    return 0 if cores <= 4 or images < MANY_IMAGES else min(8, max(cores // 2 // distributed.world_size(), 1))
+    return (
+        0 if cores <= 4 or images < MANY_IMAGES else min(MOST_DECODERS, max(cores // 2 // distributed.world_size(), 1))
+    )
 
 
 def make_loader(plan: Plan, load: Callable[[Any], Any], workers: int, device: torch.device) -> DataLoader[Any]:

@@ -1,7 +1,6 @@
 """A user's own data as a corpus, with every image checked first. ``layouts`` finds it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.storage import file_hash
 from hypmetric.images import RETONED, UnreadableImage, load_image, remark_lines, remarks_on
-from hypmetric.loading import usable_cores
+from hypmetric.loading import in_threads
 
 GLANCE = 16  # Pixels that are enough to tell whether an image is whole and shows anything.
 
@@ -54,8 +53,7 @@ def read_own(root: Path, wanted: Wanted) -> Found:
         return Found("features", listed.features, said=skipped)
 
     found, examples = Found("manifest" if listed.tables else "class folders", [], said=skipped), listed.examples
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        outcomes = list(progress(pool.map(_check, examples), "Checking images", len(examples)))
+    outcomes = list(progress(in_threads(_check, examples), "Checking images", len(examples)))
     found.unreadable = [str(outcome) for outcome in outcomes if isinstance(outcome, UnreadableImage)]
     checked = [pair for pair in zip(examples, outcomes, strict=True) if isinstance(pair[1], list)]
     remarks = [(e.name or e.file.path, made) for e, made in checked if isinstance(made, list)]

@@ -16,9 +16,9 @@ from hypmetric.experiments.assembly import build_data
 from hypmetric.experiments.cli import EVALUATION_ONLY, ExperimentCLI
 from hypmetric.experiments.commands.stages import execute
 from hypmetric.experiments.config_files import Config
+from hypmetric.experiments.report.comparison_tables import comparison_tables
 from hypmetric.experiments.report.page import write_sweep_report
-from hypmetric.experiments.report.records import group, read_record
-from hypmetric.experiments.report.tables import comparison_tables
+from hypmetric.experiments.report.records import group, read_record, tested_on
 from hypmetric.experiments.results import read_results
 from hypmetric.experiments.run_folder import RUNS
 from hypmetric.experiments.sweep_file import SEED, read_sweep, require_feasible, search
@@ -37,6 +37,7 @@ class Sweep:
     def __init__(self, name: str, folder: Path, arguments: list[str], varied: list[str], seeds: list[int]) -> None:
         self.name, self.folder, self.arguments, self.varied, self.seeds = (name, folder, arguments, varied, seeds)
         self.trials: dict[str, dict[str, Any]] = {}
+        self._tests: dict[str, str | None] = {}  # Trial → what it was tested on, if it finished.
         self._fitted: set[Path] = set()
         self._fingerprints: dict[str, str] = {}
         settings = ExperimentCLI("run", arguments).config_init  # A wrong flag stops the sweep before it starts.
@@ -78,6 +79,7 @@ class Sweep:
             "hard_ratio": results["hard_ratio"],
         }
         self.trials[relative] = {"folder": relative, "parameters": parameters, "error": error, **(figures or {})}
+        self._tests[relative] = tested_on(results) if results else None
         self._save()
         return figures["validation"] if figures else None
 
@@ -118,7 +120,10 @@ class Sweep:
 
         figures = ("validation", "test", "ci95", "gain", "gain_ci95", "hard_ratio", "folder", "error")
         rows: list[list[Any]] = [["rank", *self.varied, "seed", "status", *figures]]
-        for rank, seeds in enumerate(sorted(settings.values(), key=mean_validation, reverse=True), 1):
+        blocks: dict[str | None, list[list[dict[str, Any]]]] = {}  # Only settings with one test are ranked together.
+        for seeds in sorted(settings.values(), key=mean_validation, reverse=True):
+            blocks.setdefault(next(filter(None, (self._tests[t["folder"]] for t in seeds)), None), []).append(seeds)
+        for rank, seeds in (ranked for block in blocks.values() for ranked in enumerate(block, 1)):
             for trial in seeds:
                 values = [trial["parameters"][name] for name in (*self.varied, SEED)]
                 status = "failed" if trial["error"] else "finished"
@@ -132,9 +137,7 @@ class Sweep:
             raise InputError(f"Every trial failed. The first: {failed[0]['error']}")
         write_sweep_report(self.folder / "report.html", self.folder)
         runs = [read_record(self.folder / trial["folder"]) for trial in self.trials.values() if not trial["error"]]
-        rows = next(comparison_tables(group(runs, self.varied))).text()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = [next(comparison_tables(group(runs, self.varied))).plain()]
         lines += [f"\n{len(failed)} of {len(self.trials)} trials failed; summary.csv says why."] if failed else []
         return "\n".join(
             [*lines, f"\nSummary: {self.folder / 'summary.csv'}", f"Report: {self.folder / 'report.html'}"]

@@ -3,4 +3,5 @@ extends: _classification
 data:
   dataset: cifar100
 encoder:
+  name: resnet18_stages
   size: 112

@@ -5,9 +5,9 @@ data:
 encoder:
   name: wrn28_2
 pretrain:
-  epochs: 28
+  epochs: 20
   optimizer: muon
   lr: 0.004
   weight_decay: 0.1
   sizes: [16, 24, 24, 32, 32]
-  validate_every: 28  # Only the last epoch, at the full size and the lowest rate, is validated.
+  validate_every: 20  # Only the last epoch, at the full size and the lowest rate, is validated.

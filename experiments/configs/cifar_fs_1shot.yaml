@@ -3,4 +3,5 @@ extends: _episodic
 data:
   dataset: cifar_fs
 encoder:
+  name: resnet18_stages
   size: 112

@@ -3,4 +3,5 @@ extends: _episodic
 data:
   dataset: fc100
 encoder:
+  name: resnet18_stages
   size: 112

@@ -7,7 +7,7 @@ encoder:
   size: 96  # Random boxes enlarge objects in pretraining, so features are taken at a larger size.
   mirror: true
 pretrain:
-  epochs: 50
+  epochs: 36
   classifier: cosine
   projector: 512
   optimizer: muon
@@ -15,7 +15,7 @@ pretrain:
   weight_decay: 0.1
   augmentation: crop
   sizes: [32, 48, 48, 64, 64, 80]
-  validate_every: 50  # Only the last epoch, at the full size and the lowest rate, is validated.
+  validate_every: 36  # Only the last epoch, at the full size and the lowest rate, is validated.
 model:  # The encoder has seen the head's training images, so the head overfits sooner.
   lr: 1.5e-4
   dropout: 0.6

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
@@ -11,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 from hypmetric.console import progress
 from hypmetric.files.storage import write_text
 from hypmetric.images import UnreadableImage, load_image
+from hypmetric.loading import in_threads
 
 THUMBNAIL = 160  # Pixels on the long side: about 5 kB a photo.
 
@@ -30,8 +30,7 @@ def _thumbnail(path: Path | None) -> str:
 
 def thumbnails(paths: Sequence[Path | None]) -> list[str]:
     """A ``data:`` address for each photo, or nothing for one that is gone or cannot be read."""
-    with ThreadPoolExecutor(4) as pool:
-        return list(progress(pool.map(_thumbnail, paths), "Making thumbnails", len(paths)))
+    return list(progress(in_threads(_thumbnail, paths), "Making thumbnails", len(paths)))
 
 
 def write_page(path: Path, template: str, **values: object) -> None:

@@ -17,7 +17,7 @@ from hypmetric.errors import InputError, listing, require
 from hypmetric.experiments.labelling import inputs
 from hypmetric.experiments.labelling.class_names import Classes, aligned
 from hypmetric.experiments.labelling.flags import columns_from, policy_from
-from hypmetric.experiments.process import find_modules_here
+from hypmetric.experiments.process import find_modules_here, load_timm_alone
 from hypmetric.files import checkpoints
 from hypmetric.predictor import Predictor
 from hypmetric.predictor.extending import with_more_prototypes
@@ -77,6 +77,7 @@ class Request:
         """Load or fit the classifier."""
         options, trust_code = self.options, self.options.trust_code == "true"
         log.info("Device: %s.", describe(self.device))
+        load_timm_alone()
         if trust_code:
             find_modules_here()
         old = None if options.model is None else Predictor.load(options.model, trust_code)

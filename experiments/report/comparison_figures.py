@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from hypmetric.experiments.report.drawing import Picture, panels, shortened
-from hypmetric.experiments.report.records import Setting
+from hypmetric.experiments.report.records import Setting, by_test
 
 ACCURACY, INTERVAL = ("heads", "HEAD", "accuracy"), ("heads", "HEAD", "ci95")
 
 
-def _accuracies(settings: list[Setting]) -> Picture:
+def _accuracies(settings: list[Setting], name: str, title: str) -> Picture:
     figure, (axis,) = panels(1, 1.2 + 0.3 * len(settings))
     for place, setting in enumerate(settings):
         head = axis.errorbar(setting.mean(*ACCURACY), place, xerr=setting.mean(*INTERVAL), fmt="o", color="C0")
@@ -19,7 +19,7 @@ def _accuracies(settings: list[Setting]) -> Picture:
     )
     axis.set_ylim(len(settings) - 0.5, -0.5)
     figure.legend([head, tick], ["trained head", "best control"], loc="outside lower center", ncols=2)
-    return Picture("accuracy", "Accuracy", "Means over seeds, with one run's 95% interval.", figure)
+    return Picture(name, title, "Means over seeds, with one run's 95% interval.", figure)
 
 
 def _against(key: str, settings: list[Setting]) -> Picture:
@@ -58,7 +58,10 @@ def _curves(settings: list[Setting]) -> Picture:
 
 def comparison_pictures(settings: list[Setting]) -> Iterator[Picture]:
     """Accuracy by setting, cost against each numeric parameter, and the loss curves."""
-    yield _accuracies(settings)
+    blocks = by_test(settings)
+    for number, block in enumerate(blocks):
+        title = f"Accuracy on {block[0].test}" if len(blocks) > 1 else "Accuracy"
+        yield _accuracies(block, f"accuracy_{number + 1}" if number else "accuracy", title)
     for key in settings[0].parameters:
         numeric = [setting for setting in settings if type(setting.parameters[key]) in (int, float)]
         if len({setting.parameters[key] for setting in numeric}) > 1:

@@ -11,18 +11,20 @@ from jinja2 import Environment
 
 from hypmetric.errors import reading, require
 from hypmetric.experiments.report.comparison_figures import comparison_pictures
+from hypmetric.experiments.report.comparison_tables import comparison_tables
 from hypmetric.experiments.report.drawing import Picture, style
 from hypmetric.experiments.report.records import Record, group, read_record
 from hypmetric.experiments.report.run_figures import run_pictures
-from hypmetric.experiments.report.tables import Table, comparison_tables, run_tables
-from hypmetric.experiments.results import protocol
+from hypmetric.experiments.report.run_tables import run_tables
+from hypmetric.experiments.report.tables import Table
+from hypmetric.experiments.results import UNTRAINED, kept_untrained, protocol, standing
 from hypmetric.files.spreadsheet import write_csv
 from hypmetric.files.storage import atomic_path, write_text
 
-PROVENANCE = ("seed", "data", "encoder", "preprocessing", "hardware", "timings", "versions")
+PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", "timings", "versions")
 
 
-def _write(path: Path, tables: Iterable[Table], pictures: Iterable[Picture], **text: object) -> dict[str, bytes]:
+def write_page(path: Path, tables: Iterable[Table], pictures: Iterable[Picture], **text: object) -> dict[str, bytes]:
     """Write the page and the folder beside it, and return the figures as PNG."""
     folder, tables, embedded, pngs = path.with_name(f"{path.stem}_files"), list(tables), [], {}
     for table in tables:
@@ -44,15 +46,17 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     """The page of one run. Returns its figures as PNG, by name."""
     results, gain = run.results, run.results["gain"]
     head = results["heads"][results["head"]]
+    untrained = kept_untrained(results)
     summary = (
-        f"The {results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}% on {protocol(results)}, with "
-        f"the encoder {results['encoder']['name']}. Its paired gain over the best control, {gain['over']}, is "
-        f"{gain['points']:+z.2f} ± {gain['ci95']:.2f} points."
+        f"{f'{UNTRAINED} ' * untrained}The {'untrained ' * untrained}{results['head']} head scores "
+        f"{head['accuracy']:.2f} ± {head['ci95']:.2f}% on {protocol(results)}, with the encoder "
+        f"{results['encoder']['name']}. It is {standing(gain)} the best control, {gain['over']}: its accuracy minus "
+        f"the control's is {gain['points']:+z.2f} ± {gain['ci95']:.2f} points, paired."
     )
-    provenance = json.loads(json.dumps({**{key: results[key] for key in PROVENANCE}, "settings": run.config}))
+    provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
     text = {"title": results["experiment"], "summary": summary, "notes": results["notes"], "details": details}
-    return _write(path, run_tables(run), run_pictures(run) if with_figures else (), **text)
+    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), **text)
 
 
 def write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
@@ -60,10 +64,15 @@ def write_comparison(path: Path, title: str, runs: list[Record], keys: list[str]
     settings = group(runs, keys)
     tested = list(dict.fromkeys(f"{run.results['data']['dataset']}, {protocol(run.results)}" for run in runs))
     if len(tested) > 1 or len({run.results["data"]["fingerprint"] for run in runs}) > 1:
-        notes = [*notes, "These runs were not all tested on the same data or episodes, so compare them with care."]
+        notes = [
+            *notes,
+            "These runs were not all tested on the same data or episodes, so only those of one test are ranked.",
+        ]
     notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.results["notes"])]))
     summary = f"{len(runs)} runs of {len(settings)} settings on {'; '.join(tested)}."
-    _write(path, comparison_tables(settings), comparison_pictures(settings), title=title, summary=summary, notes=notes)
+    write_page(
+        path, comparison_tables(settings), comparison_pictures(settings), title=title, summary=summary, notes=notes
+    )
 
 
 def write_sweep_report(path: Path, folder: Path) -> None:

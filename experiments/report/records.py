@@ -9,7 +9,7 @@ from typing import Any
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.errors import reading
 from hypmetric.experiments.config_files import Config, look_up, read_yaml
-from hypmetric.experiments.results import Results, read_results
+from hypmetric.experiments.results import Results, protocol, read_results
 from hypmetric.experiments.run_folder import identity
 
 
@@ -54,6 +54,13 @@ class Setting:
         ]
         return ", ".join(shown) or str(self.runs[0].results["experiment"])
 
+    @property
+    def test(self) -> str:
+        """What the runs were tested on, in a few words."""
+        data = self.runs[0].results["data"]
+        name = self.runs[0].config.get("data.root") if data["dataset"] == "folder" else None
+        return f"{name or data['dataset']}, {protocol(self.runs[0].results)}"
+
     def values(self, *path: str) -> list[float]:
         """One figure of ``results.json`` from each run that has it. ``HEAD`` stands for the trained head."""
         found = []
@@ -95,3 +102,18 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
         parameters = {key: look_up(record.config, key) for key in keys}
         settings.setdefault(repr(parameters), Setting(parameters, [])).runs.append(record)
     return list(settings.values())
+
+
+def tested_on(results: Results) -> str:
+    """What two runs must share for their accuracies to compare: the data, and the shape of its episodes."""
+    data = results["data"]
+    own = data["dataset"] == "folder" and (data.get("root") or data["fingerprint"])
+    return repr((data["dataset"], own, data["episode"]))
+
+
+def by_test(settings: list[Setting]) -> list[list[Setting]]:
+    """The settings in blocks, within which alone they may be ranked."""
+    blocks: dict[str, list[Setting]] = {}
+    for setting in settings:
+        blocks.setdefault(tested_on(setting.runs[0].results), []).append(setting)
+    return list(blocks.values())

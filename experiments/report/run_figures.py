@@ -13,6 +13,7 @@ from PIL import Image
 
 from hypmetric.experiments.report.drawing import Picture, panels, shortened
 from hypmetric.experiments.report.records import Record
+from hypmetric.experiments.results import kept_untrained
 
 
 def _training(run: Record) -> Picture:
@@ -26,17 +27,16 @@ def _training(run: Record) -> Picture:
     return Picture("training", "Training", "Step 0 is the untrained head. The best validated step is kept.", figure)
 
 
-def _disk(disk: dict[str, Any]) -> Picture:
-    figure, axes = panels(2, 4.6)
-    anchors, labels = np.array(disk["prototypes"]), np.array(disk["labels"])
+def _disk(disk: dict[str, Any], trained: bool) -> Picture:
+    stages = {"before": "This head, generator off"} | ({"after": "With the generator"} if trained else {})
+    figure, axes = panels(len(stages), 4.9)
+    anchors, labels, reach = np.array(disk["prototypes"]), np.array(disk["labels"]), 1.02
     colours = colormaps["tab10"](np.arange(len(anchors)))
-    everything = np.concatenate([anchors, disk["before"]["points"], disk["after"]["points"]])
-    reach = min(1.15 * float(np.abs(everything).max()) + 0.02, 1.02)
     grid = np.stack(np.meshgrid(*[np.linspace(-reach, reach, 400)] * 2), -1)
     # Up to a factor that all prototypes share, this rises with the Poincaré distance.
     nearest = (np.square(grid[..., None, :] - anchors).sum(-1) / (1 - np.square(anchors).sum(-1))).argmin(-1)
     regions = np.ma.masked_where(np.square(grid).sum(-1) >= 1, nearest)
-    for axis, stage, title in zip(axes, ("before", "after"), ("Fixed distance", "Adapted distance"), strict=True):
+    for axis, (stage, title) in zip(axes, stages.items(), strict=True):
         points, wrong = np.array(disk[stage]["points"]), np.array(disk[stage]["predicted"]) != labels
         shade: dict[str, Any] = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(anchors) - 0.5}
         axis.imshow(regions, extent=(-reach, reach) * 2, origin="lower", alpha=0.15, interpolation="nearest", **shade)
@@ -48,15 +48,35 @@ def _disk(disk: dict[str, Any]) -> Picture:
             for a, c in zip(anchors, colours, strict=True)
         ]
         axis.set(title=f"{title}: {(~wrong).sum()} of {len(wrong)} right", xlim=(-reach, reach), ylim=(-reach, reach))
+        axis.set_axis_off()
     figure.legend(stars, [f" {shortened(name)}" for name in disk["classes"]], loc="outside lower center", ncols=5)
     caption = (
-        "Test queries (dots) and prototypes (stars) of a few random classes, flattened by HoroPCA and shown as far out "
-        "in the unit disk as they reach. Shading marks the nearest prototype in the disk. A cross is a query that the "
-        "head gets wrong in the full space, so it can disagree with the shading. Each adapted pair has a space of its "
-        "own, and no one disk holds them all: on the right the prototypes stay, and each hard query is moved so that "
-        "its distances to them change as nearly as possible as adaptation changed them."
+        "Test queries (dots) and prototypes (stars) of a few random classes, flattened by HoroPCA. Shading marks the "
+        "nearest prototype in the disk. A cross is a query that the head gets wrong in the full space, so it can "
+        "disagree with the shading."
     )
-    return Picture("disk", "The Poincaré disk, before and after", caption, figure)
+    if trained:
+        caption += (
+            " Each adapted pair has a space of its own, and no one disk holds them all: on the right the prototypes "
+            "stay, and each hard query is moved so that its distances to them change as adaptation changed them."
+        )
+    return Picture("disk", "The Poincaré disk" + ", before and after" * trained, caption, figure)
+
+
+def _show(axis: Any, png: str | None) -> None:
+    if png:
+        axis.imshow(Image.open(io.BytesIO(base64.b64decode(png))))
+
+
+def _wrong_images(wrong: list[dict[str, Any]]) -> Picture:
+    rows = -(-len(wrong) // 6)
+    figure, axes = panels(6, 1.85 * rows, rows)
+    for axis in axes:
+        axis.set_axis_off()
+    for axis, case in zip(axes, wrong, strict=False):
+        _show(axis, case["image"])
+        axis.set_title(f"{shortened(case['truth'], 18)}\ntaken for {shortened(case['predicted'], 14)}", fontsize=8)
+    return Picture("wrong", "Wrong images", "Test images from the trained head's most frequent confusions.", figure)
 
 
 def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
@@ -67,8 +87,7 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
     for number, case in enumerate(cases):
         first = number % rows * 4 + number // rows * 2
         picture, bars = axes[first : first + 2]
-        if case["image"]:
-            picture.imshow(Image.open(io.BytesIO(base64.b64decode(case["image"]))))
+        _show(picture, case["image"])
         picture.set_title(f"{shortened(case['truth'], 18)}: {case['outcome']}", fontsize=9)
         places = np.arange(len(case["classes"]))
         bars.set_axis_on()
@@ -86,18 +105,23 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
 
 
 def _tsne(tsne: dict[str, Any]) -> Picture:
-    count = len(tsne["levels"])
-    figure, axes = panels(count, min(9.5 / count + 0.3, 4.2))
-    for number, (axis, groups) in enumerate(zip(axes, tsne["levels"], strict=True)):
-        names, index = np.unique(groups, return_inverse=True)
-        palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
-        axis.scatter(
-            *np.array(tsne["points"]).T, c=palette(index % palette.N), s=3 + 8 / count, linewidths=0, rasterized=True
+    points, count = np.array(tsne["points"]), len(tsne["levels"])
+    rows = -(-count // 2)
+    figure, axes = panels(min(count, 2), 3.4 * rows + 1.2 * (count == 1), rows)
+    for axis in axes[count:]:
+        axis.set_axis_off()
+    dots: dict[str, Any] = {"s": 7, "linewidths": 0, "rasterized": True}
+    palette = [*colormaps["tab20"](np.arange(0, 20, 2)), *colormaps["tab20"](np.arange(1, 20, 2))]
+    for level, (axis, groups) in enumerate(zip(axes, map(np.array, tsne["levels"]), strict=False)):
+        numbers, names = np.unique(groups), tsne.get("names", [{}] * count)[level]
+        axis.scatter(*points[~np.isin(groups, numbers[: len(palette)])].T, color="0.92", **dots)
+        drawn = [axis.scatter(*points[groups == n].T, color=c, **dots) for n, c in zip(numbers, palette, strict=False)]
+        labels = [f" {shortened(names.get(str(n), f'group {n}'), 26)}" for n in numbers[: len(drawn)]]
+        axis.legend(
+            drawn, labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, markerscale=2, labelspacing=0.3
         )
-        axis.set(title=f"level {number}: {len(names)} groups", xticks=[], yticks=[], box_aspect=1)
-    caption = (
-        "One t-SNE of prepared test features, coloured by each level of the class tree. Past 20 groups, colours repeat."
-    )
+        axis.set(title=f"level {level}: {len(numbers)} groups", xticks=[], yticks=[], box_aspect=1)
+    caption = "One t-SNE of prepared test features, coloured by each level of the class tree. Groups past 20 are pale."
     return Picture("tsne", "Features by hierarchy level", caption, figure)
 
 
@@ -143,13 +167,19 @@ def _low_rank(errors: list[dict[str, float]]) -> Picture:
 
 
 def run_pictures(run: Record) -> Iterator[Picture]:
-    """Every figure that the run has the data for."""
+    """Every figure that the run has the data for. Those of the generator need one that has learned."""
+    analysis, trained = run.analysis, not kept_untrained(run.results)
     if run.series("val/accuracy")[0]:
         yield _training(run)
-    for key, draw in (("disk", _disk), ("hard_cases", _hard_cases), ("tsne", _tsne)):
-        if run.analysis.get(key):
-            yield draw(run.analysis[key])
-    if curvature := _curvature(run):
+    if analysis.get("wrong"):
+        yield _wrong_images(analysis["wrong"])
+    if disk := analysis.get("disk"):
+        yield _disk(disk, trained and disk["before"] != disk["after"])
+    if trained and analysis.get("hard_cases"):
+        yield _hard_cases(analysis["hard_cases"])
+    if analysis.get("tsne"):
+        yield _tsne(analysis["tsne"])
+    if trained and (curvature := _curvature(run)):
         yield curvature
-    if "low_rank" in run.analysis:
-        yield _low_rank(run.analysis["low_rank"])
+    if trained and "low_rank" in analysis:
+        yield _low_rank(analysis["low_rank"])

@@ -1,17 +1,25 @@
 """The logistic regression control."""
 
 import math
-import warnings
 from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hypmetric.baselines.centroids import products
-from hypmetric.geometry.numerics import TINY, full_precision
+from hypmetric.geometry.numerics import TINY, full_precision, without_autocast
+from hypmetric.geometry.products import inner_products
 from hypmetric.heads import batching
 from hypmetric.heads.base import Head, Scores
+from hypmetric.heads.whitening import Spectrum, whitened
+
+TOLERANCE = 1e-4  # The search ends when a step lowers the objective by less than this share,
+MANY = 10_000  # or by less still with fewer points than these, whose steps are cheap.
+UNCERTAINTY = 0.5  # A guess at 1 - Σp² under the fitted probabilities. It affects only the number of steps.
+SAMPLE = 5  # Points for each feature that are enough to estimate their covariance.
+ROWS = 1024  # Points that stay in a processor's cache between the two products.
 
 
 class LogisticHead(Head):
@@ -42,17 +50,47 @@ class LogisticHead(Head):
                 classes = classes[len(asked) :]
         return Scores(torch.cat(logits))
 
-    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
-        from sklearn.linear_model import LogisticRegression
-
-        two = int(labels.max()) == 1  # scikit-learn then fits the difference of the two classes' weights.
-        weighting = "balanced" if self.balanced else None
-        model = LogisticRegression(C=self.inverse_penalty * (2 if two else 1), class_weight=weighting, max_iter=300)
-        with warnings.catch_warnings(action="ignore"):  # Validation judges a fit that stopped early.
-            model.fit(points.cpu().numpy(), labels.cpu().numpy())
-        weights = torch.from_numpy(np.column_stack([model.coef_, model.intercept_])).to(points)
-        self.classes = torch.cat([-weights, weights]) / 2 if two else weights
+    def fit_classes(self, points: Tensor, labels: Tensor, start: Tensor | None = None) -> Self:
+        """``start`` is the ``classes`` of a fit to the same points under another penalty, which saves steps."""
+        counts = labels.bincount()
+        weights = len(labels) / len(counts) / counts[labels] if self.balanced else torch.ones_like(labels)
+        with torch.no_grad(), without_autocast(points.device):
+            self.classes = _fit_all(points, labels, self.inverse_penalty * weights.to(points), start)
         return self
+
+
+def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | None) -> Tensor:
+    """Minimise ``Σ weight·loss + |W|²/2`` for points ``[N, n]`` with labels and weights ``[N]`` → ``[P, n + 1]``.
+
+    L-BFGS runs in coordinates in which the objective is about equally steep everywhere, so it takes few steps.
+    """
+    from scipy.optimize import minimize
+
+    classes, mean = int(labels.max()) + 1, points.mean(0)
+    steepness = float(weights.sum()) * UNCERTAINTY / classes  # Along a direction in which the points have variance 1.
+    sample = points[:: max(len(points) // (SAMPLE * points.shape[1]), 1)] - mean
+    evening = Spectrum(sample).whitening(steepness / len(sample)) if len(sample) > len(mean) else sample[:0]
+    start = points.new_zeros(classes, len(mean) + 1) if start is None else start
+
+    def layer_at(place: NDArray[np.float64]) -> Tensor:
+        step = torch.from_numpy(place).to(points).view(classes, -1)
+        slopes = whitened(step[:, :-1], evening)
+        return start + torch.column_stack([slopes, step[:, -1] / steepness**0.5 - slopes @ mean])
+
+    def objective(place: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        layer = layer_at(place)
+        slopes, intercepts = layer[:, :-1].contiguous(), layer[:, -1].contiguous()
+        loss, by_slopes, by_intercepts = float(slopes.square().sum()) / 2, slopes.clone(), torch.zeros_like(intercepts)
+        for x, y, weight in zip(*(values.split(ROWS) for values in (points, labels[:, None], weights)), strict=True):
+            logs = inner_products(x, slopes, intercepts).log_softmax(-1)
+            loss -= float(weight @ logs.gather(1, y)[:, 0])
+            errors = logs.exp_().scatter_add_(1, y, logs.new_full(y.shape, -1)).mul_(weight[:, None])
+            by_slopes, by_intercepts = by_slopes.addmm_(errors.mT, x), by_intercepts + errors.sum(0)
+        by_step = whitened(by_slopes - by_intercepts[:, None] * mean, evening), by_intercepts / steepness**0.5
+        return loss, torch.column_stack(by_step).flatten().cpu().double().numpy()
+
+    options = {"ftol": TOLERANCE * min(len(points) / MANY, 1), "maxiter": 300, "maxcor": 5}
+    return layer_at(minimize(objective, np.zeros(start.numel()), jac=True, method="L-BFGS-B", options=options).x)
 
 
 @full_precision

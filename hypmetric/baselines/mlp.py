@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from hypmetric.baselines.centroids import products
 from hypmetric.errors import InputError
+from hypmetric.geometry.products import inner_products
 from hypmetric.heads.base import Head
 
 EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
@@ -36,23 +37,28 @@ class MLPHead(Head):
             return torch.rand(shape, generator=generator, device=points.device)
 
         def dropped(x: Tensor) -> Tensor:
-            return x * (random(*x.shape) >= self.dropout) / (1 - self.dropout)
+            # Drawing is slow, so each 64-bit draw decides on four values.
+            draws = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None, generator=generator)
+            kept = draws.view(torch.int16)[: x.numel()].view_as(x) >= round(2**16 * (self.dropout - 0.5))
+            return x * kept.to(x.dtype).div_(1 - self.dropout)
 
-        hidden = ((2 * random(self.width, points.shape[1] + 1) - 1) / gain).requires_grad_()
-        output = points.new_zeros(int(labels.max()) + 1, self.width + 1).requires_grad_()
+        first = (2 * random(self.width, points.shape[1] + 1) - 1) / gain
+        last = points.new_zeros(int(labels.max()) + 1, self.width + 1)
+        hidden, output = ([part.clone().requires_grad_() for part in (w[:, :-1], w[:, -1])] for w in (first, last))
         steps = max(EPOCHS * len(points) // BATCH, LEAST_STEPS)
-        optimizer = torch.optim.AdamW([hidden, output], 2e-3, weight_decay=0.1, fused=True)
+        optimizer = torch.optim.AdamW([*hidden, *output], 2e-3, weight_decay=0.1, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
         with torch.enable_grad():
             for _ in range(steps):
                 rows = torch.randint(len(points), (min(BATCH, len(points)),), generator=generator, device=points.device)
-                logits = _affine(dropped(_affine(dropped(gain * points[rows]), hidden).relu()), output)
+                units = inner_products(dropped(gain * points[rows]), *hidden).relu()
+                logits = inner_products(dropped(units), *output)
                 optimizer.zero_grad()
                 cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
                 optimizer.step()
                 schedule.step()
-        self.hidden = torch.cat([gain * hidden[:, :-1], hidden[:, -1:]], 1).detach()
-        self.classes = output.detach()
+        self.hidden = torch.column_stack([gain * hidden[0], hidden[1]]).detach()
+        self.classes = torch.column_stack(output).detach()
         return self
 
 

@@ -77,16 +77,16 @@ class UnidirectionalMLR(LearnedClasses):
 class BusemannHead(LearnedClasses):
     """Busemann learning (Ghadimi Atigh et al. 2021): a linear map towards fixed prototypes on the boundary."""
 
-    PENALTY = 1.0  # Against running off to the boundary.
     ideals: Tensor
 
-    def __init__(self, dim: int, classes: int) -> None:
+    def __init__(self, dim: int, classes: int, penalty: float = 1.0) -> None:
         super().__init__()
+        self.penalty = penalty  # Against running off to the boundary.
         self.register_buffer("ideals", normalize(torch.eye(classes) - 1 / classes))  # A regular simplex.
         self.embed = nn.Linear(dim, classes)
 
     def logits(self, points: Tensor) -> Tensor:
-        return -penalised_busemann(self.embed(points), self.ideals, self.PENALTY)
+        return -penalised_busemann(self.embed(points), self.ideals, self.penalty)
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         return -scores.logits.gather(-1, labels[..., None]).mean()

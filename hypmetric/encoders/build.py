@@ -3,13 +3,23 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from hypmetric import tones
 from hypmetric.console import log
 from hypmetric.encoders import imported, published
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec
-from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_RESNET, TIMM_SOURCES, is_joined, part_names
+from hypmetric.encoders.join_names import (
+    NAMED,
+    OUTPUT,
+    PHOTO_ENCODER,
+    PHOTO_RESNET,
+    PROJECTOR,
+    TIMM_SOURCES,
+    PartName,
+    is_joined,
+    part_names,
+)
 from hypmetric.encoders.own import OwnNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require
@@ -57,11 +67,9 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
 
 
 def resolved(settings: EncoderSettings, will_pretrain: bool) -> EncoderSettings:
-    """The default for photos is a pair of published networks. With any other weights, it is the ResNet-18 alone."""
+    """The short names join published networks. With any other weights, they stand for the plain ResNet-18."""
     other_weights = will_pretrain or settings.pretrained is False or settings.checkpoint is not None
-    return (
-        replace(settings, name=EncoderSettings.name) if settings.name == PHOTO_ENCODER and other_weights else settings
-    )
+    return replace(settings, name=EncoderSettings.name) if settings.name in NAMED and other_weights else settings
 
 
 def _joined(settings: EncoderSettings) -> Encoder:
@@ -80,15 +88,35 @@ def _joined(settings: EncoderSettings) -> Encoder:
                 raise
             log.warning("%s Until then the ResNet-18 is used alone, which is less accurate.", error)
             return join(replace(settings, name=PHOTO_RESNET), encoders)
-    return join(settings, encoders)
+    ours = settings.checkpoint is not None and settings.preset is None
+    return join(settings, encoders, Path(settings.checkpoint or "").expanduser() if ours else None)
 
 
-def join(settings: EncoderSettings, encoders: list[Encoder]) -> Encoder:
-    """The encoder that ``settings.name`` describes, from the plain encoder of each of its networks."""
+def _projector_stage(name: PartName, file: Path | None) -> dict[str, Tensor]:
+    """The projector's weights, if it is asked for. Where the encoder has none, that stage leaves ``name``."""
+    if PROJECTOR not in name.weights:
+        return {}
+    weights: dict[str, Tensor] = checkpoints.load(file, "encoder").get("projector", {}) if file else {}
+    if not weights:
+        lacking = f"These weights of {name.network} come with no projector"
+        require(len(name.weights) > 1, f"{lacking}. Set pretrain.projector, or ask for '{OUTPUT}'.")
+        log.warning("%s, so that stage is left out.", lacking)
+        del name.weights[PROJECTOR]
+    return weights
+
+
+def join(settings: EncoderSettings, encoders: list[Encoder], file: Path | None = None) -> Encoder:
+    """The encoder that ``settings.name`` describes, from the plain encoder of each of its networks.
+
+    ``file`` is that of a network which we pretrained, and may hold its projector.
+    """
     specs, size = [encoder.spec for encoder in encoders], encoders[0].spec.preprocessing.size
     require(all(spec.library != "joined" for spec in specs), "A joined encoder cannot be part of another.")
     names = part_names(settings.name)
+    projector, *_ = (_projector_stage(name, file) for name in names)
     parts = [{"spec": asdict(spec), "weights": name.weights} for spec, name in zip(specs, names, strict=True)]
+    if projector:
+        parts[0]["projector"] = dict(zip(("hidden", "width"), projector["0.weight"].shape, strict=True))
     shared = Preprocessing(size, settings.resize or size, mean=(0.0,) * 3, std=(1.0,) * 3)  # Each part has its own.
     spec = EncoderSpec(
         settings.name,
@@ -100,7 +128,10 @@ def join(settings: EncoderSettings, encoders: list[Encoder]) -> Encoder:
         imagenet_labels=any(spec.imagenet_labels for spec in specs),
         mirror=settings.mirror,
     )
-    return Encoder(spec, spec.joined([encoder.network for encoder in encoders]))
+    network = spec.joined([encoder.network for encoder in encoders])
+    if projector:
+        network.get_submodule("parts.0.projector").load_state_dict(projector)
+    return Encoder(spec, network)
 
 
 def _from_own(own: OwnCode) -> tuple[EncoderSpec, nn.Module]:

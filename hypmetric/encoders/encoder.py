@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hypmetric.devices import true_float32
 from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
-from hypmetric.encoders.joined import JoinedNetwork, Part
+from hypmetric.encoders.joined import JoinedNetwork, Part, Projector
 from hypmetric.encoders.own import OwnNetwork
 from hypmetric.errors import InputError, require
 from hypmetric.files.checkpoints import weights_digest
@@ -72,6 +72,8 @@ class EncoderSpec:
         for part, network in zip(self.options["parts"], networks, strict=True):
             steps = Preprocessing(**part["spec"]["preprocessing"])
             parts.append(Part(Normalize(steps), network, part["weights"], (self.preprocessing.size, steps.size)))
+            if "projector" in part:
+                parts[-1].projector = Projector(**part["projector"])
         return JoinedNetwork(parts)
 
 

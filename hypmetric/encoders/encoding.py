@@ -14,7 +14,7 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.loading import Indices, checked, make_loader, workers_for
 
 BATCH = 64
-CPU_BATCH = 16  # Images whose feature maps stay in a processor's cache from one layer to the next.
+CPU_PIXELS = 16 * 224**2  # Of as many images as keep their feature maps in a processor's cache from layer to layer.
 VERSION = 1  # Part of every cache key. Raise it when decoding, resizing or a cache's layout changes.
 
 
@@ -30,9 +30,8 @@ class Extractor:
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:
-        parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(
-            CPU_BATCH if self.device.type == "cpu" else BATCH
-        )
+        step = max(CPU_PIXELS // pixels.shape[-1] ** 2, 4) if self.device.type == "cpu" else BATCH
+        parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(step)
         return torch.cat([self._fast(part) for part in parts]).cpu()
 
     def batches(

@@ -26,6 +26,8 @@ from hypmetric.files.storage import cache_entry, digest, hold_together, remove_l
 from hypmetric.images import Preprocessing
 from hypmetric.loading import Indices
 
+FINISHED = "features.f32"
+
 
 class Images(Protocol):
     """A data set's numbered images. The fingerprint is a hash of their contents."""
@@ -99,10 +101,15 @@ def entry_folder(corpus: Images, encoder: Encoder) -> Path:
     return cache_entry("features", digest(VERSION, corpus.fingerprint, encoder.fingerprint(corpus.retoned)))
 
 
+def is_cached(corpus: Images, encoder: Encoder) -> bool:
+    """Whether all these images have been encoded."""
+    return (entry_folder(corpus, encoder) / FINISHED).exists()
+
+
 def cached_features(corpus: Images, encoder: Encoder, device: torch.device, workers: int | None) -> CachedFeatures:
     """The features of every row, encoding those that the cache lacks. Only the first process writes."""
     folder, dim = entry_folder(corpus, encoder), encoder.dim
-    final, unfinished = folder / "features.f32", folder / "features.partial"
+    final, unfinished = folder / FINISHED, folder / "features.partial"
 
     def resume_point() -> int:
         if _good_rows(final, dim) == len(corpus) and final.stat().st_size == 4 * (dim + 1) * len(corpus):

@@ -7,17 +7,21 @@ from typing import NamedTuple
 from hypmetric.errors import InputError, require
 
 OUTPUT = "out"  # The stage that is the network's usual features.
+PROJECTOR = "projector"  # Those features after the layer that pretraining put before its classifier.
 
 # The default for users' photos. Its stages and weights were chosen on the `dev` domains of docs/results.md.
 PHOTO_ENCODER = "resnet18_dinov2"
 PHOTO_RESNET = "resnet18.a1_in1k[out=0.8, 3=0.4, 2=0.3]"
 PHOTO_PARTS = f"{PHOTO_RESNET} + facebook/dinov2-small@0.75[out, 9=0.45]"
 
+# Short names. The second's weights were chosen on the validation data of CIFAR-100 and CIFAR-FS.
+NAMED = {PHOTO_ENCODER: PHOTO_PARTS, "resnet18_stages": "resnet18.a1_in1k[out, 3=0.8, 2=0.5]"}
+
 TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 _NUMBER = r"(\d*\.?\d+)"
 _PART = re.compile(rf"([^\[\]@]+?)\s*(?:@\s*{_NUMBER})?\s*(?:\[([^\[\]]*)\])?")
-_STAGE = re.compile(rf"({OUTPUT}|\d+)\s*(?:=\s*{_NUMBER})?")
+_STAGE = re.compile(rf"({OUTPUT}|{PROJECTOR}|\d+)\s*(?:=\s*{_NUMBER})?")
 
 
 class PartName(NamedTuple):
@@ -32,14 +36,14 @@ def is_joined(name: str) -> bool:
     """Whether the name asks for several stages or networks. A model's folder may be called anything."""
     marks = r"[+\[\]]" if name.startswith(TIMM_SOURCES) else r"[+\[\]@]"  # In timm's names, a revision follows @.
     is_folder = Path(name.removeprefix("local-dir:")).is_dir()
-    return name == PHOTO_ENCODER or (bool(re.search(marks, name)) and not is_folder)
+    return name in NAMED or (bool(re.search(marks, name)) and not is_folder)
 
 
 def part_names(name: str) -> list[PartName]:
     """The networks that a joined encoder's name asks for."""
     wrong = InputError(f"Cannot read the encoder '{name}'. Write it like this: {PHOTO_PARTS}")
     parts = []
-    for text in (PHOTO_PARTS if name == PHOTO_ENCODER else name).split("+"):
+    for text in NAMED.get(name, name).split("+"):
         if not (part := _PART.fullmatch(text.strip())):
             raise wrong
         network, scale, stages = part.groups()

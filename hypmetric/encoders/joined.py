@@ -10,9 +10,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
-from hypmetric.encoders.join_names import OUTPUT
+from hypmetric.encoders.join_names import OUTPUT, PROJECTOR
 from hypmetric.encoders.published import TransformersNetwork
 from hypmetric.errors import require
+
+
+class Projector(nn.Sequential):
+    """The hidden layer that pretraining can put before its classifier: ``[B, n]`` → ``[B, width]``.
+
+    It takes the first ``width`` features, which are those that the network classifies from.
+    """
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__(
+            nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, width)
+        )
+        self.width = width
+
+    def forward(self, input: Tensor) -> Tensor:
+        projected: Tensor = super().forward(input[:, : self.width])
+        return projected
 
 
 class Stages(nn.Module):
@@ -49,7 +66,8 @@ class Part(nn.Module):
         """``sides`` are those of the joined encoder's images, and of the images that this network sees."""
         super().__init__()
         self.normalizer, self.weights = normalizer, weights
-        self.stages: nn.Module = Stages(network, sorted(int(stage) for stage in weights if stage != OUTPUT))
+        self.stages: nn.Module = Stages(network, sorted(int(stage) for stage in weights if stage.isdigit()))
+        self.projector: Projector | None = None
         # Resizing as a matrix on either side gives the same pixels in every runtime that a model is exported to.
         identity = torch.eye(sides[0])[None, None]
         matrix = interpolate(identity, sides[::-1], mode="bicubic", antialias=True)[0, 0]
@@ -60,8 +78,10 @@ class Part(nn.Module):
         if self.shrink is not None:
             images = self.shrink @ images.contiguous() @ self.shrink.mT
         usual, maps = self.stages(images)
-        numbered = sorted((stage for stage in self.weights if stage != OUTPUT), key=int)
+        numbered = sorted((stage for stage in self.weights if stage.isdigit()), key=int)
         pooled = {OUTPUT: usual} | {stage: _mean(values) for stage, values in zip(numbered, maps, strict=True)}
+        if self.projector is not None:
+            pooled[PROJECTOR] = self.projector(usual)
         return [weight * normalize(pooled[stage].float()) for stage, weight in self.weights.items()]
 
 

@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from hypmetric.console import log
+from hypmetric.console import log, progress
 from hypmetric.devices import choose_device
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import VERSION, Extractor
@@ -75,7 +75,7 @@ class PhotoEncoder:
             what: What to call them in messages, if there are to be any.
             closer: Encode only the middle of each, enlarged.
         """
-        contents = [content_key(photo) for photo in photos]
+        contents = list(map(content_key, progress(photos, f"Reading {what}") if what else photos))
         keys = [f"{CLOSER} of {key}" for key in contents] if closer else contents
         known, remarks = self._recall(keys)
         first_with = {key: position for position, key in reversed(list(enumerate(keys)))}
@@ -96,7 +96,7 @@ class PhotoEncoder:
             return image
 
         def load(positions: Indices) -> Tensor:
-            return steps.batch(map(decoded, positions.tolist()))
+            return steps.batch(positions.tolist(), decoded, threads=True)
 
         waiting = iter(new.tolist())
         for features in self._extractor.batches(new, load, what, workers=0) if len(new) else ():
@@ -111,7 +111,7 @@ class PhotoEncoder:
             names = (photo if isinstance(photo, str | PathLike) else f"image {at}" for at, photo in enumerate(photos))
             for line in remark_lines(zip(names, (remarks.get(key, ()) for key in keys), strict=True)):
                 log.warning("%s", line)
-        nothing = torch.zeros(self.encoder.dim)
+        nothing = torch.zeros_like(next(iter(known.values()))) if known else torch.zeros(self.encoder.dim)
         return Encoded(torch.stack([nothing, *(known.get(key, nothing) for key in keys)])[1:], errors, contents)
 
     @cached_property
@@ -126,6 +126,7 @@ class PhotoEncoder:
             spec = self.encoder.spec
             write_json(folder / "about.json", {"about": f"{spec.name} at {spec.preprocessing.size} px on photos"})
         with closing(sqlite3.connect(folder / "features.sqlite", timeout=30)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")  # Waiting for the disk would take as long as encoding.
             database.execute("CREATE TABLE IF NOT EXISTS photos (key TEXT PRIMARY KEY, features, checksum, remarks)")
             yield database
 

@@ -14,7 +14,8 @@ class EncoderSettings:
     Args:
         name: lenet, conv4, resnet11, resnet12, resnet12_wide, wrn28_2, a timm model, a Hugging Face model
             (owner/name, or its folder), or identity for features computed elsewhere. Stages and networks can be
-            joined, as in 'resnet18.a1_in1k[out, 3=0.5] + facebook/dinov2-small@0.75'. resnet18_dinov2 is such a pair.
+            joined, as in 'resnet18.a1_in1k[out, 3=0.5] + facebook/dinov2-small@0.75'. resnet18_dinov2 and
+            resnet18_stages are short for two of those.
         size: Side of the input in pixels. By default, the model's own.
         resize: The short side is scaled to this before the centre crop. By default it equals a given size,
             and otherwise follows the model.

@@ -24,6 +24,7 @@ class StoredTask(NamedTuple):
     provenance: dict[str, Any]  # Whatever the command line keeps with a run.
     arguments: dict[str, Any]  # Of the constructor, for a subclass. The encoder, head and settings are only named.
     calibration: dict[str, Any]  # Of Calibration, from validation data. Empty if the head was never validated.
+    validated: dict[str, float] | None = None  # Its accuracy and interval there.
 
 
 def validation_key(inputs: str, episodic: bool, data: Mapping[str, Any], seed: int) -> str:

@@ -20,7 +20,7 @@ def build_head(settings: ModelSettings, dim: int, classes: int, own: OwnCode | N
     if settings.head == "hnn++":
         return UnidirectionalMLR(dim, classes, settings.base_curvature)
     if settings.head == "busemann":
-        return BusemannHead(dim, classes)
+        return BusemannHead(dim, classes, settings.busemann_penalty)
     if settings.head == "protonet":
         plain = replace(settings, projection=False, shared_projection=True, curvature="fixed", restore_radius=0.0)
         return _adaptive(ProtoNet, plain, dim, 0)

@@ -1,6 +1,6 @@
 """Feature preparation. It often matters more than the head, so every head gets the same choice of it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, norm, without_autocast
 from hypmetric.heads.fitted import Fitted
-from hypmetric.heads.whitening import fit_whitening, whitened
+from hypmetric.heads.whitening import Spectrum, odds, standardised, whitened
 
 WHITENING_LIMIT = 4096  # Wider features would need a matrix larger than the rest of the head.
 LARGEST_VALUE = 1e12  # Sums of the squares of larger features, or of ones this much below 1, leave float32.
@@ -40,6 +40,9 @@ class Recipe:
     scale: float = 1.0
     blocks: Blocks = ()
     balanced: bool = False
+
+
+Spectra = dict[Recipe, Spectrum]  # Those of one set of features, by the steps that come before the whitening.
 
 
 class Unlabelled(NamedTuple):
@@ -89,27 +92,44 @@ class FeaturePreparation(Fitted):
         self.recipe = None if state is None else Recipe(**state)
 
     @torch.no_grad()
-    def fit(self, recipe: Recipe, features: Tensor, labels: Tensor, pile: Unlabelled | None = None) -> Self:
-        """Take the statistics from training features ``[N, n]`` with class numbers ``[N]``, and from a pile."""
-        self.recipe = recipe
+    def fit(
+        self,
+        recipe: Recipe,
+        features: Tensor,
+        labels: Tensor,
+        pile: Unlabelled | None = None,
+        spectra: Spectra | None = None,
+    ) -> Self:
+        """Take the statistics from training features ``[N, n]`` with class numbers ``[N]``, and from a pile.
+
+        ``spectra`` keeps the costly part for the next fit to the same features.
+        """
+        self.recipe, spectra = recipe, {} if spectra is None else spectra
         _, index, counts = labels.unique(return_inverse=True, return_counts=True)
         weights = 1 / counts[index].to(features) if recipe.balanced else torch.ones_like(features[:, 0])
-        x = _reshape_values(features, recipe)
+        x = _reshape_values(features, recipe) if recipe.centre or recipe.whiten else features
         others = x if pile is None else _reshape_values(pile.features, recipe)
         if recipe.centre:
             self.mean = recipe.centre * _mean(x, weights)
             if pile is not None:
                 self.mean = self.mean.lerp(_mean(others, pile.weights), pile.centring)
-        if recipe.whiten:
-            x = self._centred(x, recipe)
-            means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, x) / counts[:, None]
-            # Where few classes show any spread, shrinking it would serve those classes at the others' expense.
-            shown = float((counts > 1).float().mean()) ** 3 if recipe.balanced else 1
-            spreads = [((x - means[index]) * weights[:, None].sqrt(), shown * recipe.whiten)]
-            if pile is not None:
-                others = self._centred(others, recipe)
-                spreads.append(((others - _mean(others, pile.weights)) * pile.weights[:, None].sqrt(), pile.whitening))
-            self.whitening = fit_whitening(*spreads)
+
+        def within_classes() -> Tensor:
+            centred = self._centred(x, recipe)
+            means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, centred) / counts[:, None]
+            return standardised((centred - means[index]) * weights[:, None].sqrt())
+
+        # Where few classes show any spread, shrinking it would serve those classes at the others' expense.
+        weight = odds(recipe.whiten * (float((counts > 1).float().mean()) ** 3 if recipe.balanced else 1))
+        if recipe.whiten and pile is None:
+            if (key := replace(recipe, whiten=0)) not in spectra:
+                spectra[key] = Spectrum(within_classes())
+            self.whitening = spectra[key].whitening(weight)
+        elif recipe.whiten and pile is not None:
+            others = self._centred(others, recipe)
+            spread = standardised((others - _mean(others, pile.weights)) * pile.weights[:, None].sqrt())
+            both = torch.cat([within_classes() * weight**0.5, spread * odds(pile.whitening) ** 0.5])
+            self.whitening = Spectrum(both).whitening(1)
         self.gain = x.new_ones(())
         self.gain = recipe.scale / (self.gain if recipe.normalize else norm(self(features)).mean())
         return self

@@ -77,6 +77,7 @@ class ModelSettings:
         controls: Which controls to score. By default all: hyperbolic, cosine, euclidean, logistic, and for
             classification mlp.
         head_args: The arguments of your own head. A config gives them as the head's init_args.
+        busemann_penalty: How strongly the busemann head keeps points from the boundary.
     """
 
     head: str = "adaptive"
@@ -114,6 +115,7 @@ class ModelSettings:
     weight_decay: float = 0.1
     controls: list[Literal["hyperbolic", "cosine", "euclidean", "logistic", "mlp"]] | None = None
     head_args: dict[str, Any] | None = None
+    busemann_penalty: float = 1.0
 
     def __post_init__(self) -> None:
         def check(names: str, rule: str, holds: Callable[[float], bool]) -> None:
@@ -134,7 +136,7 @@ class ModelSettings:
             "above 0",
             lambda value: value > 0,
         )
-        check("margin weight_decay", "0 or more", lambda value: value >= 0)
+        check("margin weight_decay busemann_penalty", "0 or more", lambda value: value >= 0)
         check("threshold hard_share restore_radius", "from 0 to 1", lambda value: 0 <= value <= 1)
         check("whiten dropout label_smoothing", "from 0 to below 1", lambda value: 0 <= value < 1)
         for name, limit in (

@@ -7,30 +7,43 @@ from hypmetric.geometry.numerics import TINY
 from hypmetric.geometry.products import inner_products
 
 
-def fit_whitening(*spreads: tuple[Tensor, float]) -> Tensor:
-    """The inverse root of ``I + Σ w/(1 - w) · C/mean(eig C)``, over covariances ``C`` with strengths ``w``.
+def odds(strength: float) -> float:
+    """How much a covariance weighs beside the identity, at a strength from 0 to below 1."""
+    return strength / (1 - strength)
 
-    Args:
-        spreads: For each covariance, the deviations ``[N, n]`` that it comes from, and its strength.
 
-    Returns:
-        The symmetric matrix ``[n, n]``. With fewer deviations than features it is ``I - FᵀF``, and only the factor
-        ``F [N, n]`` is found and returned.
+def standardised(deviations: Tensor) -> Tensor:
+    """Deviations ``D [N, n]``, scaled so that the mean eigenvalue of ``DᵀD`` is 1."""
+    total = deviations.square().sum().clamp_min(TINY)  # One image a class has no spread at all.
+    return deviations * (deviations.shape[1] / total).sqrt()
+
+
+class Spectrum:
+    """The eigendecomposition of a covariance ``DᵀD``, from deviations ``D [N, n]``. One serves every strength.
+
+    With fewer deviations than features it comes from the smaller matrix ``DDᵀ``.
     """
-    dim, scaled = spreads[0][0].shape[1], []
-    for deviations, strength in spreads:
-        total = deviations.square().sum().clamp_min(TINY)  # One image a class has no spread at all.
-        scaled.append(deviations * (strength / (1 - strength) * dim / total).sqrt())
-    rows = torch.cat(scaled)
-    few = len(rows) < dim
-    values, vectors = torch.linalg.eigh((rows @ rows.mT if few else rows.mT @ rows).cpu().double())
-    roots = (1 + values.clamp_min(0)).sqrt()  # Rounding leaves some values below 0.
-    if few:
-        return torch.mm((vectors * (roots * (1 + roots)).rsqrt()).mT.to(rows), rows)
-    return torch.mm((vectors / roots).to(rows), vectors.mT.to(rows))
+
+    def __init__(self, deviations: Tensor) -> None:
+        self.few = len(deviations) < deviations.shape[1]
+        rows = deviations if self.few else deviations.mT
+        values, vectors = torch.linalg.eigh(inner_products(rows, rows).cpu())  # Not every device has it.
+        self.values = values.clamp_min(0).to(rows)[:, None]  # Rounding leaves some below 0.
+        vectors = vectors.mT.to(rows)
+        self.directions = inner_products(vectors, deviations.mT) if self.few else vectors  # One in each row.
+
+    def whitening(self, weight: float) -> Tensor:
+        """The inverse root of ``I + weight·DᵀD``, ``[n, n]``.
+
+        With few deviations it is ``I - FᵀF``, and only the factor ``F [N, n]`` is returned.
+        """
+        roots = (1 + weight * self.values).sqrt()
+        if self.few:
+            return self.directions * (weight / (roots * (1 + roots))).sqrt()
+        return inner_products((self.directions / roots).mT, self.directions.mT)
 
 
 def whitened(x: Tensor, whitening: Tensor) -> Tensor:
-    """Features ``[..., n]`` under either form of ``fit_whitening``'s result."""
+    """Features ``[..., n]`` under either form of ``Spectrum.whitening``."""
     product = inner_products(x, whitening)
-    return product if len(whitening) == x.shape[-1] else x - product @ whitening
+    return product if len(whitening) == x.shape[-1] else x - inner_products(product, whitening.mT)

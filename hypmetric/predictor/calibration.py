@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -30,6 +29,7 @@ class Calibration:
         untested: The numbers of the classes of which nothing could be held out.
         copies: How many examples are copies of others, and were held out together with them.
         adopted: How many unlabelled photos became examples.
+        loss: The held-out cross-entropy under ``sharpness``.
     """
 
     method: str
@@ -41,6 +41,7 @@ class Calibration:
     untested: tuple[int, ...] = ()
     copies: int = 0
     adopted: int = 0
+    loss: float = 0.0
 
 
 class Weighting(NamedTuple):
@@ -74,6 +75,8 @@ def sharpness(logits: Tensor, labels: Tensor, weighting: Weighting) -> tuple[flo
 
     The labels are smoothed by Laplace's rule, so that a few right answers do not mean certainty.
     """
+    from scipy.optimize import minimize_scalar  # A saved classifier answers without SciPy.
+
     logits = logits.double() - logits.amax(-1, keepdim=True)
     logits = logits.maximum(logits.nan_to_num(neginf=0).amin(-1, keepdim=True))  # A shortlist leaves -inf.
     smoothing = 2 / (weighting.effective + 2)
@@ -91,5 +94,5 @@ def calibrate(method: str, scores: Scores, labels: Tensor, weighting: Weighting)
     logits = scores.logits.flatten(0, -2).cpu()
     accuracy = min(weighting.mean(logits.argmax(-1) == labels), 1.0)  # The weights' sum may round to above 1.
     review = 1.0 if scores.fixed is None else threshold_for(ambiguity(scores.fixed), REVIEW_SHARE)
-    factor, interval = sharpness(logits, labels, weighting)[0], wilson_interval(accuracy, weighting.effective)
-    return Calibration(method, round(accuracy, 12), len(labels), factor, review, interval)
+    (factor, loss), interval = sharpness(logits, labels, weighting), wilson_interval(accuracy, weighting.effective)
+    return Calibration(method, round(accuracy, 12), len(labels), factor, review, interval, loss=loss)

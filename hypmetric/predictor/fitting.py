@@ -9,7 +9,7 @@ from torch import Tensor
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.heads.base import Head
-from hypmetric.heads.preparation import FeaturePreparation, Recipe
+from hypmetric.heads.preparation import FeaturePreparation, Recipe, Spectra
 from hypmetric.predictor import candidates, pile
 from hypmetric.predictor.calibration import Calibration
 from hypmetric.predictor.model import Predictor, Verdicts
@@ -51,7 +51,7 @@ def _choose(recipes: list[Recipe], validation: CrossValidation, train_generator:
     if train_generator is None and len(best.labels) >= LEAST_FOR_GENERATOR and examples >= dim:
         rivals.append(candidates.adaptive_distance(recipe))
     for rival in rivals:
-        if best.accuracy() <= 0.99:
+        if best.accuracy() <= 0.99 and validation.may_beat(rival, best):
             trial = validation.best([rival], validation.folds)
             best = trial if validation.weighting.gain(trial.hits, best.hits) > CLEARLY else best
     return Choice(best.candidate, best)
@@ -118,10 +118,11 @@ def fit_predictor(
     with seeded(seed):
         validation = CrossValidation(support)
         features, labels = validation.features, validation.labels
+        spectra: Spectra = {}
 
         if trained is None:
             choice = _choose(recipes, validation, train_generator)
-            head = choice.candidate.fit(Training(choice.candidate.recipe, features, labels))
+            head = choice.candidate.fit(Training(choice.candidate.recipe, features, labels, spectra))
             untried = Calibration("", sharpness=USUAL_SHARPNESS if recipes[0] == usual else 1, review_threshold=None)
         else:
             folds = [_prepared(fold, trained.head.preparation) for fold in validation.folds]
@@ -140,7 +141,8 @@ def fit_predictor(
                 method = f"{method}, without the unlabelled examples, which made it worse"
 
         calibration = replace(validation.calibration(method, choice.trial, untried), adopted=adopted)
-        novelty = Novelty().fit(usual if dim >= LEAST_EMBEDDING else Recipe(), features, labels, validation.folds)
+        familiar = Training(usual if dim >= LEAST_EMBEDDING else Recipe(), features, labels, spectra)
+        novelty = Novelty().fit(familiar, validation.folds)
     return Predictor(
         encoder,
         head,

@@ -9,7 +9,7 @@ from hypmetric.heads.base import members_of_each_class
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.preparation import FeaturePreparation, Recipe
 from hypmetric.heads.prototypes import midpoints
-from hypmetric.selection.search import Fold
+from hypmetric.selection.search import Fold, Training
 
 
 class Novelty(Fitted):
@@ -29,14 +29,14 @@ class Novelty(Fitted):
         super().__init__("prototypes", "held_out")
         self.preparation = FeaturePreparation()
 
-    def fit(self, recipe: Recipe, features: Tensor, labels: Tensor, folds: list[Fold]) -> Self:
-        """From examples ``[N, n]`` with labels ``[N]``, and folds of them."""
-        points = self.preparation.fit(recipe, features, labels)(features)
-        classes = members_of_each_class(labels)
-        self.prototypes = torch.stack([midpoints(points[rows], None, float(recipe.normalize)) for rows in classes])
+    def fit(self, training: Training, folds: list[Fold]) -> Self:
+        """From prepared examples, and folds of them."""
+        self.preparation, recipe = training.preparation, training.preparation.recipe or Recipe()
+        classes = members_of_each_class(training.labels)
+        self.prototypes = torch.stack([midpoints(training.points[rows], None, recipe.normalize) for rows in classes])
         if folds:
-            scores = [Novelty().fit(recipe, fold.features, fold.labels, [])(fold.held_out.inputs) for fold in folds]
-            self.held_out = torch.cat(scores)
+            fitted = (Novelty().fit(Training(recipe, f.features, f.labels, f.spectra), []) for f in folds)
+            self.held_out = torch.cat([fit(fold.held_out.inputs) for fit, fold in zip(fitted, folds, strict=True)])
         return self
 
     def forward(self, features: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """Cross-validation on a support set, and what it can and cannot tell."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import torch
 
+from hypmetric.console import log
 from hypmetric.predictor.calibration import Calibration, Weighting, calibrate, sharpness
 from hypmetric.predictor.support import Support
 from hypmetric.selection.copies import copy_groups
@@ -13,6 +15,8 @@ from hypmetric.selection.search import Candidate, Fold, Trial, search
 # The share of the classes that must have something held out. Any choice favours those that have, and an estimate
 # would be read as holding for the rest, which have one example each and do far worse.
 TESTED_TO_CHOOSE, TESTED_TO_ESTIMATE = 0.5, 0.75
+SLOW = 10**6  # Feature values past which a search takes long enough to be announced.
+ENOUGH_TO_SCREEN = 200  # Held-out answers. Only what leads on the first folds that hold so many meets the others.
 
 
 class CrossValidation:
@@ -39,20 +43,40 @@ class CrossValidation:
         tested = set(labels[self.rows].tolist())
         self.untested = tuple(number for number in range(len(support.classes)) if number not in tested)
         self._tested_share = len(tested) / len(support.classes) if len(tested) > 1 else 0
+        self._groups = groups[self.rows]
         if self.can_choose:
-            self.weighting = Weighting.of(labels[self.rows], groups[self.rows])
+            self.weighting = Weighting.of(labels[self.rows], self._groups)
+        so_far = accumulate(len(fold.held_out.rows) for fold in self.folds)
+        self._screening = 1 + sum(count < ENOUGH_TO_SCREEN for count in so_far)  # How many folds that takes.
 
     @property
     def can_choose(self) -> bool:
         """Whether the folds speak for enough of the classes to choose and calibrate a head."""
         return self._tested_share >= TESTED_TO_CHOOSE
 
+    def _weighting_of(self, trial: Trial) -> Weighting:
+        return Weighting.of(trial.labels, self._groups[: len(trial.labels)])
+
+    def _search(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
+        def merit(trial: Trial) -> float:
+            return -sharpness(trial.scores.logits, trial.labels, self._weighting_of(trial))[1]
+
+        if self.features.numel() > SLOW:
+            log.info("Trying %s on %d of %d folds.", candidates[0].name, len(folds), len(self.folds))
+        return search(candidates, folds, merit if len(candidates) > 1 else Trial.accuracy)[candidates[0].name]
+
     def best(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
         """Of candidates with one name, by the held-out loss, which is far less noisy than accuracy."""
-        found = search(
-            candidates, folds, lambda trial: -sharpness(trial.scores.logits, trial.labels, self.weighting)[1]
-        )
-        return found[candidates[0].name]
+        if len(candidates) > 1 and self._screening < len(folds):
+            candidates = [self._search(candidates, folds[: self._screening]).candidate]
+        return self._search(candidates, folds)
+
+    def may_beat(self, rival: Candidate, leader: Trial) -> bool:
+        """Whether the rival is worth trying on all folds."""
+        if self._screening >= len(self.folds):
+            return True
+        trial = self._search([rival], self.folds[: self._screening])
+        return self._weighting_of(trial).gain(trial.hits, leader.hits[: len(trial.hits)]) > 0
 
     def calibration(self, method: str, trial: Trial | None, untried: Calibration) -> Calibration:
         """From the winner's held-out answers. Without any, the probabilities are as ``untried`` has them."""

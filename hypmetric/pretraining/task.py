@@ -13,6 +13,7 @@ from hypmetric import limits
 from hypmetric.batches import Examples
 from hypmetric.devices import training_layout
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.joined import Projector
 from hypmetric.errors import require
 from hypmetric.pretraining.augmentation import augment
 from hypmetric.pretraining.muon import Muon
@@ -31,8 +32,8 @@ class PretrainSettings:
         epochs: Passes over the training images. 0 means no pretraining.
         batch_size: Images in a step, over all devices.
         classifier: linear, or cosine, which shapes the features for comparing by angle.
-        projector: Width of a hidden layer before the classifier. It is dropped afterwards, and with it much of
-            what fits the training classes alone.
+        projector: Width of a hidden layer before the classifier. The features are taken beneath it,
+            and its own output is the stage `projector` of a joined encoder.
         optimizer: sgd with Nesterov momentum, or muon, which learns more in a few epochs.
         lr: The peak learning rate.
         weight_decay: Weight decay.
@@ -104,11 +105,7 @@ class PretrainingTask(Reproducible):
         self.normalize = copy.deepcopy(encoder.normalize).train()
         self.network = copy.deepcopy(encoder.network).requires_grad_().train()
         self.width = width = getattr(self.network, "classified_features", encoder.dim)  # Others may follow them.
-        self.projector = nn.Sequential()
-        if hidden := settings.projector:
-            self.projector.extend(
-                [nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, width)]
-            )
+        self.projector = Projector(width, settings.projector) if settings.projector else nn.Identity()
         self.classifier = nn.Linear(width, len(labels), bias=settings.classifier == "linear")
         self.register_buffer("labels", labels, persistent=False)
         # Each validation image leaves its features for the episodes, or else whether it was right.

@@ -4,6 +4,7 @@ Every control tries every recipe, then its own settings with its best recipe. Th
 control's recipe, so no control has had less choice than it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
@@ -36,8 +37,11 @@ CONTROLS: dict[str, Callable[..., Head]] = {
 CURVATURES = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0)
 RESTORED_SHARES = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
 SCREENING_SAMPLE = 10_000  # Training features for comparing recipes under the controls that are slow to fit.
-SLOW = ("logistic", "mlp")
+FURTHER_PENALTY = {1.0: 0.3, 10.0: 30.0}  # If logistic regression's best C lies at an end, the next is tried too.
 DECIDING_CODE = ("baselines", "geometry", "heads", "selection")  # The packages that a tuned control comes from.
+
+
+Fit = Callable[[Head, Tensor, Tensor], Head]  # A head, prepared features and their labels → the fitted head.
 
 
 class Tuned(NamedTuple):
@@ -55,7 +59,7 @@ def control_options(name: str, settings: ModelSettings) -> list[dict[str, float]
         shares = RESTORED_SHARES if settings.restore_radius is None else [settings.restore_radius]
         return [{"curvature": c, "restore_radius": share} for c in curvatures for share in shares]
     if name == "logistic":
-        return [{"inverse_penalty": value} for value in (3.0, 0.3, 1.0, 10.0, 30.0)]
+        return [{"inverse_penalty": value} for value in (3.0, 1.0, 10.0)]
     if name == "mlp":
         return [{"dropout": share, "width": width} for share, width in ((0.2, 512), (0.05, 512), (0.3, 2048))]
     return [{}]
@@ -71,26 +75,52 @@ def _screening_rows(labels: Tensor) -> Tensor:
     return torch.cat([rows[:: max(len(labels) // SCREENING_SAMPLE, 1)] for rows in members_of_each_class(labels)])
 
 
+def _candidate(name: str, recipe: Recipe, options: dict[str, float], fit: Fit | None) -> Candidate:
+    def make(training: Training) -> Head:
+        head = CONTROLS[name](**options)
+        return head if fit is None else fit(head, training.points, training.labels)
+
+    return Candidate(name, recipe, make, options)
+
+
+def _fit_roughly(head: Head, points: Tensor, labels: Tensor) -> Head:
+    """Well enough to compare recipes by."""
+    rows = _screening_rows(labels) if isinstance(head, MLPHead | LogisticHead) else slice(None)
+    return head.fit_classes(points[rows], labels[rows])
+
+
+class _WarmStarts:
+    """Fits to one set of points. Each logistic regression starts from the one whose penalty is nearest."""
+
+    def __init__(self) -> None:
+        self.solved: dict[float, Tensor] = {}
+
+    def __call__(self, head: Head, points: Tensor, labels: Tensor) -> Head:
+        if not isinstance(head, LogisticHead):
+            return head.fit_classes(points, labels)
+        wanted = head.inverse_penalty
+        nearest = min(self.solved, key=lambda solved: abs(math.log(solved / wanted)), default=wanted)
+        self.solved[wanted] = head.fit_classes(points, labels, self.solved.get(nearest)).classes
+        return head
+
+
 def _tune(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Trial]:
-    def candidate(name: str, recipe: Recipe, options: dict[str, float], screening: bool = False) -> Candidate:
-        def make(training: Training) -> Head:
-            head = CONTROLS[name](**options)
-            if isinstance(fold.held_out, Episodes):
-                return head
-            rows = _screening_rows(training.labels) if screening and name in SLOW else slice(None)
-            return head.fit_classes(training.points[rows], training.labels[rows])
-
-        return Candidate(name, recipe, make, options)
-
+    episodic = isinstance(fold.held_out, Episodes)  # Episodes bring their own support, so nothing is fitted here.
+    rough, full = (None, None) if episodic else (_fit_roughly, _WarmStarts())
     choices = recipes_for(settings, fold.features.shape[1], fold.blocks)
     options = {name: control_options(name, settings) for name in names}
     recipe_of = dict.fromkeys(names, choices[0])
     if len(choices) > 1:
-        first = [candidate(name, recipe, options[name][0], screening=True) for recipe in choices for name in names]
+        first = [_candidate(name, recipe, options[name][0], rough) for recipe in choices for name in names]
         screened = search(progress(first, "Choosing feature preparation"), [fold], Trial.accuracy)
         recipe_of = {name: trial.candidate.recipe or choices[0] for name, trial in screened.items()}
-    second = [candidate(name, recipe_of[name], option) for name in names for option in options[name]]
-    return search(progress(second, "Tuning the controls"), [fold], Trial.accuracy)
+    second = [_candidate(name, recipe_of[name], option, full) for name in names for option in options[name]]
+    best = search(progress(second, "Tuning the controls"), [fold], Trial.accuracy)
+    leader = best.get("logistic")
+    if leader and (penalty := FURTHER_PENALTY.get(leader.candidate.options["inverse_penalty"])):
+        further = _candidate("logistic", recipe_of["logistic"], {"inverse_penalty": penalty}, full)
+        best["logistic"] = max(leader, search([further], [fold], Trial.accuracy)["logistic"], key=Trial.accuracy)
+    return best
 
 
 @cache

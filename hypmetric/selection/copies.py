@@ -1,7 +1,6 @@
 """Finding the examples that are copies of one another, so that none is tested on its own twin."""
 
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from hypmetric.heads.base import members_of_each_class
@@ -27,6 +26,8 @@ def copy_groups(features: Tensor, labels: Tensor) -> Tensor:
 
 
 def _groups(features: Tensor, labels: Tensor, within: float) -> Tensor:
+    from scipy.sparse.csgraph import connected_components  # A saved classifier answers without SciPy.
+
     groups, between = torch.arange(len(labels)), _typical_distance_between_classes(features, labels)
     for rows in members_of_each_class(labels):
         members = features[rows]

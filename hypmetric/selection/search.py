@@ -14,26 +14,28 @@ from torch import Tensor
 
 from hypmetric.batches import Batch
 from hypmetric.heads.base import Head, Scores, joined
-from hypmetric.heads.preparation import Blocks, FeaturePreparation, Recipe
+from hypmetric.heads.preparation import Blocks, FeaturePreparation, Recipe, Spectra
 from hypmetric.heads.prototypes import handicaps
 
 
-class Fold(NamedTuple):
+@dataclass(frozen=True)
+class Fold:
     """Features to fit on, and others to be judged by."""
 
     features: Tensor  # [N, n]
     labels: Tensor  # [N]
     held_out: Batch  # Its inputs are features too.
     blocks: Blocks = ()
+    spectra: Spectra = field(default_factory=dict, init=False)  # Kept from one recipe and one search to the next.
 
 
 class Training:
     """Features ``[N, n]`` with labels ``[N]``, and the preparation that a recipe fits to them."""
 
-    def __init__(self, recipe: Recipe | None, features: Tensor, labels: Tensor) -> None:
+    def __init__(self, recipe: Recipe | None, features: Tensor, labels: Tensor, spectra: Spectra | None = None) -> None:
         self.features, self.labels, self.preparation = features, labels, FeaturePreparation()
         if recipe is not None:
-            self.preparation.fit(recipe, features, labels)
+            self.preparation.fit(recipe, features, labels, spectra=spectra)
 
     @cached_property
     def points(self) -> Tensor:
@@ -97,7 +99,7 @@ def search(candidates: Iterable[Candidate], folds: Sequence[Fold], merit: Callab
     best: dict[str, tuple[float, Trial]] = {}
     labels = torch.cat([fold.held_out.labels for fold in folds])
     for recipe, sharing in groupby(candidates, lambda candidate: candidate.recipe):
-        trainings = [Training(recipe, fold.features, fold.labels) for fold in folds]
+        trainings = [Training(recipe, fold.features, fold.labels, fold.spectra) for fold in folds]
         asked = [training.preparation(fold.held_out.inputs) for training, fold in zip(trainings, folds, strict=True)]
         for candidate in sharing:
             heads = [candidate.fit(training) for training in trainings]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+import torch
 from lightning.pytorch.utilities.parsing import collect_init_args
 from torch import nn
 
@@ -76,6 +77,7 @@ class AssembledTask(Reproducible):
         self.choices: dict[str, float] = {}  # What the head took from validation data. Empty until it is prepared.
         self.provenance: dict[str, Any] = {}  # Plain values that the caller wants kept in checkpoints.
         self.calibration: dict[str, Any] = {}  # For using the head as a classifier. Each validation renews it.
+        self.validated: dict[str, float] = {}  # The accuracy and its interval at the last validation.
         self.controls = Controls()
         if isinstance(encoder, Encoder):
             built = asdict(encoder.spec) | asdict(encoder.spec.preprocessing)
@@ -130,19 +132,19 @@ class AssembledTask(Reproducible):
         if not hasattr(self, "encoder"):
             features = self.data.holds_features()
             self.encoder = (EncoderRequest(EncoderSettings("identity")) if features else self._default_encoder).build()
-        self._meet_data()
+        self.meet(self.data, self.trainer.strategy.root_device)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         require(hasattr(self, "head"), "The task has no head until it meets its data. Use load_from_checkpoint.")
         outcome = super().load_state_dict(state_dict, strict, assign)
         if self._trainer is not None and self.trainer.state.status == "running":
-            self._meet_data()  # A Trainer loads `ckpt_path` after `setup`, and it may be from other data.
+            # A Trainer loads `ckpt_path` after `setup`, and it may be from other data.
+            self.meet(self.data, self.trainer.strategy.root_device)
         return outcome
 
-    def _meet_data(self) -> None:
+    def meet(self, data: TaskData, device: torch.device) -> None:
         """Do whatever is not yet done for this data. The head is prepared once, and the controls for each data set."""
-        data = self.data
-        data.use(self.encoder, self.trainer.strategy.root_device)
+        data.use(self.encoder, device)
         dim, classes, _, validation_key = data.describe()
         require(self.dim in (0, dim), f"The head takes {self.dim} features, not {dim}. Check the data.")
         require(
@@ -152,6 +154,8 @@ class AssembledTask(Reproducible):
         self.dim, self.classes = dim, self.classes or classes
         self._build_head()
         self.head.to(self.device)  # During `setup` a Trainer has named the device, but not yet moved anything there.
+        if validation_key is None:  # Nothing may be chosen on data that is only tested on.
+            return
         names, fold = self._control_names(), None
         if self.controls.tuned_on != validation_key or not set(names) <= set(self.controls):
             fold = data.validation_fold()
@@ -179,7 +183,8 @@ class AssembledTask(Reproducible):
     def _prepare_head(self, fold: Fold) -> None:
         self.choices = self.controls.tuned["hyperbolic"]["options"]
         self.head.take_choices(**self.choices)
-        self.head.preparation.load_state_dict(self.controls.best_of(self._models()).preparation.state_dict())
+        model = self.controls.model_among(self._models(), fold.held_out.labels.numel())
+        self.head.preparation.load_state_dict(model.preparation.state_dict())
         self.fit_classes(fold)
 
     def fit_classes(self, fold: Fold) -> None:

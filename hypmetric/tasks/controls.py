@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from torch import nn
 
+from hypmetric.analysis.summary import wilson_interval
 from hypmetric.heads.base import Head
 from hypmetric.heads.settings import ModelSettings
 from hypmetric.selection.controls import CONTROLS, tune_controls
@@ -37,6 +38,8 @@ class Controls(nn.ModuleDict):
         """Each name with its control."""
         return ((name, cast(Head, control)) for name, control in self.items())
 
-    def best_of(self, names: list[str]) -> Head:
-        """The one of these that validated best."""
-        return cast(Head, self[max(names, key=lambda name: self.tuned[name]["validation"])])
+    def model_among(self, names: list[str], queries: int) -> Head:
+        """The first of these, unless another validated clearly better on so many queries."""
+        first, *others = (self.tuned[name]["validation"] / 100 for name in names)
+        clear = bool(others) and max(others) > wilson_interval(first, queries)[1]
+        return cast(Head, self[names[1 + others.index(max(others)) if clear else 0]])

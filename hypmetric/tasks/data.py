@@ -40,4 +40,4 @@ class Description(NamedTuple):
     dim: int
     classes: list[str]
     inputs: str  # A hash of the images, their labels, the split and the encoder.
-    validation_key: str  # A hash of that, and of how validation episodes are drawn.
+    validation_key: str | None  # A hash of that and of how validation episodes are drawn, if there is such data.

@@ -84,12 +84,13 @@ class HeadTask(RestorableTask):
             hits = self.head.miner.choose(table["ambiguity"], table["fixed_hit"], hits, shares)
         self.validation_hits = hits.mean(-1)  # The share that is right in each episode, or of each image.
         prefix = "val" if self.trainer.state.fn == "fit" else self.validate_prefix
-        self._log_all(prefix, {"accuracy": accuracy(self.validation_hits)["accuracy"]})
+        self.validated = accuracy(self.validation_hits)
+        self._log_all(prefix, self.validated)
         if self.trainer.state.fn == "fit":
-            self._calibrate()
+            self.log_figure("val/loss", self._calibrate())
 
-    def _calibrate(self) -> None:
-        """Fit the probabilities and the review flag of the head as it is now, for ``classify`` and ``export``."""
+    def _calibrate(self) -> float:
+        """Fit the probabilities and the review flag of the head as it is now, and return the loss under them."""
         sample = self.transfer_batch_to_device(self.data.validation_sample(), self.device, 0)
         scores, labels = (
             sample.scored_by(self.head, self.head.preparation(sample.inputs)),
@@ -99,6 +100,7 @@ class HeadTask(RestorableTask):
         tested = set(labels.tolist())
         untested = tuple(number for number in range(scores.logits.shape[-1]) if number not in tested)
         self.calibration = asdict(replace(found, untested=untested))
+        return found.loss
 
     # Test
 

@@ -41,6 +41,7 @@ class RestorableTask(AssembledTask):
             self.provenance,
             self.plain_arguments | dict.fromkeys(name for name in PARTS if name in self.argument_names),
             self.calibration,
+            self.validated,
         )
         checkpoint.update(task=stored._asdict(), kind="checkpoint", format=checkpoints.FORMAT)
         for key in ("hyper_parameters", "datamodule_hyper_parameters"):  # A subclass may have saved objects there.
@@ -55,7 +56,7 @@ class RestorableTask(AssembledTask):
         require(not changed, f"The checkpoint was trained with another {listing(changed)}. Keep that, or train anew.")
         self.dim, self.classes, self.on_features = stored.dim, stored.classes, stored.on_features
         self.choices, self.provenance = stored.choices, self.provenance or stored.provenance
-        self.calibration = stored.calibration
+        self.calibration, self.validated = stored.calibration, stored.validated or {}
         self._build_head()
         self.head.take_choices(**self.choices)
         self.controls = Controls(stored.tuned, stored.tuned_on).to(self.device)

@@ -1,0 +1,124 @@
+"""Pooling the scores into rows, and writing those as CSV, as LaTeX and as a page."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import stdev
+from typing import NamedTuple
+
+import torch
+
+from hypmetric.analysis.summary import interval
+from hypmetric.experiments.evaluation.scoring import Contest, Scored
+from hypmetric.experiments.report.page import write_page
+from hypmetric.experiments.report.tables import Table, latex_text
+from hypmetric.files.spreadsheet import write_csv
+from hypmetric.files.storage import write_text
+
+ACROSS = 4  # Settings side by side. More would leave a page, so they continue below.
+
+Setting = tuple[str, int, int]  # The data set, the ways and the shots.
+
+
+class Row(NamedTuple):
+    """One line of ``table.csv``. Figures are in percent."""
+
+    dataset: str
+    ways: int
+    shots: int
+    head: str
+    accuracy: float
+    ci95: float
+    runs: int
+    spread: float | None  # The standard deviation over the runs.
+    gain: float | None  # A trained head's accuracy less that of its best control, `over`.
+    gain_ci95: float | None
+    over: str | None
+    encoder: str
+    tuned_on: str
+    episodes: int
+    queries: int
+
+    @property
+    def setting(self) -> Setting:
+        return self.dataset, self.ways, self.shots
+
+
+def pooled(contest: Contest, scores: list[Scored]) -> Iterator[Row]:
+    """A row for each label, trained heads first. Intervals are over the episodes, of the mean over the runs."""
+    groups: dict[str, list[Scored]] = {}
+    for scored in sorted(scores, key=lambda scored: not scored.trained):
+        groups.setdefault(scored.label, []).append(scored)
+    hits = {label: torch.stack([scored.hits for scored in runs]).mean(0) for label, runs in groups.items()}
+    for label, runs in groups.items():
+        first, entrant = runs[0], runs[0].entrant
+        rivals = [
+            name for name, (one, *_) in groups.items() if not one.trained and one.entrant.family == entrant.family
+        ]
+        over = max(rivals, key=lambda name: float(hits[name].mean())) if first.trained else None
+        gain, gain_ci95 = interval(hits[label] - hits[over]) if over else (None, None)
+        spread = stdev(100 * float(scored.hits.mean()) for scored in runs) if len(runs) > 1 else None
+        figures = (*interval(hits[label]), len(runs), spread, gain, gain_ci95, over)
+        method = entrant.encoder.spec.name, first.tuned_on, len(first.hits), contest.data.settings.queries
+        yield Row(contest.target.name, contest.ways, contest.shots, label, *figures, *method)
+
+
+def _protocol(rows: list[Row]) -> str:
+    return f"{rows[0].episodes:,} episodes of {rows[0].queries} queries a class, the same for every method"
+
+
+def _latex_cell(row: Row | None, best: float) -> str:
+    if row is None:
+        return "--"
+    accuracy = f"{row.accuracy:.2f}"
+    shown = rf"\textbf{{{accuracy}}}" if accuracy == f"{best:.2f}" else accuracy
+    return rf"{shown} $\pm$ {row.ci95:.2f}" + ("" if row.spread is None else rf" {{\scriptsize({row.spread:.2f})}}")
+
+
+def _latex_block(rows: list[Row], settings: list[Setting]) -> Iterator[str]:
+    """The headings and the methods' lines for a few settings."""
+    names = [dataset for dataset, _, _ in settings]
+    spans = {name: (names.index(name) + 2, names.count(name)) for name in names}
+    yield "".join(rf" & \multicolumn{{{n}}}{{c}}{{{latex_text(name)}}}" for name, (_, n) in spans.items()) + r" \\"
+    yield " ".join(rf"\cmidrule(lr){{{first}-{first + n - 1}}}" for first, n in spans.values())
+    yield " & ".join(["Method", *(f"{ways}-way {shots}-shot" for _, ways, shots in settings)]) + r" \\"
+    yield r"\midrule"
+    columns = [{row.head: row for row in rows if row.setting == setting} for setting in settings]
+    for head in dict.fromkeys(head for column in columns for head in column):
+        cells = (_latex_cell(column.get(head), max(row.accuracy for row in column.values())) for column in columns)
+        yield " & ".join([latex_text(head), *cells]) + r" \\"
+
+
+def latex(rows: list[Row]) -> str:
+    """A ``table`` of methods by settings, with the best of each setting in bold."""
+    settings = list(dict.fromkeys(row.setting for row in rows))
+    blocks = ["\n".join(_latex_block(rows, settings[at : at + ACROSS])) for at in range(0, len(settings), ACROSS)]
+    caption = rf"Accuracy (\%) with 95\% intervals over {_protocol(rows)}. The best is in bold."
+    if any(row.spread is not None for row in rows):
+        caption += " Where several seeds are averaged, their standard deviation is in brackets."
+    opening = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\footnotesize",
+        rf"\caption{{{caption}}}",
+    ]
+    tabular = [rf"\begin{{tabular}}{{l{'c' * min(len(settings), ACROSS)}}}", r"\toprule", "\n\\midrule\n".join(blocks)]
+    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def tables(rows: list[Row]) -> Iterator[Table]:
+    """One for each data set, since figures of different ones do not compare."""
+    header = ["episodes", "head", "accuracy (%)", "±", "runs", "s.d. over runs", "gain (points)", "± gain", "over"]
+    caption = "± is the 95% interval. The gain is a trained head's accuracy minus its best control's, paired."
+    for number, name in enumerate(dict.fromkeys(row.dataset for row in rows), 1):
+        cells = [[f"{row.ways}-way {row.shots}-shot", *row[3:11], row.tuned_on] for row in rows if row.dataset == name]
+        yield Table(f"data_{number}", name, caption, [*header, "tuned on"], cells)
+
+
+def write_all(folder: Path, rows: list[Row], notes: list[str]) -> None:
+    """``table.csv``, ``table.tex`` and ``report.html``."""
+    rounded = ([round(cell, 4) if isinstance(cell, float) else cell for cell in row] for row in rows)
+    write_csv(folder / "table.csv", [list(Row._fields), *rounded])
+    write_text(folder / "table.tex", latex(rows))
+    encoders = ", ".join(dict.fromkeys(row.encoder for row in rows))
+    summary = f"Each figure is over {_protocol(rows)}. The features are those of {encoders}."
+    write_page(folder / "report.html", tables(rows), (), title="Evaluation", summary=summary, notes=notes)

@@ -1,0 +1,68 @@
+"""The data sets that are tested on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hypmetric.datamodules.benchmarks import benchmarks
+from hypmetric.datamodules.corpus import SPLITS
+from hypmetric.datamodules.discovery import load_corpus
+from hypmetric.datamodules.modules import EpisodicData, where
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
+from hypmetric.errors import require
+from hypmetric.experiments.origin import Origin
+
+
+def locate(argument: str, base: DataSettings) -> DataSettings:
+    """The settings for a standard set's name, for ``name=folder`` with a copy of one, or for a path."""
+    name, _, root = argument.partition("=")
+    place = {"dataset": name, "root": root} if root and name in benchmarks() else where(argument)
+    return replace(base, dataset=place["dataset"], root=place.get("root"))
+
+
+def short_names(places: list[DataSettings]) -> list[str]:
+    """A standard set's name, or as much of the end of a path as tells it from the others."""
+    paths = [Path(s.root or "").resolve().parts if s.dataset == "folder" else (s.dataset,) for s in places]
+    require(len(set(paths)) == len(paths), "A data set is named twice. Name each once.")
+
+    def shortest(parts: tuple[str, ...]) -> str:
+        unique = (n for n in range(1, len(parts)) if sum(other[-n:] == parts[-n:] for other in paths) == 1)
+        return Path(*parts[-next(unique, len(parts)) :]).as_posix()
+
+    return list(map(shortest, paths))
+
+
+class Target:
+    """One data set's test images.
+
+    A folder with no splits is all test data, unless one of the heads was trained on it. Then it is that run's test split.
+    """
+
+    def __init__(self, name: str, settings: DataSettings, seed: int, origins: list[Origin]) -> None:
+        self.name, self.settings, self.seed = name, settings, seed
+        self.corpus = load_corpus(settings)
+        own = {origin: origin.own_splits(self.corpus, settings) for origin in origins}
+        self.origins = [origin for origin, splits in own.items() if splits is not None]
+        cuts = {splits.fingerprint(): splits for splits in own.values() if splits is not None}
+        if cuts and (settings.dataset == "folder" or len(cuts) == 1):
+            require(len(cuts) == 1, f"The runs split {name} in different ways. Evaluate them one at a time.")
+            (cut,) = cuts.values()
+            self.splits = Splits(cut.corpus, dict.fromkeys(SPLITS, np.arange(0)) | {"test": cut.rows["test"]})
+        else:
+            self.splits = only_test_split(self.corpus.copy(), settings, episodic=True)
+        self.splits.corpus.found.warn()
+
+    def episodes(self, ways: int, shots: int) -> EpisodicData:
+        """The test episodes, which are the same for every head."""
+        data = EpisodicData(replace(self.settings, ways=ways, shots=shots), self.seed, self.splits)
+        data.setup("test")
+        return data
+
+    def for_tuning(self, ways: int, shots: int) -> EpisodicData | None:
+        """The same data with its training and validation images, if it has any apart from the test's."""
+        if len(self.splits.rows["test"]) == len(self.corpus):
+            return None
+        settings = replace(self.settings, ways=ways, shots=shots)
+        return EpisodicData(settings, self.seed, make_splits(self.corpus.copy(), settings, episodic=True))

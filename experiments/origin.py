@@ -1,0 +1,82 @@
+"""The data that a stored head was trained on, as it matters when the head is tested on other data."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hypmetric.datamodules.benchmarks import benchmarks
+from hypmetric.datamodules.corpus import Corpus
+from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.splitting import Splits, make_splits
+from hypmetric.errors import InputError, listing
+from hypmetric.files.storage import digest
+from hypmetric.tasks.head_task import HeadTask
+
+
+def data_name(settings: DataSettings) -> str:
+    """A standard set's name, or the path of the user's."""
+    return settings.root or "own data" if settings.dataset == "folder" else settings.dataset
+
+
+class Origin:
+    """What a task's checkpoint says of its training data. A plain Trainer's says nothing."""
+
+    def __init__(self, task: HeadTask) -> None:
+        self.task, self.config, self._inputs = task, task.provenance.get("config", {}), task.provenance.get("inputs")
+        stored = self.config.get("data", {})
+        self.settings = DataSettings(**stored) if stored and "class_path" not in stored else None
+        self.name = data_name(self.settings) if self.settings else stored.get("class_path", "its training data")
+        self._tuned_for = self.settings
+
+    def is_at(self, settings: DataSettings) -> bool:
+        """Whether these settings name the training data."""
+        if self.settings is None or settings.dataset != self.settings.dataset:
+            return False
+        roots = {Path(root or "").expanduser().resolve() for root in (settings.root, self.settings.root)}
+        return settings.dataset != "folder" or len(roots) == 1
+
+    def own_splits(self, corpus: Corpus, settings: DataSettings) -> Splits | None:
+        """The splits of the run, if this is its data: in the same place, or the very same images elsewhere."""
+        if self.settings is None or settings.dataset != self.settings.dataset:
+            return None
+        try:
+            splits = make_splits(corpus.copy(), self.settings, self.task.kind == "episodic")
+        except InputError:
+            return None
+        inputs = digest(splits.fingerprint(), self.task.encoder.fingerprint(corpus.retoned))
+        return splits if self.is_at(settings) or inputs == self._inputs else None
+
+    def tune_for(self, wanted: DataSettings, device: torch.device) -> list[str]:
+        """Tune the controls on the origin's validation data for episodes of this shape. Returns any caveat."""
+        own = self.settings
+        if own is None or self.task.kind != "episodic":
+            return [f"The controls keep the settings that they were given on {self.name}."]
+        try:
+            if (shaped := replace(own, ways=wanted.ways, shots=wanted.shots)) != self._tuned_for:
+                self.task.meet(EpisodicData(replace(shaped, download=False), self.config["seed_everything"]), device)
+                self._tuned_for = shaped
+        except InputError as error:
+            shape = f"{wanted.ways}-way {wanted.shots}-shot"
+            return [f"The controls were not tuned again on {self.name} for {shape} episodes. {error}"]
+        return []
+
+    def seen_classes(self, splits: Splits) -> list[str]:
+        """A caveat, if classes of the test have the names of classes that the head has met."""
+        benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
+        trained = benchmark.split_classes("train") if benchmark and benchmark.class_split else self.task.classes
+        tested = {splits.corpus.classes[number] for number in np.unique(splits.labels("test"))}
+        seen = sorted(tested & set(trained))
+        return (
+            [f"{len(seen)} of the test classes occur in the training on {self.name}: {listing(seen)}."] if seen else []
+        )
+
+    def record(self) -> dict[str, Any]:
+        """For ``results.json``."""
+        data = (
+            {"dataset": self.settings.dataset, "root": self.settings.root} if self.settings else {"dataset": self.name}
+        )
+        return {"experiment": self.config.get("experiment"), **data, "seed": self.config.get("seed_everything")}
