@@ -35,7 +35,7 @@ lint: $(VENV)/.installed-dev ## Run ruff on all code and strict mypy on the sour
 		--cache-dir ../../.mypy_cache -p hypmetric -p benchmarks -p examples
 
 bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
-	$(INSTALL) easyfsl==1.5.0
+	$(INSTALL) easyfsl==1.5.0 pillow-heif
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

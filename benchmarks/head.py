@@ -1,7 +1,8 @@
-"""The paper's head (float32, n = 512, k = 16) against straightforward implementations on geoopt."""
+"""The paper's head (float32, n = 512, k = 16) and the default one against straightforward implementations on geoopt."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from geoopt.manifolds.stereographic import math as ball
@@ -12,14 +13,15 @@ from benchmarks.timing import Line, compare, megabytes
 from hypmetric import AdaptiveDistance
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.mining import ambiguity
+from hypmetric.heads.settings import TASK_DEFAULTS
 
 N, HARD_SHARE = 512, 0.21
 
 
-def make_distance() -> AdaptiveDistance:
+def make_distance(**options: Any) -> AdaptiveDistance:
     """A distance whose weights are as large as trained ones."""
     torch.manual_seed(0)
-    distance = AdaptiveDistance(N)
+    distance = AdaptiveDistance(N, **options)
     for parameter in distance.parameters():
         parameter.data += 0.002 * torch.randn_like(parameter)
     return distance
@@ -70,6 +72,12 @@ def measure(device: torch.device) -> Iterator[Line]:
             steps = partial(_step, ours), partial(_step, theirs)
             yield compare("  forward and backward", *steps)
             yield Line("  peak memory, forward and backward", megabytes(steps[0]), megabytes(steps[1]), "MB")
+
+    default = make_distance(**{key: TASK_DEFAULTS["classification"][key] for key in ("rank", "hidden")}).to(device)
+    for classes in (100, 1000):
+        x, y = points(256).to(device), points(classes).to(device)
+        ours, theirs = partial(default, x, y), partial(on_geoopt, default, x, y, False)
+        yield compare(f"The default head, 256 × {classes} / low-rank factors on geoopt", ours, theirs)
 
     x, y, projector = points(32, 75).to(device), points(32, 5).to(device), distance.projector
     assert projector is not None

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,13 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.utils.data import DataLoader, Sampler
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks.head import HARD_SHARE, N, make_distance
-from benchmarks.timing import Line, compare
+from benchmarks.timing import Line, Work, compare, milliseconds
 from hypmetric.baselines.centroids import HyperbolicHead
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodes import EpisodeSampler
@@ -33,8 +36,10 @@ from hypmetric.encoders.published import TransformersNetwork
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
+from hypmetric.heads.build import build_head
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import Recipe
+from hypmetric.heads.settings import TASK_DEFAULTS, ModelSettings
 from hypmetric.images import Preprocessing
 
 EPISODES, IMAGES, SIZE = 10_000, 512, 112
@@ -56,34 +61,54 @@ def _easyfsl_seconds(features: torch.Tensor, labels: list[int], device: torch.de
     return time.perf_counter() - started
 
 
-def episodes(device: torch.device) -> Iterator[Line]:
-    """Drawing, loading, preparing and scoring, on a split the size of mini-ImageNet's test classes."""
+@contextmanager
+def _episodes(device: torch.device) -> Iterator[tuple[Tensor, Tensor, Callable[[Head], Work]]]:
+    """Features and labels as many as mini-ImageNet's test split has, and what makes a head's work on their episodes."""
     labels = torch.arange(12_000) // 600
     features = torch.randn(12_000, N) + 0.3 * torch.randn(20, N)[labels]
     sampler = EpisodeSampler(labels.numpy(), 5, 5, 15, split="test")
-    adaptive = AdaptiveHead(make_distance()).eval()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "features.f32")
         path.write_bytes(pack_rows(features.numpy(), 0))
         cached = CachedFeatures(path, N)
 
         def score(head: Head, count: int) -> Any:
+            """Drawing, loading, preparing and scoring."""
             batch = load_episodes(cached, np.arange(12_000), sampler, (np.arange(count), 0))
             inputs, support, queries, truth = (t.to(device) for t in (*batch[:3], batch.labels))
             scores = head.episodes(head.preparation(inputs), support, queries)
             float((scores.logits.argmax(-1) == truth).float().mean())
             return scores
 
-        theirs = _easyfsl_seconds(features, labels.tolist(), device)
-        for name, head, target in (("fixed head", HyperbolicHead(), 10), ("adaptive, 21% hard", adaptive, 1)):
+        def work_of(head: Head) -> Work:
             head.preparation.fit(Recipe(0.5, True, True, 0.2), features, labels)
-            warm = score(head.to(device), 200)
-            if head is adaptive:
-                adaptive.miner.calibrate(ambiguity(warm.fixed), HARD_SHARE)
-            started = time.perf_counter()
-            score(head, EPISODES)
-            ours = time.perf_counter() - started
-            yield Line(f"10,000 5-shot episodes, {name} / easyfsl", 1000 * ours, 1000 * theirs, target=target)
+            warm = score(head.to(device).eval(), 200)
+            if head.miner is not None:
+                head.miner.calibrate(ambiguity(warm.fixed), HARD_SHARE)
+            return partial(score, head, EPISODES)
+
+        yield features, labels, work_of
+
+
+def _default_head() -> Head:
+    return build_head(ModelSettings(**TASK_DEFAULTS["episodic"]), N, 0)
+
+
+def episodes(device: torch.device) -> Iterator[Line]:
+    """Against easyfsl's Prototypical Networks."""
+    with _episodes(device) as (features, labels, work_of):
+        theirs = 1000 * _easyfsl_seconds(features, labels.tolist(), device)
+        heads = {"fixed": HyperbolicHead(), "default": _default_head(), "paper's": AdaptiveHead(make_distance())}
+        for (name, head), target in zip(heads.items(), (10, 1, 1), strict=True):
+            ours = milliseconds(work_of(head))
+            yield Line(f"10,000 5-shot episodes, the {name} head / easyfsl", ours, theirs, target=target)
+
+
+def adaptive_episodes(device: torch.device) -> Iterator[Line]:
+    """What adapting 21% of the queries costs."""
+    with _episodes(device) as (_, _, work_of):
+        works = work_of(_default_head()), work_of(HyperbolicHead())
+        yield compare("10,000 5-shot episodes, the default head / the fixed one", *works, target=1 / 3)
 
 
 def extraction(device: torch.device) -> Iterator[Line]:
@@ -104,7 +129,7 @@ def extraction(device: torch.device) -> Iterator[Line]:
             f"Extraction of {IMAGES} images / a plain timm loop",
             lambda: list(encode(corpus, np.arange(IMAGES), encoder, device, workers=0)),
             lambda: [plain(images.to(device)).cpu() for images, _ in loader],
-            target=1.3,
+            target=1.5,
         )
 
 
@@ -125,7 +150,7 @@ def photo_encoder(device: torch.device) -> Iterator[Line]:
     )
 
 
-def start_up() -> Iterator[Line]:
+def start_up(device: torch.device) -> Iterator[Line]:
     """The commands that must not wait for PyTorch."""
     for command in ("--help", "list"):
         started = time.perf_counter()

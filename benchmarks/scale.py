@@ -1,10 +1,8 @@
 """Time and peak memory as the work grows. Each case runs in a fresh process, on the CPU."""
 
 import multiprocessing
-import os
 import resource
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +11,10 @@ import numpy as np
 import torch
 from lightning import Trainer
 
+from benchmarks.estimator import features
 from benchmarks.head import HARD_SHARE, N, make_distance, points
+from benchmarks.timing import empty_cache
+from hypmetric import FewShotClassifier
 from hypmetric.datamodules.corpus import Corpus, Found, Labelled
 from hypmetric.datamodules.modules import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
@@ -30,6 +31,14 @@ from hypmetric.predictor import Calibration, Predictor
 from hypmetric.tasks.episodic import EpisodicTask
 
 TIERED = {"train": (448_695, 351), "val": (124_261, 97), "test": (206_209, 160)}
+
+
+def fitting(examples: int, dim: int, classes: int) -> float:
+    """Seconds of ``FewShotClassifier.fit``, once all that it needs is imported."""
+    FewShotClassifier(train_generator=True).fit(*features(40, 64, 2))
+    data, started = features(examples, dim, classes), time.perf_counter()
+    FewShotClassifier().fit(*data)
+    return time.perf_counter() - started
 
 
 def many_classes(classes: int, queries: int, shortlist: int | None) -> float:
@@ -70,8 +79,7 @@ def large_cache(divisor: int, episodes: int) -> float:
 def _isolated(case: Callable[..., float], *arguments: int | None) -> tuple[float, float]:
     process.keep_freed_memory()
     process.quiet_lightning()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["HYPMETRIC_CACHE"] = folder
+    with empty_cache():
         seconds = case(*arguments)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
@@ -87,6 +95,8 @@ def measure() -> Iterator[str]:
         ("779,165 cached images, 1,000 test episodes", large_cache, (1, 1000)),
         ("779,165 cached images, 10,000 test episodes", large_cache, (1, 10_000)),
     ]
+    shapes = [(500, 512, 10), (5000, 512, 10), (50_000, 512, 10), (500, 5120, 10), (5000, 512, 100), (5000, 512, 1000)]
+    cases = [("fit, {:,} × {:,} of {:,} classes".format(*shape), fitting, shape) for shape in shapes] + cases
     for name, case, arguments in cases:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, gigabytes = pool.submit(_isolated, case, *arguments).result()

@@ -1,9 +1,14 @@
 """Timing two things side by side."""
 
+import os
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 
@@ -24,12 +29,13 @@ class Line(NamedTuple):
     def __str__(self) -> str:
         ratio = self.theirs / self.ours
         verdict = (
-            "" if self.target is None else f"target {self.target:g}×: {'met' if ratio >= self.target else 'MISSED'}"
+            "" if self.target is None else f"target {self.target:.3g}×: {'met' if ratio >= self.target else 'MISSED'}"
         )
         return f"{self.work:<66}{self.ours:10.1f}{self.theirs:10.1f} {self.unit:<3}{ratio:8.2f}×  {verdict}"
 
 
-def _once(work: Work) -> float:
+def milliseconds(work: Work) -> float:
+    """Of one call, until the device has finished too."""
     started = time.perf_counter()
     work()
     if torch.accelerator.is_available():
@@ -39,10 +45,12 @@ def _once(work: Work) -> float:
 
 def compare(name: str, ours: Work, theirs: Work, target: float | None = None, seconds: float = 3.0) -> Line:
     """Median milliseconds after a warm-up. The two alternate, so that a slow spell hits both."""
-    first = (_once(ours), _once(theirs))
+    first = (milliseconds(ours), milliseconds(theirs))
     if first[1] > 1000 * seconds:  # Too slow to repeat, and long enough to need no warm-up.
-        return Line(name, median(_once(ours) for _ in range(5)), first[1], target=target)
-    times = [(_once(ours), _once(theirs)) for _ in range(max(min(int(1000 * seconds / sum(first)), 50), 3))]
+        return Line(name, median(milliseconds(ours) for _ in range(5)), first[1], target=target)
+    times = [
+        (milliseconds(ours), milliseconds(theirs)) for _ in range(max(min(int(1000 * seconds / sum(first)), 50), 3))
+    ]
     return Line(name, median(pair[0] for pair in times), median(pair[1] for pair in times), target=target)
 
 
@@ -51,3 +59,10 @@ def megabytes(work: Work) -> float:
     with TensorMemory() as memory:
         work()
     return float(memory.peak) / 2**20
+
+
+@contextmanager
+def empty_cache() -> Iterator[Path]:
+    """A temporary folder that serves as the cache meanwhile."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, HYPMETRIC_CACHE=folder):
+        yield Path(folder)

@@ -126,7 +126,7 @@ def test_logistic_control_matches_scikit_learn(inverse_penalty, ways, shots):
     expected = torch.tensor(model.predict_proba(queries)).float()
     head = CONTROLS["logistic"](inverse_penalty)
     assert_close(head(support, queries).softmax(-1), expected, atol=2e-3, rtol=0)
-    # Whole classes are fitted at scikit-learn's own, looser, stopping tolerance.
+    # Whole classes are fitted at a looser stopping tolerance.
     assert_close(head.fit_classes(flat, labels).classify(queries).logits.softmax(-1), expected, atol=3e-2, rtol=0)
 
 

@@ -52,8 +52,16 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
     assert ODD in page.text
     assert not page.tags & {"b", "script"}
     assert all(link.startswith("data:") for link in page.links)
-    assert {p.stem for p in files.glob("*.pdf")} == {"training", "disk", "hard_cases", "tsne", "curvature", "low_rank"}
-    tables = {"heads", "mining", "levels", "hyperbolicity", "hard_cases"}
+    assert {p.stem for p in files.glob("*.pdf")} == {
+        "training",
+        "wrong",
+        "disk",
+        "hard_cases",
+        "tsne",
+        "curvature",
+        "low_rank",
+    }
+    tables = {"heads", "classes", "confusions", "mining", "levels", "hyperbolicity", "hard_cases"}
     assert {p.stem for p in files.glob("*.csv")} == {p.stem for p in files.glob("*.tex")} == tables
     heads, cases = (
         list(csv.reader((files / f"{n}.csv").read_text("utf-8-sig").splitlines())) for n in ("heads", "hard_cases")

@@ -37,7 +37,7 @@ def short_names(places: list[DataSettings]) -> list[str]:
 class Target:
     """One data set's test images.
 
-    A folder with no splits is all test data, unless one of the heads was trained on it. Then it is that run's test split.
+    A folder with no splits is all test data, unless a head was trained on it. Then that run's test split is.
     """
 
     def __init__(self, name: str, settings: DataSettings, seed: int, origins: list[Origin]) -> None:

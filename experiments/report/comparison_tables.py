@@ -16,8 +16,8 @@ def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
     yield Table(
         "comparison",
         "Settings",
-        f"Ranked by validation accuracy{', within each test' * apart}. Figures are means over seeds. ± is one run's 95% "
-        "interval. The gain is the trained head's accuracy minus its best control's, paired.",
+        f"Ranked by validation accuracy{', within each test' * apart}. Figures are means over seeds. ± is one run's "
+        "95% interval. The gain is the trained head's accuracy minus its best control's, paired.",
         ["setting", "seeds", "validation (%)", "test (%)", "±", "s.d. over seeds", "gain (points)", "± gain", "over"]
         + ["tested on"] * apart,
         [

@@ -1,0 +1,111 @@
+"""What a user of ``FewShotClassifier`` and ``hypmetric classify`` waits for."""
+
+import io
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from sklearn.linear_model import LogisticRegressionCV
+
+from benchmarks.timing import Line, compare, empty_cache
+from hypmetric import FewShotClassifier
+from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.encoding import Extractor
+from hypmetric.encoders.join_names import PHOTO_ENCODER
+from hypmetric.encoders.photos import PhotoEncoder
+from hypmetric.encoders.settings import EncoderSettings
+from hypmetric.images import load_image
+
+ENCODERS = ("resnet18.a1_in1k", PHOTO_ENCODER)
+LARGE_PHOTOS = 12
+
+
+def features(examples: int, dim: int, classes: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Like an encoder's: not negative, with most variance in a few directions, and classes that overlap."""
+    random, labels = np.random.default_rng(0), np.arange(examples) % classes
+    mixing = random.normal(size=(64, dim)) / 4 * np.arange(1, 65)[:, None] ** -0.3
+    causes = 0.5 * random.normal(size=(classes, 64))[labels] + random.normal(size=(examples, 64))
+    noise = random.standard_normal((examples, dim), np.float32)
+    return np.maximum((causes @ mixing).astype(np.float32) + 0.5 * noise + 0.5, 0), labels
+
+
+def fitting(device: torch.device) -> Iterator[Line]:
+    """Both choose their settings by five-fold cross-validation."""
+    for dim in (512, 4096):
+        data = features(500, dim, 10)
+        with warnings.catch_warnings(action="ignore"):  # scikit-learn's default number of steps does not always do.
+            fits = (partial(model.fit, *data) for model in (FewShotClassifier(), LogisticRegressionCV()))
+            yield compare(f"fit, 500 × {dim:,} / LogisticRegressionCV", *fits, target=1)  # type: ignore[misc]
+
+
+def _scene(width: int, height: int) -> Image.Image:
+    """Smooth colours under grain, which compresses about as a photo does."""
+    random = np.random.default_rng(0)
+    smooth = Image.fromarray(random.integers(20, 236, (height // 64, width // 64, 3), np.uint8)).resize((width, height))
+    return Image.fromarray(np.asarray(smooth) + random.integers(12, size=(height, width, 1), dtype=np.uint8))
+
+
+class _NewPhotos:
+    """Copies of one file that differ in a few bytes at the end, so that none is found in the cache."""
+
+    def __init__(self, folder: Path, image: Image.Image, kind: str) -> None:
+        image.save(file := io.BytesIO(), kind, quality=90 if kind == "JPEG" else 50)
+        self.folder, self.data, self.kind, self.numbers = folder, file.getvalue(), kind, count()
+
+    def __call__(self, how_many: int = 1) -> list[Path]:
+        paths = [self.folder / f"{next(self.numbers)}.{self.kind}" for _ in range(how_many)]
+        for path in paths:
+            path.write_bytes(self.data + b"\0\0\0\x18free" + path.stem.encode().ljust(16))  # To HEIC, an empty box.
+        return paths
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run([sys.executable, *command], check=True, capture_output=True)
+
+
+def one_photo(device: torch.device) -> Iterator[Line]:
+    """From Python, and as a whole process."""
+    examples = [_scene(256, 256).rotate(angle) for angle in (0, 10, 90, 100)]
+    with empty_cache() as folder:
+        new = _NewPhotos(folder, _scene(640, 480), "JPEG")
+        for name in ENCODERS:
+            classifier = FewShotClassifier(encoder=name, device=device).fit(examples, [0, 0, 1, 1])
+            bare = build_encoder(EncoderSettings(name)).to(device)
+            ours, theirs = partial(lambda fitted: fitted.predict(new()), classifier), partial(bare, bare.probe())
+            yield compare(f"predict, one photo, {name} / its bare forward pass", ours, theirs, 1 / 1.2)
+            classifier.save(folder / "model.pt")
+            yield compare(
+                "  classify --model, the whole process / import torch, timm",
+                lambda: _run("-m", "hypmetric", "classify", "--model", folder / "model.pt", *new()),
+                lambda: _run("-c", "import torch, timm"),
+                target=1 / 1.5,
+                seconds=20,
+            )
+
+
+def large_photos(device: torch.device) -> Iterator[Line]:
+    """Phone photos through the ResNet-18."""
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()  # It can also write.
+    encoder, scene = build_encoder(EncoderSettings(pretrained=False)), _scene(4032, 3024)
+    photos, extractor, steps = PhotoEncoder(encoder, device), Extractor(encoder, device), encoder.spec.preprocessing
+
+    def in_turn(paths: list[Path]) -> None:
+        pixels = steps.batch(paths, partial(load_image, at_least=steps.resize))
+        list(extractor.batches(np.arange(len(paths)), pixels.__getitem__, None, 0))
+
+    for kind in ("JPEG", "HEIF"):
+        with empty_cache(), tempfile.TemporaryDirectory() as folder:
+            new = partial(_NewPhotos(Path(folder), scene, kind), LARGE_PHOTOS)
+            ours, theirs = (partial(lambda work, new: work(new()), work, new) for work in (photos, in_turn))
+            yield compare(f"{LARGE_PHOTOS} {kind} photos of 12 megapixels / decoding one at a time", ours, theirs)
