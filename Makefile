@@ -4,8 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
-# Compiling every installed module would take longer than the installation. Python compiles those that are used.
-INSTALL := $(BIN)/pip install --quiet --no-compile
+INSTALL := $(BIN)/pip install --quiet $(PIP_FLAGS)
 
 .PHONY: help train test test-all test-gpu lint bench
 .DEFAULT_GOAL := help

@@ -43,8 +43,9 @@ def fitting(device: torch.device) -> Iterator[Line]:
     for dim in (512, 4096):
         data = features(500, dim, 10)
         with warnings.catch_warnings(action="ignore"):  # scikit-learn's default number of steps does not always do.
-            fits = (partial(model.fit, *data) for model in (FewShotClassifier(), LogisticRegressionCV()))
-            yield compare(f"fit, 500 × {dim:,} / LogisticRegressionCV", *fits, target=1)  # type: ignore[misc]
+            ours, theirs = partial(FewShotClassifier().fit, *data), partial(LogisticRegressionCV().fit, *data)
+            line = compare(f"fit, 500 × {dim:,} / LogisticRegressionCV", ours, theirs, target=1)
+        yield line
 
 
 def _scene(width: int, height: int) -> Image.Image:

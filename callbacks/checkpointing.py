@@ -59,7 +59,7 @@ class BestAndLast(Checkpoint):
         # When training goes on in another folder, the earlier best is not there to be kept.
         best, untrained = (state_dict.get(key) if self.best_path.exists() else None for key in ("best", "untrained"))
         best = [best] if isinstance(best, float) else best  # Format 1 has the accuracy alone.
-        self.best, self.untrained = best and Validated(*best), untrained and Validated(*untrained)
+        self.best, self.untrained = (Validated(*figures) if figures else None for figures in (best, untrained))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:

@@ -16,6 +16,8 @@ from hypmetric.errors import InputError, listing
 from hypmetric.files.storage import digest
 from hypmetric.tasks.head_task import HeadTask
 
+WHICH_DATA = ("dataset", "root", "class_path", "init_args")
+
 
 def data_name(settings: DataSettings) -> str:
     """A standard set's name, or the path of the user's."""
@@ -74,9 +76,11 @@ class Origin:
             [f"{len(seen)} of the test classes occur in the training on {self.name}: {listing(seen)}."] if seen else []
         )
 
-    def record(self) -> dict[str, Any]:
-        """For ``results.json``."""
-        data = (
-            {"dataset": self.settings.dataset, "root": self.settings.root} if self.settings else {"dataset": self.name}
+    def record_if_other(self, data: dict[str, Any]) -> dict[str, Any] | None:
+        """For ``results.json``: where the head comes from, if that is not this ``data`` section's data."""
+        then, now = ({key: d.get(key) for key in WHICH_DATA if key in d} for d in (self.config.get("data", {}), data))
+        return (
+            None
+            if then == now
+            else {"experiment": self.config.get("experiment"), **then, "seed": self.config.get("seed_everything")}
         )
-        return {"experiment": self.config.get("experiment"), **data, "seed": self.config.get("seed_everything")}

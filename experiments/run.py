@@ -127,7 +127,7 @@ class Run:
             self.trainer.test(self.task, datamodule=self.data, verbose=False)
         require(hasattr(self.task, "test_table"), "The test is switched off. Raise trainer.limit_test_batches.")
         results = build_results(self.task, self.data, self.config, self.step, self.seconds)
-        results["source"] = self.origin and self.origin.record()
+        results["source"] = self.origin and self.origin.record_if_other(self.config["data"])
         results["cost"]["memory_mb"] = head_memory(self.task, self.data)
         log_now(self.trainer, {f"cost/{key}": value for key, value in results["cost"].items()})
         log.info("Writing the report.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Fabric, Trainer
-from lightning.fabric.strategies import DDPStrategy as FabricDDP
+from lightning.fabric.strategies.ddp import DDPStrategy as FabricDDP
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger

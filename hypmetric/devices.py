@@ -13,7 +13,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
-        device = torch.device(name)  # type: ignore[arg-type]
+        device = torch.device(name)
     except RuntimeError as error:
         raise InputError(f"There is no device '{name}'. Use auto, cpu, mps, cuda, or one such as cuda:1.") from error
     require_working(device, "--device cpu (in Python, device='cpu')")

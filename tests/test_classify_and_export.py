@@ -95,6 +95,7 @@ def check_export(folder, predictor):
     return named
 
 
+@pytest.mark.slow
 def test_a_classification_run_exports_with_its_own_classes(cli):
     flags = ["--model.threshold=0.97", "--model.shortlist=4", "--encoder.mirror=true", "--analysis=true"]
     cli("run", *CLASSIFICATION, *flags, "--run_dir=run")
@@ -111,6 +112,7 @@ def test_an_episodic_run_labels_classes_it_has_never_seen(cli, refused):
     assert all(Path(row["path"]).parent.name == row["label"].lstrip("'") for row in rows(outcome.out))
 
 
+@pytest.mark.slow
 def test_the_guide(cli, tiny_networks):
     """Runs the guide's commands and code as they are written. Tiny networks stand in for the downloads."""
     Path("examples/pets").mkdir()
@@ -138,6 +140,7 @@ def test_the_guide(cli, tiny_networks):
     assert len(check_export(Path("exported"), Predictor.load(Path("classifier.pt")))) == 6
 
 
+@pytest.mark.slow
 def test_unknowns_and_groups_are_exported_on_request(cli):
     Path("examples/pets").mkdir()
     Path("examples/猫").rename("examples/pets/猫")

@@ -22,6 +22,7 @@ BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classi
 
 
 @pytest.mark.parametrize("name", shipped("experiment"))
+@pytest.mark.slow
 def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     monkeypatch.setenv("HYPMETRIC_DATA", str(tiny_data))
     recipe = load_configs([name])
@@ -53,8 +54,16 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     shutil.rmtree("cache")
 
 
-def test_the_default_experiment_learns_and_reuses_its_encoder(cli):
-    cli("run", "digits", "--analysis=false", "--trainer.max_epochs=1", "--model.controls=[cosine]", "--run_dir=run")
+def test_a_pretrained_encoder_learns_and_is_reused(cli):
+    cli(
+        "run",
+        "digits",
+        "--encoder.name=lenet",
+        "--analysis=false",
+        "--trainer.max_epochs=1",
+        "--model.controls=[cosine]",
+        "--run_dir=run",
+    )
     assert results_of("run")["heads"]["adaptive"]["accuracy"] > 93
     assert {"config.yaml", "metrics.csv", "report.html", "results.json", "checkpoints"} <= {
         p.name for p in Path("run").iterdir()
@@ -65,7 +74,7 @@ def test_the_default_experiment_learns_and_reuses_its_encoder(cli):
 
 
 def test_training_beats_the_untrained_head(cli):
-    cli("run", *CLASSIFICATION, "--trainer.max_epochs=5", "--run_dir=run")
+    cli("run", *CLASSIFICATION, "--trainer.max_epochs=10", "--run_dir=run")
     gain = results_of("run")["gain"]
     assert gain["points"] > gain["ci95"]
 

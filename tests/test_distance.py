@@ -139,6 +139,7 @@ def test_bfloat16_autocast_keeps_the_geometry_in_float32():
     assert_close(mixed, module(x, y), rtol=0.02, atol=0)
 
 
+@pytest.mark.slow
 def test_compiles_to_one_graph():
     module, x, y = shaken().float(), torch.randn(8, 12) / 3, torch.randn(4, 12) / 3
     assert_close(torch.compile(module, fullgraph=True, backend="aot_eager")(x, y), module(x, y))
@@ -157,6 +158,7 @@ def test_wrong_width_is_named():
         AdaptiveDistance(8)(torch.zeros(2, 8), torch.zeros(3, 9))
 
 
+@pytest.mark.slow
 def test_importing_it_loads_neither_lightning_nor_wandb():
     code = (
         "import sys; from hypmetric import AdaptiveDistance; print({'lightning', 'wandb', 'timm'} & set(sys.modules))"

@@ -22,6 +22,7 @@ def check_equal(two, one):
     assert all(two[key] == one[key] for key in ("heads", "gain", "episodes", "images", "hard_ratio", "validation"))
 
 
+@pytest.mark.slow
 def test_every_stage_is_shared_and_no_episode_counts_twice(cli, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     pretraining = ["--encoder.name=lenet", "--pretrain.epochs=1", "--pretrain.precision=32-true"]
@@ -37,6 +38,7 @@ def test_every_stage_is_shared_and_no_episode_counts_twice(cli, monkeypatch):
     assert results_of("two")["episodes"] == 9
 
 
+@pytest.mark.slow
 def test_under_torchrun_training_matches_one_process(cli):
     flags = [*CLASSIFICATION, "--model.dropout=0"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]

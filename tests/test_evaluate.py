@@ -46,7 +46,7 @@ def test_seeds_are_pooled_and_each_agrees_with_its_own_test(cli):
 def test_a_folder_is_all_test_data_and_each_support_set_prepares_itself(cli):
     images, labels = own_set("a_b")
     cli("evaluate", "a_b", "--encoder=identity", "--size=8", "--shots=1", "--ways", 3, 20, *SHAPE, "--output=out")
-    x = images.reshape(len(images), -1).astype(float)
+    x = ((images / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).reshape(len(images), -1)
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     right = []
     for episode in x[EpisodeSampler(labels, 3, 1, 5, 0, "test").draw(np.arange(9))]:

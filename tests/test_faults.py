@@ -31,6 +31,7 @@ def same_weights(one, other):
     return all(torch.equal(v, states[1][k]) if torch.is_tensor(v) else v == states[1][k] for k, v in states[0].items())
 
 
+@pytest.mark.slow
 def test_killed_at_every_stage_a_run_ends_as_if_it_never_was(cli):
     command = ["run", *CLASSIFICATION, *PRETRAINED]
     cli(*command, "--run_dir=whole")
@@ -49,6 +50,7 @@ def test_killed_at_every_stage_a_run_ends_as_if_it_never_was(cli):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.slow
 def test_a_signal_stops_cleanly_and_episodes_resume_with_workers(cli, name):
     command = [
         "run",

@@ -35,9 +35,10 @@ def expected(name, images, labels):
     )
 
 
-def check_class_split(name, root, images, labels):
+def check_class_split(name, root, images, labels, named=True):
     splits = load(name, root)
-    for split, pixels, names, _ in samples.by_split(name, images, labels):
+    for split, pixels, names, numbers in samples.by_split(name, images, labels):
+        names = names if named else [f"{split} class {number}" for number in numbers]
         assert contents(splits, split) == sorted(zip(names, (image.tobytes() for image in pixels), strict=True))
     return splits
 
@@ -122,7 +123,7 @@ def write_mini(root, layout, images, labels):
 def test_mini_imagenet(tmp_path, layout):
     images, labels = samples.pictures(100, 2)
     write_mini(tmp_path / "set", layout, images, labels)
-    check_class_split("mini_imagenet", tmp_path / "set", images, labels)
+    check_class_split("mini_imagenet", tmp_path / "set", images, labels, named=layout != "parquet by class")
 
 
 def test_ravis_numbers_are_ranks_among_the_ilsvrc_files(tmp_path):
@@ -148,7 +149,7 @@ def test_tiered_imagenet(tmp_path, layout):
             order = np.argsort(readable, kind="stable")  # Not the order of the class list.
             value = {b"label_specific": np.argsort(order)[numbers], b"label_specific_str": [readable[i] for i in order]}
             samples.dump(root / f"tiered-imagenet-{split}_labels.pkl", value)
-    check_class_split("tiered_imagenet", root, images, labels)
+    check_class_split("tiered_imagenet", root, images, labels, named=layout != "npz")
 
 
 def test_tiered_arrays_never_sit_decoded_in_memory(tmp_path):

@@ -247,6 +247,7 @@ def test_the_sampler_feeds_a_data_loader():
     assert torch.equal(next(iter(loader))[0].view(3, 6), second[0])
 
 
+@pytest.mark.slow
 def test_two_processes_under_a_plain_trainer_score_every_episode_once():
     Path("two.py").write_text(f"""
 import json

@@ -45,6 +45,7 @@ def test_an_own_head_is_scored_like_the_control_that_it_copies(cli, flags):
     assert results["gains"]["euclidean"] == {"points": 0, "ci95": 0}
 
 
+@pytest.mark.slow
 def test_an_own_head_gets_its_arguments_a_report_and_an_export(cli):
     head = ["--model.head=mine.Scaled", "--model.head.init_args.start=${data.shots}", "--data.shots=2"]
     cli("run", *CLASSIFICATION, *head, "--analysis=true", "--run_dir=run")

@@ -102,6 +102,7 @@ def offline_records(path):
             payload = b""
 
 
+@pytest.mark.slow
 def test_what_an_offline_wandb_run_recorded(cli, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     outcome = cli("run", *EPISODES, "--analysis=true", "--model.threshold=0.8", "--wandb.mode=online", "--run_dir=run")

@@ -47,6 +47,7 @@ def saved_manifest(page, path):
     return {row["path"]: row["label"] for row in rows if "/photos/" in row["path"]}
 
 
+@pytest.mark.slow
 def test_correcting_by_keys_and_mouse_and_feeding_it_back(cli, open_page):
     samples.photos(Path("examples"), NAMES, 5)
     Path("examples/=1+1/1.png").rename("examples/pets/猫/misfiled.png")
@@ -96,6 +97,7 @@ def test_correcting_by_keys_and_mouse_and_feeding_it_back(cli, open_page):
     assert stored["parents"][stored["classes"].index("猫")] == ("pets",)
 
 
+@pytest.mark.slow
 def test_thousands_of_photos_are_drawn_as_needed_and_decided_at_once(cli, open_page):
     samples.photos(Path("examples"), ["a", "b"], 3)
     samples.photos(Path("photos"), ["a", "b"], 1000, seed=1)

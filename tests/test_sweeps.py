@@ -40,9 +40,12 @@ def test_the_arguments_that_wandb_agent_builds_are_understood(name):
 
 
 @pytest.mark.parametrize("name", ["components", "geometry", "design", "heads"])
+@pytest.mark.slow
 def test_shipped_sweeps_run_on_another_experiment(cli, name):
     flags = (
-        [*CLASSIFICATION[1:], "--model.lr=0.003"] if name == "heads" else [*EPISODES[1:], "--model.controls=[cosine]"]
+        [*CLASSIFICATION[1:], "--model.lr=0.003"]
+        if name in ("heads", "busemann")
+        else [*EPISODES[1:], "--model.controls=[cosine]"]
     )
     cli("sweep", name, "--config=digits", *flags, "--trainer.max_epochs=1", "--seeds=3", "--run_dir=sweep")
     rows = summary()
@@ -79,6 +82,7 @@ def test_a_failed_trial_is_recorded_and_the_rest_go_on(cli):
 
 
 @pytest.mark.parametrize(("method", "count"), [("random", 2), ("bayes", 6)])
+@pytest.mark.slow
 def test_a_search_resumes_where_it_stopped(cli, monkeypatch, method, count):
     write_sweep(method, {"model.lr": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-2}})
     calls, execute = [], sweep.execute

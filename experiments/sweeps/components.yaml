@@ -11,9 +11,8 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
-  - --model.power=0.5
   - --data.test_episodes=2000
-  - --model.threshold=0
+  - --model.threshold=0  # Every query meets the part that is studied.
   - --data.val_episodes=500
   - --trainer.max_epochs=6
   - ${args}

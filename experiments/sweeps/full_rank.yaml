@@ -11,10 +11,9 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
-  - --model.power=0.5
   - --data.test_episodes=200
   - --data.val_episodes=40
-  - --model.threshold=0
+  - --model.threshold=0  # Every query meets the part that is studied.
   - --data.train_ways=10
   - --data.train_queries=2
   - --trainer.max_epochs=1

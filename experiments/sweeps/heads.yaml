@@ -12,12 +12,7 @@ command:
   - cifar100
   - --analysis=false
   - --trainer.max_epochs=4
-  - --model.weight_decay=0.01
-  - --model.threshold=0
-  - --model.prototypes_per_class=1
-  - --model.dropout=0.3
-  - --model.power=0.5
-  - --model.whiten=0.9
+  - --model.weight_decay=0.01  # The default would crush the rivals, which need higher rates.
   - ${args}
 parameters:
   model.head:

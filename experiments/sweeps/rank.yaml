@@ -11,10 +11,9 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
-  - --model.power=0.5
   - --data.test_episodes=1000
   - --data.val_episodes=300
-  - --model.threshold=0
+  - --model.threshold=0  # Every query meets the part that is studied.
   - --trainer.max_epochs=4
   - ${args}
 parameters:

@@ -11,7 +11,6 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
-  - --model.power=0.5
   - --data.test_episodes=2000
   - --data.val_episodes=500
   - --trainer.max_epochs=6

@@ -21,7 +21,7 @@ def by_class(truth: Tensor, predicted: Tensor, control: Tensor, names: list[str]
         }
         for number in counts.nonzero()[:, 0]
     ]
-    return sorted(rows, key=lambda row: row["head"])  # type: ignore[arg-type, return-value]
+    return sorted(rows, key=lambda row: row["head"])
 
 
 def _frequent_pairs(truth: Tensor, predicted: Tensor, classes: int, most: int) -> list[tuple[int, int, int]]:

@@ -28,7 +28,7 @@ class Projector(nn.Sequential):
         self.width = width
 
     def forward(self, input: Tensor) -> Tensor:
-        projected: Tensor = super().forward(input[:, : self.width])
+        projected: Tensor = super().forward(input[:, : self.width])  # type: ignore[no-untyped-call]
         return projected
 
 

@@ -1,5 +1,7 @@
 """Shrinking the directions in which features vary most."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -37,9 +39,9 @@ class Spectrum:
 
         With few deviations it is ``I - FᵀF``, and only the factor ``F [N, n]`` is returned.
         """
-        roots = (1 + weight * self.values).sqrt()
+        roots: Tensor = (1 + weight * self.values).sqrt()
         if self.few:
-            return self.directions * (weight / (roots * (1 + roots))).sqrt()
+            return self.directions * (roots * (1 + roots)).rsqrt() * math.sqrt(weight)
         return inner_products((self.directions / roots).mT, self.directions.mT)
 
 

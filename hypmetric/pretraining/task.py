@@ -113,7 +113,7 @@ class PretrainingTask(Reproducible):
 
     def setup(self, stage: str) -> None:
         self.layout = training_layout(self.trainer.strategy.root_device)
-        self.network.to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.network.to(memory_format=self.layout)
 
     def _logits(self, features: Tensor) -> Tensor:
         features, weight = self.projector(features[:, : self.width]), self.classifier.weight

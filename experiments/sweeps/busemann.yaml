@@ -1,0 +1,22 @@
+# CIFAR-100 | the Busemann head's own settings | 4 min
+name: busemann
+program: hypmetric
+method: grid
+metric:
+  name: validate/accuracy
+  goal: maximize
+command:
+  - ${env}
+  - hypmetric
+  - run
+  - cifar100
+  - --analysis=false
+  - --trainer.max_epochs=4
+  - --model.head=busemann
+  - --model.weight_decay=0.01
+  - ${args}
+parameters:
+  model.busemann_penalty:
+    values: [0.1, 1, 10]
+  model.lr:
+    values: [0.002, 0.02]
