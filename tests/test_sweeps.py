@@ -39,7 +39,7 @@ def test_the_arguments_that_wandb_agent_builds_are_understood(name):
         assert {key: resolved[key] for key in chosen} == chosen
 
 
-@pytest.mark.parametrize("name", ["components", "geometry", "design", "heads"])
+@pytest.mark.parametrize("name", ["components", "geometry", "design", "heads", "busemann"])
 @pytest.mark.slow
 def test_shipped_sweeps_run_on_another_experiment(cli, name):
     flags = (
