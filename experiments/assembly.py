@@ -57,7 +57,10 @@ def _other_data(settings: DataSettings, origin: Origin) -> Splits:
         if not episodic and set(corpus.classes) < set(task.classes):
             corpus = Corpus(corpus.found, task.classes, corpus.root)
         splits = only_test_split(corpus, settings, episodic)
-        corpus.found.notes += origin.seen_classes(splits) if episodic else []
+        if episodic:
+            corpus.found.notes += origin.seen_classes(splits)
+        elif len(splits.rows["test"]) == len(corpus):
+            corpus.found.notes.append("Every image is tested on. Any that the head was trained on inflate the figures.")
     corpus.found.warn()
     return splits
 

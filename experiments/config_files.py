@@ -68,10 +68,14 @@ def with_network(base: Config, changes: Config) -> Config:
     """``base``, with its held-back settings in force if the flat ``changes`` ask for a network."""
     naming = ("encoder.name", "encoder.checkpoint", "encoder.class_path", "pretrain.")
     held = {key: value for key, value in base.items() if key.startswith(f"{NETWORK}.")}
-    asks = any(key == "encoder" or key.startswith(naming) for key in changes)
-    if not held or not asks or changes.get("encoder.name") == "identity":
+    if not held:
         return base
-    return {key: value for key, value in base.items() if key not in held} | flatten(nest(held)[NETWORK])
+    rest = {key: value for key, value in base.items() if key not in held}
+    if changes.get("encoder.name") == "identity":
+        return rest
+    waiting = {key: value for key, value in flatten(nest(held)[NETWORK]).items() if key not in changes}
+    asks = any(key == "encoder" or key.startswith(naming) for key in changes)
+    return rest | (waiting if asks else flatten({NETWORK: nest(waiting)}))
 
 
 def look_up(flat: Config, key: str) -> Any:

@@ -1,6 +1,7 @@
 """The data that a stored head was trained on, as it matters when the head is tested on other data."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from hypmetric.datamodules.benchmarks import benchmarks
 from hypmetric.datamodules.corpus import Corpus
+from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.modules import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
@@ -32,7 +34,7 @@ class Origin:
         stored = self.config.get("data", {})
         self.settings = DataSettings(**stored) if stored and "class_path" not in stored else None
         self.name = data_name(self.settings) if self.settings else stored.get("class_path", "its training data")
-        self._tuned_for = self.settings
+        self._stored_controls = task.controls
 
     def is_at(self, settings: DataSettings) -> bool:
         """Whether these settings name the training data."""
@@ -41,40 +43,60 @@ class Origin:
         roots = {Path(root or "").expanduser().resolve() for root in (settings.root, self.settings.root)}
         return settings.dataset != "folder" or len(roots) == 1
 
+    def _cut(self, corpus: Corpus) -> Splits:
+        """The cut depends on the episodes' shape, so it is always made with the run's."""
+        assert self.settings is not None
+        return make_splits(corpus.copy(), self.settings, self.task.kind == "episodic")
+
+    def is_unchanged(self, splits: Splits) -> bool:
+        """Whether these are the very images and the very cut that the head was trained with."""
+        return digest(splits.fingerprint(), self.task.encoder.fingerprint(splits.corpus.retoned)) == self._inputs
+
     def own_splits(self, corpus: Corpus, settings: DataSettings) -> Splits | None:
         """The splits of the run, if this is its data: in the same place, or the very same images elsewhere."""
         if self.settings is None or settings.dataset != self.settings.dataset:
             return None
         try:
-            splits = make_splits(corpus.copy(), self.settings, self.task.kind == "episodic")
+            splits = self._cut(corpus)
         except InputError:
             return None
-        inputs = digest(splits.fingerprint(), self.task.encoder.fingerprint(corpus.retoned))
-        return splits if self.is_at(settings) or inputs == self._inputs else None
+        return splits if self.is_at(settings) or self.is_unchanged(splits) else None
+
+    @cached_property
+    def _splits(self) -> Splits:
+        assert self.settings is not None
+        return self._cut(load_corpus(replace(self.settings, download=False)))
 
     def tune_for(self, wanted: DataSettings, device: torch.device) -> list[str]:
         """Tune the controls on the origin's validation data for episodes of this shape. Returns any caveat."""
-        own = self.settings
+        own, self.task.controls = self.settings, self._stored_controls
         if own is None or self.task.kind != "episodic":
             return [f"The controls keep the settings that they were given on {self.name}."]
         try:
-            if (shaped := replace(own, ways=wanted.ways, shots=wanted.shots)) != self._tuned_for:
-                self.task.meet(EpisodicData(replace(shaped, download=False), self.config["seed_everything"]), device)
-                self._tuned_for = shaped
+            if (shaped := replace(own, ways=wanted.ways, shots=wanted.shots)) != own:
+                self.task.meet(EpisodicData(shaped, self.config["seed_everything"], self._splits), device)
         except InputError as error:
             shape = f"{wanted.ways}-way {wanted.shots}-shot"
             return [f"The controls were not tuned again on {self.name} for {shape} episodes. {error}"]
         return []
 
+    def caveats_at_home(self, splits: Splits) -> list[str]:
+        """For a test on the run's own data, with these splits."""
+        benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
+        by_cut = not benchmark or benchmark.name == "digits"  # The other standard sets come with their test.
+        changed = (
+            f"{self.name} or its split has changed since the head was trained, so the test may hold training images."
+        )
+        return [changed] if by_cut and not self.is_unchanged(splits) else []
+
     def seen_classes(self, splits: Splits) -> list[str]:
-        """A caveat, if classes of the test have the names of classes that the head has met."""
+        """A caveat, if classes of the test have the names of classes that the head may have been trained on."""
         benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
         trained = benchmark.split_classes("train") if benchmark and benchmark.class_split else self.task.classes
         tested = {splits.corpus.classes[number] for number in np.unique(splits.labels("test"))}
-        seen = sorted(tested & set(trained))
-        return (
-            [f"{len(seen)} of the test classes occur in the training on {self.name}: {listing(seen)}."] if seen else []
-        )
+        if not (seen := sorted(tested & set(trained))):
+            return []
+        return [f"{len(seen)} test classes are named as in the head's training data, {self.name}: {listing(seen)}."]
 
     def record_if_other(self, data: dict[str, Any]) -> dict[str, Any] | None:
         """For ``results.json``: where the head comes from, if that is not this ``data`` section's data."""

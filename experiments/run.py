@@ -58,8 +58,10 @@ class Run:
                     self.task.encoder.decode_as(stored, keep_fit=settings.encoder.fit is not None)
         with self._timed("features"):
             self.data.use(self.task.encoder, device)
-        if self.origin is not None and self.data.splits.only_tests:
-            self._tune_on(self.origin)
+        if self.origin is not None and not cli.trains:
+            for note in self._caveats(self.origin):
+                log.warning("%s", note)
+                self.data.corpus.found.notes.append(note)
         if warning := leakage_warning(self.task.encoder.spec, self.data.settings.dataset):
             log.warning("%s", warning)
         self.inputs = self.data.describe().inputs
@@ -72,14 +74,15 @@ class Run:
         )
         self.trainer = make_trainer(cli, self.folder, self.keeper, self.wandb)
 
-    def _tune_on(self, origin: Origin) -> None:
-        """Take from the head's own validation data what data that is only tested on may not decide."""
-        for note in origin.tune_for(self.data.settings, self.device) if self.data.episodic else ():
-            log.warning("%s", note)
-            self.data.corpus.found.notes.append(note)
+    def _caveats(self, origin: Origin) -> list[str]:
+        """Those of using a trained head on this data. Data that is only tested on has the origin tune the controls."""
+        if not self.data.splits.only_tests:
+            return origin.caveats_at_home(self.data.splits) if origin.is_at(self.data.settings) else []
+        notes = origin.tune_for(self.data.settings, self.device) if self.data.episodic else []
         miner, share = self.task.head.miner, self.task.settings.hard_share
         remedy = f"Set it in a test on {origin.name}, and give the threshold that it finds as model.threshold."
         require(miner is None or share in (None, miner.share), f"model.hard_share needs validation data. {remedy}")
+        return notes
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

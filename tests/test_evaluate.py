@@ -10,7 +10,7 @@ import pytest
 import samples
 from conftest import CLASSIFICATION, EPISODES, results_of
 
-from hypmetric import EpisodeSampler
+from hypmetric import EpisodeSampler, EpisodicData
 
 SHAPE = ["--episodes=9", "--queries=5"]
 
@@ -120,3 +120,44 @@ def test_twenty_ways_need_no_twenty_validation_classes(cli, tiny_data, monkeypat
 )
 def test_mistakes_are_named(refused, flags, message):
     assert message in refused("evaluate", *flags, "--output=out")
+
+
+@pytest.mark.parametrize("flags", [[], ["--encoder=identity", "--size=4"]], ids=["run", "and encoder"])
+def test_no_shape_of_episode_lets_a_test_image_into_the_tuning(cli, monkeypatch, flags):
+    own_set("home", each=30)
+    cli("fit", *EPISODES, "--data.dataset=folder", "--data.root=home", "--data.shots=5", "--run_dir=run")
+    used = {"tuned": set(), "tested": set()}
+    for name, role, splits in (("validation_fold", "tuned", ["train", "val"]), ("test_dataloader", "tested", ["test"])):
+        method = getattr(EpisodicData, name)
+
+        def watched(data, original=method, role=role, splits=splits):
+            used[role] |= {row for split in splits for row in data.splits.rows[split]}
+            return original(data)
+
+        monkeypatch.setattr(EpisodicData, name, watched)
+    cli("evaluate", "home", "--model=run", *flags, "--shots=1", "--ways", 2, 5, *SHAPE, "--output=out")
+    assert (len(used["tuned"]), len(used["tested"]), used["tuned"] & used["tested"]) == (120, 60, set())
+
+
+def test_what_could_flatter_a_head_is_refused_or_said(cli, refused):
+    for seed in (0, 1):
+        cli("fit", *EPISODES, f"--data.split_seed={seed}", f"--run_dir=runs/{seed}")
+    assert "split digits in different ways" in refused("evaluate", "digits", "--model=runs", "--output=out")
+    shutil.copytree("runs/0", "again")
+    cli("evaluate", "digits", "--model", "runs/0", "again", "--shots=1", *SHAPE, "--output=out")
+    assert table()["digits", 5, 1, "adaptive"]["runs"] == "1"
+
+    own_set("home")
+    cli("fit", *CLASSIFICATION, "--data.dataset=folder", "--data.root=home", "--run_dir=run")
+    next(Path("home").rglob("*.png")).unlink()
+    shutil.copytree("home", "copy")
+    assert "may hold training images" in cli("test", "--ckpt_path=run").out
+    assert "inflate the figures" in cli("test", "--ckpt_path=run", "--data.root=copy").out
+    cli("evaluate", "home", "--model=run", "--shots=1", "--queries=1", "--episodes=3", "--output=out")
+    assert all(words in Path("out/table.tex").read_text() for words in ("training images", "6 test classes are named"))
+
+
+def test_features_need_no_encoder(cli):
+    np.savez("set.npz", features=np.eye(4).repeat(6, 0) + 1, labels=np.arange(24) // 6)
+    cli("evaluate", "set.npz", "--ways=2", "--shots=1", *SHAPE, "--output=out")
+    assert {(row["encoder"], row["accuracy"]) for row in table().values()} == {("given features", "100.0")}

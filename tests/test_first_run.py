@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from torch.testing import assert_close
 
 from hypmetric.callbacks.checkpointing import BestAndLast
-from hypmetric.experiments.config_files import read_yaml
+from hypmetric.experiments.config_files import load_configs, overlay, read_yaml
 from hypmetric.files import checkpoints
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.tasks.episodic import EpisodicTask
@@ -112,3 +112,11 @@ def test_the_projector_is_a_stage_of_the_pretrained_encoder(cli, monkeypatch):
         {key: v for key, v in checkpoints.load(file, "encoder").items() if key != "projector"}, file, "encoder"
     )
     assert "left out" in cli("fit", *flags, "--pretrain.epochs=0", f"--encoder.checkpoint={file}", "--run_dir=old").err
+
+
+def test_a_config_that_extends_digits_keeps_its_own_values():
+    Path("mine.yaml").write_text("extends: digits\nencoder: {size: 32}")
+    config = overlay(load_configs(["mine.yaml"]), {"pretrain.epochs": 3})
+    assert (config["encoder.name"], config["encoder.size"], config["pretrain.lr"]) == ("lenet", 32, 0.03)
+    Path("mine.yaml").write_text("extends: digits\nencoder: {name: identity}")
+    assert overlay(load_configs(["mine.yaml"]), {"pretrain.epochs": 0})["encoder.name"] == "identity"

@@ -11,10 +11,10 @@ from hypmetric import limits
 from hypmetric.console import log
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.devices import choose_device, describe
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.encoder import NETWORKS, Encoder
 from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, require
-from hypmetric.experiments.evaluation.entrants import entrants
+from hypmetric.experiments.evaluation.entrants import Entrant, name_families, trained_entrants
 from hypmetric.experiments.evaluation.scoring import Contest
 from hypmetric.experiments.evaluation.table import Row, pooled, tables, write_all
 from hypmetric.experiments.evaluation.targets import Target, locate, short_names
@@ -56,9 +56,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _lone_encoder(options: argparse.Namespace) -> Encoder | None:
-    if options.encoder is None and options.model:
-        return None
+def _lone_encoder(options: argparse.Namespace, targets: list[Target]) -> Encoder:
+    if all(target.corpus.holds_features for target in targets):
+        return encoder_request("identity", {}).build()
+    untrained = options.encoder in NETWORKS and options.encoder != "identity"
+    require(not untrained, f"{options.encoder} has no published weights. Give a run that pretrained it as --model.")
     return encoder_request(options.encoder, {"size": options.size}).build()
 
 
@@ -78,16 +80,20 @@ def main(arguments: Sequence[str]) -> str:
     places = [locate(argument, base) for argument in options.data]
     names, device = short_names(places), choose_device(options.device)
     log.info("Device: %s.", describe(device))
-    field = entrants(options.model, _lone_encoder(options), trust_code)
+    field = trained_entrants(options.model, trust_code)
     origins = [entrant.origin for entrant in field if entrant.origin]
     targets = [Target(name, place, options.seed, origins) for name, place in zip(names, places, strict=True)]
+    if options.encoder is not None or not options.model:
+        field.append(Entrant(_lone_encoder(options, targets)))
+    name_families(field)
 
     rows: list[Row] = []
-    notes: list[str | None] = []
+    notes: list[str] = []
+    leaks: list[str | None] = []
     for target, ways, shots in product(targets, dict.fromkeys(options.ways), dict.fromkeys(options.shots)):
         found, setting = target.splits.corpus.found, f"{target.name}, {ways}-way {shots}-shot"
         notes += [f"{target.name}: {note}" for note in (*found.said, *found.notes)]
-        notes += [leakage_warning(entrant.encoder.spec, target.settings.dataset) for entrant in field]
+        leaks += [leakage_warning(entrant.encoder.spec, target.settings.dataset) for entrant in field]
         try:
             contest = Contest(target, ways, shots, device)
         except InputError as error:
@@ -96,9 +102,9 @@ def main(arguments: Sequence[str]) -> str:
         log.info("Scoring %s.", setting)
         rows += pooled(contest, [scored for entrant in field for scored in contest.score(entrant)])
         notes += contest.notes
-    said = list(dict.fromkeys(filter(None, notes)))
+    said = list(dict.fromkeys(filter(None, [*leaks, *notes])))
     if not rows:
         raise InputError(f"Nothing could be scored. {said[-1]}")
-    write_all(options.output, rows, said)
+    write_all(options.output, rows, said, [note for note in said if note in leaks])
     shown = [f"{table.title}\n{table.plain()}\n" for table in tables(rows)]
     return "\n".join([*shown, *(f"note: {note}" for note in said), f"Tables and page: {options.output}"])

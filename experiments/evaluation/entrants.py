@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from hypmetric.console import log
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.experiments.config_files import Config, flatten
@@ -12,10 +13,12 @@ from hypmetric.experiments.run_folder import identity
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import digest
 from hypmetric.files.task_format import stored_task
-from hypmetric.heads.preparation import STEPS
 from hypmetric.heads.settings import LEARNED_CLASSES
+from hypmetric.selection.controls import control_options, recipes_for
 from hypmetric.tasks.classification import ClassificationTask
 from hypmetric.tasks.episodic import EpisodicTask
+
+VALIDATION_DATA = ("split_seed", "val_fraction", "train_images", "val_images", "val_episodes", "queries")
 
 
 @dataclass
@@ -73,12 +76,18 @@ def _name_heads(runs: list[Entrant], origins: list[Origin]) -> None:
             record.results["run"].label = head if heads.count(head) == 1 else f"{head} ({setting.label})"
 
 
-def _name_families(entrants: list[Entrant]) -> None:
+def _tuning(origin: Origin) -> list[object]:
+    """What decides a run's controls, besides its encoder and its seed."""
+    model, data = origin.task.settings, origin.config.get("data", {})
+    choices = [recipes_for(model, origin.task.dim), control_options("hyperbolic", model)]
+    return [origin.name, origin.task.kind, *choices, *(data.get(key) for key in VALIDATION_DATA)]
+
+
+def name_families(entrants: list[Entrant]) -> None:
     """Controls are alike if their features, their validation data and their choice of preparations are."""
     families: dict[str, list[Entrant]] = {}
     for entrant in entrants:
-        origin = entrant.origin
-        tuning = origin and (origin.name, origin.task.kind, [getattr(origin.task.settings, step) for step in STEPS])
+        tuning = entrant.origin and _tuning(entrant.origin)
         families.setdefault(digest(entrant.encoder.fingerprint(), tuning), []).append(entrant)
     names = [members[0].encoder.spec.name for members in families.values()]
     for name, members in zip(names, families.values(), strict=True) if len(families) > 1 else ():
@@ -86,11 +95,21 @@ def _name_families(entrants: list[Entrant]) -> None:
             entrant.family = name if names.count(name) == 1 else f"for {members[0].label or name}"
 
 
-def entrants(paths: list[Path], encoder: Encoder | None, trust_code: bool) -> list[Entrant]:
-    """Those of the runs, and then the encoder's."""
-    origins = [_origin(path, trust_code) for path in _checkpoints(paths)]
+def _distinct(paths: list[Path], trust_code: bool) -> list[Origin]:
+    """The runs, less those that repeat another's settings and seed. They would pass for further seeds."""
+    origins: dict[str, Origin] = {}
+    for path in _checkpoints(paths):
+        origin = _origin(path, trust_code)
+        weights = checkpoints.weights_digest(origin.task.head)  # All that tells a plain Trainer's runs apart.
+        key = digest(_config(origin), origin.task.seed, bool(origin.config) or weights)
+        if origins.setdefault(key, origin) is not origin:
+            log.warning("%s has the settings and the seed of another run, and is left out.", path)
+    return list(origins.values())
+
+
+def trained_entrants(paths: list[Path], trust_code: bool) -> list[Entrant]:
+    """Those of these runs, checkpoints, or folders of runs."""
+    origins = _distinct(paths, trust_code)
     runs = [Entrant(origin.task.encoder, origin) for origin in origins]
     _name_heads(runs, origins)
-    found = runs + ([] if encoder is None else [Entrant(encoder)])
-    _name_families(found)
-    return found
+    return runs

@@ -11,7 +11,7 @@ from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.batches import Episodes
 from hypmetric.console import progress
 from hypmetric.datamodules.modules import EpisodicData
-from hypmetric.errors import InputError, require
+from hypmetric.errors import InputError
 from hypmetric.experiments.evaluation.entrants import Entrant
 from hypmetric.experiments.evaluation.targets import Target
 from hypmetric.heads.base import Head
@@ -98,15 +98,27 @@ class Contest:
         self._done.add((entrant.family, what))
         return new
 
+    def _unfit(self, entrant: Entrant) -> str | None:
+        """Why a trained head cannot take this data, if it cannot."""
+        if entrant.origin is None:
+            return None
+        task, features = entrant.origin.task, self.data.holds_features()
+        if task.on_features and not features:
+            return "it takes features, and not images"
+        return f"it takes {task.dim} features, not {self.data.dim}" if features and self.data.dim != task.dim else None
+
     @torch.no_grad()
     def score(self, entrant: Entrant) -> Iterator[Scored]:
         """The entrant's head, and those of its controls that no other entrant has brought."""
-        origin, at_home = entrant.origin, entrant.origin is None or entrant.origin in self.target.origins
+        if reason := self._unfit(entrant):
+            self.notes.append(f"{entrant.label} is left out on {self.target.name}: {reason}.")
+            return
+        origin, at_home = entrant.origin, entrant.origin is None or entrant.origin in self.target.cuts
         if origin is None:
             tuned, tuned_on = self._tuned_on_target(entrant), self.target.name
         else:
             self.notes += origin.tune_for(self.data.settings, self.device)
-            self.notes += [] if at_home else [f"{self.target.name}: {n}" for n in origin.seen_classes(self.data.splits)]
+            self.notes += self.target.caveats(origin)
             tuned = {name: head for name, head in origin.task.controls.heads() if name != "mlp"}
             tuned_on = origin.name
         self.data.use(entrant.encoder, self.device)
@@ -115,12 +127,9 @@ class Contest:
             return Scored(f"{name} ({entrant.family})" if entrant.family else name, entrant, False, on, hits)
 
         if origin is not None:
-            task, name = origin.task, self.target.name
-            require(self.data.holds_features() or not task.on_features, f"{entrant.label} takes features, not {name}.")
-            require(
-                self.data.dim == task.dim, f"{entrant.label} takes {task.dim} features, and {name} has {self.data.dim}."
+            yield Scored(
+                entrant.label, entrant, True, tuned_on, self._score({"": origin.task.head.for_new_classes()})[""]
             )
-            yield Scored(entrant.label, entrant, True, tuned_on, self._score({"": task.head.for_new_classes()})[""])
         seed = origin and origin.task.seed
         new = {name: head for name, head in tuned.items() if self._first_time(entrant, (name, seed))}
         yield from (control(name, tuned_on, hits) for name, hits in self._score(new).items())

@@ -58,7 +58,8 @@ def pooled(contest: Contest, scores: list[Scored]) -> Iterator[Row]:
         gain, gain_ci95 = interval(hits[label] - hits[over]) if over else (None, None)
         spread = stdev(100 * float(scored.hits.mean()) for scored in runs) if len(runs) > 1 else None
         figures = (*interval(hits[label]), len(runs), spread, gain, gain_ci95, over)
-        method = entrant.encoder.spec.name, first.tuned_on, len(first.hits), contest.data.settings.queries
+        encoder = "given features" if contest.data.holds_features() else entrant.encoder.spec.name
+        method = encoder, first.tuned_on, len(first.hits), contest.data.settings.queries
         yield Row(contest.target.name, contest.ways, contest.shots, label, *figures, *method)
 
 
@@ -88,13 +89,19 @@ def _latex_block(rows: list[Row], settings: list[Setting]) -> Iterator[str]:
         yield " & ".join([latex_text(head), *cells]) + r" \\"
 
 
-def latex(rows: list[Row]) -> str:
-    """A ``table`` of methods by settings, with the best of each setting in bold."""
+def _encoders(rows: list[Row]) -> str:
+    return f"Encoder: {', '.join(dict.fromkeys(row.encoder for row in rows))}."
+
+
+def latex(rows: list[Row], notes: list[str], warnings: list[str]) -> str:
+    """A ``table`` of methods by settings. The caption has the ``warnings``, and comments have all the ``notes``."""
     settings = list(dict.fromkeys(row.setting for row in rows))
     blocks = ["\n".join(_latex_block(rows, settings[at : at + ACROSS])) for at in range(0, len(settings), ACROSS)]
     caption = rf"Accuracy (\%) with 95\% intervals over {_protocol(rows)}. The best is in bold."
     if any(row.spread is not None for row in rows):
         caption += " Where several seeds are averaged, their standard deviation is in brackets."
+    caption = " ".join([caption, *map(latex_text, [_encoders(rows), *warnings])])
+    comments = [f"% {' '.join(note.split())}" for note in notes]
     opening = [
         r"% Needs \usepackage{booktabs}.",
         r"\begin{table}",
@@ -102,7 +109,7 @@ def latex(rows: list[Row]) -> str:
         rf"\caption{{{caption}}}",
     ]
     tabular = [rf"\begin{{tabular}}{{l{'c' * min(len(settings), ACROSS)}}}", r"\toprule", "\n\\midrule\n".join(blocks)]
-    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    return "\n".join([*comments, *opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
 
 def tables(rows: list[Row]) -> Iterator[Table]:
@@ -114,11 +121,10 @@ def tables(rows: list[Row]) -> Iterator[Table]:
         yield Table(f"data_{number}", name, caption, [*header, "tuned on"], cells)
 
 
-def write_all(folder: Path, rows: list[Row], notes: list[str]) -> None:
+def write_all(folder: Path, rows: list[Row], notes: list[str], warnings: list[str]) -> None:
     """``table.csv``, ``table.tex`` and ``report.html``."""
     rounded = ([round(cell, 4) if isinstance(cell, float) else cell for cell in row] for row in rows)
     write_csv(folder / "table.csv", [list(Row._fields), *rounded])
-    write_text(folder / "table.tex", latex(rows))
-    encoders = ", ".join(dict.fromkeys(row.encoder for row in rows))
-    summary = f"Each figure is over {_protocol(rows)}. The features are those of {encoders}."
+    write_text(folder / "table.tex", latex(rows, notes, warnings))
+    summary = f"Each figure is over {_protocol(rows)}. {_encoders(rows)}"
     write_page(folder / "report.html", tables(rows), (), title="Evaluation", summary=summary, notes=notes)

@@ -34,6 +34,12 @@ def short_names(places: list[DataSettings]) -> list[str]:
     return list(map(shortest, paths))
 
 
+def _test_images(splits: Splits) -> str:
+    tested = splits.corpus.copy()
+    tested.keep(splits.rows["test"])
+    return tested.fingerprint
+
+
 class Target:
     """One data set's test images.
 
@@ -44,11 +50,10 @@ class Target:
         self.name, self.settings, self.seed = name, settings, seed
         self.corpus = load_corpus(settings)
         own = {origin: origin.own_splits(self.corpus, settings) for origin in origins}
-        self.origins = [origin for origin, splits in own.items() if splits is not None]
-        cuts = {splits.fingerprint(): splits for splits in own.values() if splits is not None}
-        if cuts and (settings.dataset == "folder" or len(cuts) == 1):
-            require(len(cuts) == 1, f"The runs split {name} in different ways. Evaluate them one at a time.")
-            (cut,) = cuts.values()
+        self.cuts = {origin: splits for origin, splits in own.items() if splits is not None}
+        tests = {_test_images(splits) for splits in self.cuts.values()}
+        require(len(tests) < 2, f"The runs split {name} in different ways. Evaluate them one at a time.")
+        if (cut := next(iter(self.cuts.values()), None)) is not None:
             self.splits = Splits(cut.corpus, dict.fromkeys(SPLITS, np.arange(0)) | {"test": cut.rows["test"]})
         else:
             self.splits = only_test_split(self.corpus.copy(), settings, episodic=True)
@@ -65,4 +70,14 @@ class Target:
         if len(self.splits.rows["test"]) == len(self.corpus):
             return None
         settings = replace(self.settings, ways=ways, shots=shots)
-        return EpisodicData(settings, self.seed, make_splits(self.corpus.copy(), settings, episodic=True))
+        cut = next(iter(self.cuts.values()), None) or make_splits(self.corpus.copy(), settings, episodic=True)
+        apart = {split: np.setdiff1d(rows, self.splits.rows["test"]) for split, rows in cut.rows.items()}
+        return EpisodicData(settings, self.seed, Splits(cut.corpus, apart))
+
+    def caveats(self, origin: Origin) -> list[str]:
+        """What a head may have met of this test."""
+        cut = self.cuts.get(origin)
+        notes = [] if cut is None else origin.caveats_at_home(cut)
+        if cut is None or origin.task.kind != "episodic":
+            notes += [f"{self.name}: {note}" for note in origin.seen_classes(self.splits)]
+        return notes

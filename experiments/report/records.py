@@ -35,7 +35,9 @@ def read_record(folder: Path, results: Results | None = None) -> Record:
         with reading(path, "Remove it to get a report without those figures."):
             analysis = json.loads(path.read_text(encoding="utf-8-sig"))
     config = identity(read_yaml(folder / "config.yaml")) if (folder / "config.yaml").exists() else {}
-    return Record(config, results or read_results(folder / "results.json"), read_metrics(folder), analysis)
+    results = results or read_results(folder / "results.json")
+    config |= {f"source.{key}": value for key, value in (results.get("source") or {}).items() if key != "seed"}
+    return Record(config, results, read_metrics(folder), analysis)
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def tested_on(results: Results) -> str:
     """What two runs must share for their accuracies to compare: the data, and the shape of its episodes."""
     data = results["data"]
     own = data["dataset"] == "folder" and (data.get("root") or data["fingerprint"])
-    return repr((data["dataset"], own, data["episode"]))
+    return repr((data["dataset"], own, data["images"]["test"], data["episode"]))
 
 
 def by_test(settings: list[Setting]) -> list[list[Setting]]:
