@@ -88,7 +88,7 @@ def name_families(entrants: list[Entrant]) -> None:
     families: dict[str, list[Entrant]] = {}
     for entrant in entrants:
         tuning = entrant.origin and _tuning(entrant.origin)
-        families.setdefault(digest(entrant.encoder.fingerprint(), tuning), []).append(entrant)
+        families.setdefault(digest(entrant.encoder.fingerprint(), repr(tuning)), []).append(entrant)
     names = [members[0].encoder.spec.name for members in families.values()]
     for name, members in zip(names, families.values(), strict=True) if len(families) > 1 else ():
         for entrant in members:
