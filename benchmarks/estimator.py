@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from sklearn.linear_model import LogisticRegressionCV
+from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import Line, compare, empty_cache
 from hypmetric import FewShotClassifier
@@ -38,14 +39,18 @@ def features(examples: int, dim: int, classes: int) -> tuple[NDArray[np.float32]
     return np.maximum((causes @ mixing).astype(np.float32) + 0.5 * noise + 0.5, 0), labels
 
 
+def _cross_validated_logistic(x: NDArray[np.float32], y: NDArray[np.int64]) -> None:
+    """On one thread, its fastest way: with more, its BLAS and OpenMP threads can take ten times as long."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # Its default steps do not always converge.
+        LogisticRegressionCV().fit(x, y)
+
+
 def fitting(device: torch.device) -> Iterator[Line]:
     """Both choose their settings by five-fold cross-validation."""
     for dim in (512, 4096):
         data = features(500, dim, 10)
-        with warnings.catch_warnings(action="ignore"):  # scikit-learn's default number of steps does not always do.
-            ours, theirs = partial(FewShotClassifier().fit, *data), partial(LogisticRegressionCV().fit, *data)
-            line = compare(f"fit, 500 × {dim:,} / LogisticRegressionCV", ours, theirs, target=1)
-        yield line
+        ours, theirs = partial(FewShotClassifier().fit, *data), partial(_cross_validated_logistic, *data)
+        yield compare(f"fit, 500 × {dim:,} / LogisticRegressionCV", ours, theirs, target=1, seconds=10)
 
 
 def _scene(width: int, height: int) -> Image.Image:

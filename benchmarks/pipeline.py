@@ -130,6 +130,7 @@ def extraction(device: torch.device) -> Iterator[Line]:
             lambda: list(encode(corpus, np.arange(IMAGES), encoder, device, workers=0)),
             lambda: [plain(images.to(device)).cpu() for images, _ in loader],
             target=1.5,
+            seconds=20,
         )
 
 
@@ -147,6 +148,7 @@ def photo_encoder(device: torch.device) -> Iterator[Line]:
         "64 photos at 224 px, the ResNet-18 alone / resnet18_dinov2",
         lambda: list(alone.batches(np.arange(64), lambda rows: pixels[rows], None, 0)),
         lambda: list(pair.batches(np.arange(64), lambda rows: pixels[rows], None, 0)),
+        seconds=15,
     )
 
 
