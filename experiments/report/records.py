@@ -22,6 +22,10 @@ class Record:
     metrics: dict[int, dict[str, float]]
     analysis: dict[str, Any]
 
+    def repeats(self, other: "Record") -> bool:
+        """Whether it has another's seed and its very figures."""
+        return all(self.results[key] == other.results[key] for key in ("seed", "heads"))
+
     def series(self, name: str) -> tuple[list[int], list[float]]:
         """The steps at which a metric was logged, and its values."""
         rows = [(step, row[name]) for step, row in self.metrics.items() if name in row]
@@ -102,7 +106,9 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
     settings: dict[str, Setting] = {}
     for record in records:
         parameters = {key: look_up(record.config, key) for key in keys}
-        settings.setdefault(repr(parameters), Setting(parameters, [])).runs.append(record)
+        runs = settings.setdefault(repr(parameters), Setting(parameters, [])).runs
+        if not any(map(record.repeats, runs)):  # Two sweeps can share a trial, which would pass for a further seed.
+            runs.append(record)
     return list(settings.values())
 
 
