@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def setting(tmp_path, monkeypatch):
     root, decoded, inputs = samples.photos(tmp_path / "photos", ["a", "b", "c"], 50), [], Corpus.inputs
     encoder = build_encoder(EncoderSettings("lenet", 8, pretrained=False))
 
+    @wraps(inputs)  # A worker that is not forked finds the method by its name.
     def counting(self, rows, preprocessing):
         decoded.extend(rows)
         return inputs(self, rows, preprocessing)
