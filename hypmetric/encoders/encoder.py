@@ -223,6 +223,11 @@ def _fold_batch_norm(network: nn.Module) -> nn.Module:
     from torch.fx.experimental.optimization import fuse
 
     try:
-        return fuse(network)
+        traced = torch.fx.symbolic_trace(network)
+        calls = [traced.get_submodule(node.target) for node in traced.graph.nodes if node.op == "call_module"]
+        convolutions = [layer for layer in calls if isinstance(layer, nn.Conv2d)]
+        if len(set(convolutions)) < len(convolutions):  # One that runs twice would have its BatchNorm folded in twice.
+            return network
+        return fuse(traced, no_trace=True)
     except Exception:  # Tracing fails in many ways on data-dependent code; the unfolded network is as right.
         return network
