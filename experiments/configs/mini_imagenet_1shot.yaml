@@ -3,7 +3,7 @@ extends: _episodic
 data:
   dataset: mini_imagenet
 encoder:
-  name: resnet11
+  name: resnet11[out, projector=0.7]  # The stages that serve the fixed distance best on the validation classes.
   size: 96  # Random boxes enlarge objects in pretraining, so features are taken at a larger size.
   mirror: true
 pretrain:
