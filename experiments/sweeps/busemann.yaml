@@ -17,6 +17,6 @@ command:
   - ${args}
 parameters:
   model.busemann_penalty:
-    values: [0.1, 1, 10]
+    values: [1, 10, 100]
   model.lr:
-    values: [0.002, 0.02]
+    values: [0.0006, 0.002, 0.006]
