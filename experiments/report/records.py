@@ -23,8 +23,8 @@ class Record:
     analysis: dict[str, Any]
 
     def repeats(self, other: "Record") -> bool:
-        """Whether it has another's seed and its very figures."""
-        return all(self.results[key] == other.results[key] for key in ("seed", "heads"))
+        """Whether it has another's settings, its seed and its very figures."""
+        return self.config == other.config and all(self.results[key] == other.results[key] for key in ("seed", "heads"))
 
     def series(self, name: str) -> tuple[list[int], list[float]]:
         """The steps at which a metric was logged, and its values."""
@@ -106,9 +106,7 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
     settings: dict[str, Setting] = {}
     for record in records:
         parameters = {key: look_up(record.config, key) for key in keys}
-        runs = settings.setdefault(repr(parameters), Setting(parameters, [])).runs
-        if not any(map(record.repeats, runs)):  # Two sweeps can share a trial, which would pass for a further seed.
-            runs.append(record)
+        settings.setdefault(repr(parameters), Setting(parameters, [])).runs.append(record)
     return list(settings.values())
 
 
