@@ -17,6 +17,6 @@ command:
   - ${args}
 parameters:
   model.busemann_penalty:
-    values: [1, 10, 100]
+    values: [1, 10]  # A higher one learns more slowly, and ends at the same accuracy.
   model.lr:
     values: [0.0006, 0.002, 0.006]
