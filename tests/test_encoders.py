@@ -45,7 +45,9 @@ def test_width_freezing_folding_and_storing(name, size, width):
     assert not features.requires_grad
     assert encoder.fingerprint() == before
     assert_close(encoder(images[:1]), features[:1], atol=1e-4, rtol=1e-3)
-    assert_close(encoder.accelerated()(images), features, atol=1e-4, rtol=1e-3)
+    assert_close((fast := encoder.accelerated())(images), features, atol=1e-4, rtol=1e-3)
+    if name.startswith("resnet"):
+        assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in fast.modules())
     assert torch.equal(Encoder.from_stored(encoder.stored())(images), features)
 
 

@@ -36,3 +36,11 @@ def conv4() -> nn.Module:
     """Four blocks of 64 channels, flattened: 1,600 features at 84 px."""
     blocks = [[*conv_norm(i, o), nn.ReLU(), nn.MaxPool2d(2)] for i, o in pairwise((3, 64, 64, 64, 64))]
     return nn.Sequential(*(layer for block in blocks for layer in block), nn.Flatten())
+
+
+def layer_outputs(layers: nn.Sequential, images: Tensor) -> list[Tensor]:
+    """The images, and then what each layer makes of them in turn."""
+    outputs = [images]
+    for layer in layers:
+        outputs.append(layer(outputs[-1]))
+    return outputs

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
+from hypmetric.encoders.convnets import layer_outputs
 from hypmetric.encoders.join_names import OUTPUT, PROJECTOR
 from hypmetric.encoders.published import TransformersNetwork
+from hypmetric.encoders.resnet11 import ResNet11
 from hypmetric.errors import require
 
 
@@ -50,10 +52,8 @@ class Stages(nn.Module):
         if hasattr(network, "forward_intermediates"):  # timm's way.
             last, maps = network.forward_intermediates(images, indices=self.numbers, norm=True)
             return network.forward_head(last), [maps[index] for index in range(len(self.numbers))]
-        outputs = [images]
-        for layer in network:
-            outputs.append(layer(outputs[-1]))
-        usual = outputs[-1] if type(network) is nn.Sequential else network(images)  # A subclass may do more.
+        outputs = layer_outputs(network, images)
+        usual = network.features_among(outputs) if isinstance(network, ResNet11) else outputs[-1]
         return usual, [outputs[number] for number in self.numbers]
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from hypmetric.encoders.convnets import GlobalMean, conv_norm
+from hypmetric.encoders.convnets import GlobalMean, conv_norm, layer_outputs
 
 WIDTHS = (32, 64, 128, 256)
 
@@ -52,9 +52,10 @@ class ResNet11(nn.Sequential):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        *body, conv, norm, relu, mean = self
-        for layer in body:
-            input = layer(input)
-        pooled = mean(relu(norm(conv(input)))), torch.linalg.vector_norm(input, dim=(2, 3))
-        parts = [normalize(part.float()) for part in pooled]
+        return self.features_among(layer_outputs(self, input))
+
+    def features_among(self, outputs: list[Tensor]) -> Tensor:
+        """What each layer gave → the features."""
+        *_, last_block, _conv, _norm, _relu, mean = outputs
+        parts = [normalize(part.float()) for part in (mean, torch.linalg.vector_norm(last_block, dim=(2, 3)))]
         return torch.cat(parts, 1) * math.sqrt(self.classified_features)  # Entries near 1, for a linear classifier.
