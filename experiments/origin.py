@@ -30,10 +30,12 @@ class Origin:
     """What a task's checkpoint says of its training data. A plain Trainer's says nothing."""
 
     def __init__(self, task: HeadTask) -> None:
-        self.task, self.config, self._inputs = task, task.provenance.get("config", {}), task.provenance.get("inputs")
+        self.task, self.config = task, task.provenance.get("config", {})
+        self.inputs: str | None = task.provenance.get("inputs")  # A hash of its images, their cut and the encoder.
         stored = self.config.get("data", {})
         self.settings = DataSettings(**stored) if stored and "class_path" not in stored else None
         self.name = data_name(self.settings) if self.settings else stored.get("class_path", "its training data")
+        self._benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
         self._stored_controls = task.controls
 
     def is_at(self, settings: DataSettings) -> bool:
@@ -50,7 +52,7 @@ class Origin:
 
     def is_unchanged(self, splits: Splits) -> bool:
         """Whether these are the very images and the very cut that the head was trained with."""
-        return digest(splits.fingerprint(), self.task.encoder.fingerprint(splits.corpus.retoned)) == self._inputs
+        return digest(splits.fingerprint(), self.task.encoder.fingerprint(splits.corpus.retoned)) == self.inputs
 
     def own_splits(self, corpus: Corpus, settings: DataSettings) -> Splits | None:
         """The splits of the run, if this is its data: in the same place, or the very same images elsewhere."""
@@ -82,8 +84,9 @@ class Origin:
 
     def caveats_at_home(self, splits: Splits) -> list[str]:
         """For a test on the run's own data, with these splits."""
-        benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
-        by_cut = not benchmark or benchmark.name == "digits"  # The other standard sets come with their test.
+        by_cut = (
+            not self._benchmark or self._benchmark.name == "digits"
+        )  # The other standard sets bring their test.
         changed = (
             f"{self.name} or its split has changed since the head was trained, so the test may hold training images."
         )
@@ -91,12 +94,13 @@ class Origin:
 
     def seen_classes(self, splits: Splits) -> list[str]:
         """A caveat, if classes of the test have the names of classes that the head may have been trained on."""
-        benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
+        benchmark = self._benchmark
         trained = benchmark.split_classes("train") if benchmark and benchmark.class_split else self.task.classes
         tested = {splits.corpus.classes[number] for number in np.unique(splits.labels("test"))}
         if not (seen := sorted(tested & set(trained))):
             return []
-        return [f"{len(seen)} test classes are named as in the head's training data, {self.name}: {listing(seen)}."]
+        subject = "1 test class is" if len(seen) == 1 else f"{len(seen)} test classes are"
+        return [f"{subject} named as in the head's training data, {self.name}: {listing(seen)}."]
 
     def record_if_other(self, data: dict[str, Any]) -> dict[str, Any] | None:
         """For ``results.json``: where the head comes from, if that is not this ``data`` section's data."""

@@ -1,16 +1,20 @@
 """Choosing and holding a run folder: an unfinished one is resumed, and a finished one is never touched."""
 
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 from filelock import FileLock, Timeout
 
+from hypmetric.console import log
 from hypmetric.errors import InputError, listing
 from hypmetric.experiments.config_files import Config, flatten, read_yaml
 from hypmetric.files.storage import digest, remove_leftovers, write_text
 
+T = TypeVar("T")
 RUNS = Path("runs")
 HEADER = "# The resolved settings of this run. `hypmetric run` on this file repeats it.\n"
 # These change how a run is carried out, and none of its numbers.
@@ -21,6 +25,21 @@ ADDED_WHEN_SET = ("trainer.", "optimizer", "lr_scheduler", "encoder.class_path",
 def identity(config: Config) -> Config:
     """The flat settings that make a run this run."""
     return {key: value for key, value in flatten(config).items() if not key.startswith(INCIDENTAL)}
+
+
+def without_repeats(runs: Iterable[tuple[Path, T]], made_from: Callable[[T], object]) -> list[T]:
+    """The runs, less those with another's settings, seed and data. They would pass for further seeds.
+
+    Args:
+        runs: Each with the path that it was read from.
+        made_from: A run → its settings, seed and data, as plain values.
+    """
+    kept: dict[str, tuple[Path, T]] = {}
+    for path, run in runs:
+        first, same = kept.setdefault(digest(made_from(run)), (path, run))
+        if same is not run:
+            log.warning("%s has the settings, the seed and the data of %s, and is left out.", path, first)
+    return [run for _, run in kept.values()]
 
 
 def _only_started(folder: Path) -> bool:

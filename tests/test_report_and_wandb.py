@@ -83,7 +83,8 @@ def test_several_runs_are_grouped_by_what_differs(cli):
     for rank, seed in ((2, 0), (2, 1), (3, 0)):
         cli("run", *CLASSIFICATION, f"--model.rank={rank}", f"--seed_everything={seed}", f"--run_dir=all/{rank}-{seed}")
     shutil.copytree("all/2-0", "again")  # The same run twice is no further seed.
-    cli("report", "all/2-0", "all/2-1", "all/3-0", "again")
+    said = cli("report", "all/2-0", "all/2-1", "all/3-0", "again").err
+    assert f"again has the settings, the seed and the data of {Path('all/2-0')}, and is left out" in said
     with Path("report_files/comparison.csv").open(encoding="utf-8-sig") as file:
         rows = {row["setting"]: row for row in csv.DictReader(file)}
     mean = sum(results_of(f"all/2-{seed}")["heads"]["adaptive"]["accuracy"] for seed in (0, 1)) / 2

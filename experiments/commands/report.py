@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hypmetric.errors import require
 from hypmetric.experiments.report.page import write_comparison, write_run_report, write_sweep_report
-from hypmetric.experiments.report.records import read_record
+from hypmetric.experiments.report.records import Record, read_record
+from hypmetric.experiments.run_folder import without_repeats
 
 
 def main(arguments: Sequence[str]) -> str:
@@ -22,12 +23,13 @@ def main(arguments: Sequence[str]) -> str:
     if alone and (first / "sweep.json").exists():
         write_sweep_report(path, first)
         return f"Report: {path}"
-    runs = []
+    folders = []
     for folder in options.folders:
         found = sorted(folder.rglob("results.json"))
         require(bool(found), f"{folder} holds no finished run (no results.json). Run or test one first.")
-        runs += [read_record(results.parent) for results in found]
-    if len(runs) == 1:
+        folders += [results.parent for results in found]
+    runs = without_repeats(((folder, read_record(folder)) for folder in folders), Record.made_from)
+    if len(folders) == 1:
         write_run_report(path, runs[0])
     else:
         write_comparison(path, "Comparison", runs, None, [])

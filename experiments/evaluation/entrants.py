@@ -3,13 +3,12 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from hypmetric.console import log
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.experiments.config_files import Config, flatten
 from hypmetric.experiments.origin import Origin
 from hypmetric.experiments.report.records import Record, group
-from hypmetric.experiments.run_folder import identity
+from hypmetric.experiments.run_folder import identity, without_repeats
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import digest
 from hypmetric.files.task_format import stored_task
@@ -95,21 +94,14 @@ def name_families(entrants: list[Entrant]) -> None:
             entrant.family = name if names.count(name) == 1 else f"for {members[0].label or name}"
 
 
-def _distinct(paths: list[Path], trust_code: bool) -> list[Origin]:
-    """The runs, less those that repeat another's settings and seed. They would pass for further seeds."""
-    origins: dict[str, Origin] = {}
-    for path in _checkpoints(paths):
-        origin = _origin(path, trust_code)
-        weights = checkpoints.weights_digest(origin.task.head)  # All that tells a plain Trainer's runs apart.
-        key = digest(_config(origin), origin.task.seed, bool(origin.config) or weights)
-        if origins.setdefault(key, origin) is not origin:
-            log.warning("%s has the settings and the seed of another run, and is left out.", path)
-    return list(origins.values())
+def _made_from(origin: Origin) -> object:
+    """A plain Trainer's checkpoint does not name its data, so its weights stand for that."""
+    return _config(origin), origin.task.seed, origin.inputs or checkpoints.weights_digest(origin.task.head)
 
 
 def trained_entrants(paths: list[Path], trust_code: bool) -> list[Entrant]:
     """Those of these runs, checkpoints, or folders of runs."""
-    origins = _distinct(paths, trust_code)
+    origins = without_repeats(((path, _origin(path, trust_code)) for path in _checkpoints(paths)), _made_from)
     runs = [Entrant(origin.task.encoder, origin) for origin in origins]
     _name_heads(runs, origins)
     return runs

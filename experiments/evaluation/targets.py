@@ -53,7 +53,8 @@ class Target:
         self.cuts = {origin: splits for origin, splits in own.items() if splits is not None}
         tests = {_test_images(splits) for splits in self.cuts.values()}
         require(len(tests) < 2, f"The runs split {name} in different ways. Evaluate them one at a time.")
-        if (cut := next(iter(self.cuts.values()), None)) is not None:
+        self._cut = next(iter(self.cuts.values()), None)  # They all have the same test images.
+        if (cut := self._cut) is not None:
             self.splits = Splits(cut.corpus, dict.fromkeys(SPLITS, np.arange(0)) | {"test": cut.rows["test"]})
         else:
             self.splits = only_test_split(self.corpus.copy(), settings, episodic=True)
@@ -70,7 +71,7 @@ class Target:
         if len(self.splits.rows["test"]) == len(self.corpus):
             return None
         settings = replace(self.settings, ways=ways, shots=shots)
-        cut = next(iter(self.cuts.values()), None) or make_splits(self.corpus.copy(), settings, episodic=True)
+        cut = self._cut or make_splits(self.corpus.copy(), settings, episodic=True)
         apart = {split: np.setdiff1d(rows, self.splits.rows["test"]) for split, rows in cut.rows.items()}
         return EpisodicData(settings, self.seed, Splits(cut.corpus, apart))
 

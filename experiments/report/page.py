@@ -61,8 +61,6 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
 
 def write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
     """The page of several runs, grouped by the settings ``keys``."""
-    # Two sweeps can share a trial, which would pass for a further seed.
-    runs = [run for number, run in enumerate(runs) if not any(map(run.repeats, runs[:number]))]
     settings = group(runs, keys)
     tested = list(dict.fromkeys(f"{run.results['data']['dataset']}, {protocol(run.results)}" for run in runs))
     if len(tested) > 1 or len({run.results["data"]["fingerprint"] for run in runs}) > 1:

@@ -22,9 +22,9 @@ class Record:
     metrics: dict[int, dict[str, float]]
     analysis: dict[str, Any]
 
-    def repeats(self, other: "Record") -> bool:
-        """Whether it has another's settings, its seed and its very figures."""
-        return self.config == other.config and all(self.results[key] == other.results[key] for key in ("seed", "heads"))
+    def made_from(self) -> object:
+        """Its settings, seed and data. The same command can test other weights, so the figures count too."""
+        return self.config, self.results["seed"], self.results["data"]["fingerprint"], self.results["heads"]
 
     def series(self, name: str) -> tuple[list[int], list[float]]:
         """The steps at which a metric was logged, and its values."""
