@@ -13,6 +13,7 @@ from hypmetric.devices import true_float32
 from hypmetric.encoders import convnets, published, resnet11, resnet12, wrn
 from hypmetric.encoders.joined import JoinedNetwork, Part, Projector
 from hypmetric.encoders.own import OwnNetwork
+from hypmetric.encoders.winograd import WinogradConv
 from hypmetric.errors import InputError, require
 from hypmetric.files.checkpoints import weights_digest
 from hypmetric.files.storage import digest
@@ -199,7 +200,7 @@ class Encoder(nn.Module):
         return encoder
 
     def accelerated(self) -> Self:
-        """A copy for extraction: BatchNorm folded into the convolutions, and channels last."""
+        """A copy for extraction: BatchNorm folded into the convolutions, faster layers, and channels last."""
         fast = copy.deepcopy(self)
         if self.spec.library == "own":  # Code that we have not seen may survive neither.
             return fast
@@ -211,6 +212,8 @@ class Encoder(nn.Module):
                     layer.__class__ = Linear
         else:
             fast.network = _fold_batch_norm(fast.network)
+        for layer in filter(WinogradConv.suits, fast.modules()):
+            layer.__class__ = WinogradConv
         for parameter in fast.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
