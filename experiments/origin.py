@@ -84,9 +84,7 @@ class Origin:
 
     def caveats_at_home(self, splits: Splits) -> list[str]:
         """For a test on the run's own data, with these splits."""
-        by_cut = (
-            not self._benchmark or self._benchmark.name == "digits"
-        )  # The other standard sets bring their test.
+        by_cut = not self._benchmark or self._benchmark.name == "digits"  # The other standard sets bring their test.
         changed = (
             f"{self.name} or its split has changed since the head was trained, so the test may hold training images."
         )

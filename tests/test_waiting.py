@@ -17,6 +17,7 @@ from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.encoders.winograd import WinogradConv
+from hypmetric.geometry import tangent
 from hypmetric.geometry.products import inner_products
 from hypmetric.heads.preparation import FeaturePreparation, Recipe
 
@@ -45,7 +46,9 @@ def test_one_eigendecomposition_serves_every_strength(examples):
     assert len(spectra) == 1
 
 
-def test_large_products_have_first_and_second_derivatives():
+def test_large_products_have_first_and_second_derivatives(monkeypatch):
+    monkeypatch.setattr("hypmetric.geometry.products._onednn_is_faster", torch.backends.mkldnn.is_available)
+
     def derivatives(product):
         torch.manual_seed(0)
         inputs = [(torch.randn(shape) / 16).requires_grad_() for shape in ((2, 128, 256), (160, 256), (160,))]
@@ -55,6 +58,18 @@ def test_large_products_have_first_and_second_derivatives():
     assert_close(derivatives(inner_products), derivatives(torch.nn.functional.linear), atol=1e-3, rtol=1e-3)
     x = torch.randn(2, 256, 256)
     assert_close(torch.vmap(inner_products, (0, None))(x, x[0]), x @ x[0].mT)
+
+
+@pytest.mark.parametrize("reach", [1e-3, 0.1, 1.0, 2.6])
+@pytest.mark.parametrize("c", [1e-4, 0.5, 3.0])
+def test_the_formula_in_the_ball_gives_the_law_of_cosines_and_its_gradients(reach, c):
+    torch.manual_seed(0)
+    directions = torch.nn.functional.normalize(torch.randn(2, 30, 16), dim=-1)
+    points = (directions * torch.linspace(0.3, 1, 30)[:, None] * reach / c**0.5).requires_grad_()
+    short = tangent._in_the_ball(*tangent.pairwise_squares(*points), c)
+    long = tangent.tangent_distance(points[0, :, None].double(), points[1].double(), c).float()
+    assert_close(short, long, rtol=1e-5, atol=0)
+    assert_close(*(torch.autograd.grad(values.sum(), points) for values in (short, long)), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (5, 5), (7, 7), (8, 8), (4, 6), (9, 9)])

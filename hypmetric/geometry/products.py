@@ -1,5 +1,6 @@
 """The matrix product that takes most of a head's time."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,7 +12,18 @@ LARGE = 2**23  # Multiplications. Below this, changing kernels costs more than i
 
 def eager_on_cpu(x: Tensor) -> bool:
     """Whether we may branch on the tensor's values: no device waits for it, and no graph is being traced."""
-    return type(x) is Tensor and x.device.type == "cpu" and not torch.compiler.is_compiling()
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return type(x) is Tensor and x.device.type == "cpu" and not traced
+
+
+@cache
+def _onednn_is_faster() -> bool:
+    """PyTorch gives products to Intel's MKL, which runs at under half of oneDNN's speed on recent AMD processors.
+
+    On Intel's own the two are level, and oneDNN's copies are wasted. Older PyTorch does not name the processor.
+    """
+    processor = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    return bool(torch.backends.mkldnn.is_available()) and "Intel" not in processor
 
 
 class _OnOneDNN(torch.autograd.Function):
@@ -34,15 +46,11 @@ class _OnOneDNN(torch.autograd.Function):
 
 
 def inner_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``x @ y.mT + bias``: ``[..., Q, n]`` and ``[..., P, n]`` → ``[..., Q, P]``.
-
-    Large float32 products go to oneDNN. PyTorch would give them to MKL, which runs at under half that speed on
-    recent AMD processors.
-    """
+    """``x @ y.mT + bias``: ``[..., Q, n]`` and ``[..., P, n]`` → ``[..., Q, P]``, on the faster kernel."""
     if y.dim() > 2:
         return x @ y.mT if bias is None else x @ y.mT + bias
-    plain = eager_on_cpu(x) and not torch.is_autocast_enabled("cpu") and not torch._C._are_functorch_transforms_active()
-    if plain and x.dtype == torch.float32 and x.numel() * len(y) >= LARGE and torch.backends.mkldnn.is_available():
+    plain = eager_on_cpu(x) and not torch.is_autocast_enabled("cpu")
+    if plain and x.dtype == torch.float32 and x.numel() * len(y) >= LARGE and _onednn_is_faster():
         rows: Tensor = _OnOneDNN.apply(x.reshape(-1, x.shape[-1]), y, bias)
         return rows.view(*x.shape[:-1], len(y))
     return linear(x, y, bias)

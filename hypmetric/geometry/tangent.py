@@ -12,8 +12,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hypmetric.geometry.numerics import Curvature, full_precision, norm, require_positive, root, safe_log, safe_sqrt
+from hypmetric.geometry.numerics import (
+    TINY,
+    Curvature,
+    full_precision,
+    norm,
+    require_positive,
+    root,
+    safe_log,
+    safe_sqrt,
+)
 from hypmetric.geometry.products import eager_on_cpu, inner_products
+
+INSIDE = 0.99  # Up to this share of the ball's radius, float32 keeps five digits of 1 - c|x̂|².
 
 
 def _damped_sinh(z: Tensor) -> Tensor:
@@ -34,9 +45,33 @@ def _law_of_cosines(a: Tensor, b: Tensor, across: Tensor, c: Curvature) -> Tenso
     return 2 / s * (modest.exp().asinh() + (log_sinh - modest).relu())
 
 
+def _in_the_ball(xx: Tensor, yy: Tensor, gap: Tensor, c: Curvature) -> Tensor | None:
+    """The usual ``cosh(s·d) = 1 + 2c|x̂ - ŷ|² / ((1 - c|x̂|²)(1 - c|ŷ|²))``, which takes fewer steps.
+
+    It is ``None`` if a point is at the origin, near the boundary or on its partner, where the formula fails.
+    """
+    s, a, b = root(c, gap, generated=True), xx.sqrt(), yy.sqrt()
+    radius_x, radius_y = (s * a).tanh(), (s * b).tanh()  # As shares of the ball's.
+    if not (_within(radius_x, TINY**0.5, INSIDE) and _within(radius_y, TINY**0.5, INSIDE)):
+        return None
+    across = gap - (a - b).square()
+    apart = (radius_x - radius_y).square() + (radius_x / a) * (radius_y / b) * across  # c|x̂ - ŷ|²
+    if not _within(apart, TINY, math.inf):
+        return None
+    excess = 2 * apart / ((1 - radius_x.square()) * (1 - radius_y.square()))
+    return (excess + (excess * (excess + 2)).sqrt()).log1p() / s  # acosh(1 + excess), exact near 0 too.
+
+
+def _within(values: Tensor, low: float, high: float) -> bool:
+    least, most = values.detach().aminmax()
+    return low < float(least) and float(most) < high
+
+
 @full_precision
 def distance_from_squares(xx: Tensor, yy: Tensor, gap: Tensor, c: Curvature) -> Tensor:
     """The distance from ``|x|²``, ``|y|²`` and ``|x - y|²``. All four broadcast together."""
+    if eager_on_cpu(gap) and gap.numel() and (distances := _in_the_ball(xx, yy, gap, c)) is not None:
+        return distances
     a, b = safe_sqrt(xx), safe_sqrt(yy)
     return torch.where(gap <= 0, 0, _law_of_cosines(a, b, gap - (a - b).square(), c))
 
