@@ -47,6 +47,16 @@ def test_hugging_face_models_get_what_their_processor_gives(kind, settings):
     assert (prepared(published._processors_steps(processor.to_dict())) - expected).abs().mean() < 0.02
 
 
+@pytest.mark.parametrize(("kind", "drawn"), [("Dinov2", False), ("CLIPVision", True)])
+def test_a_stored_model_draws_weights_only_if_its_file_lacks_some(kind, drawn, monkeypatch):
+    getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**TINY)).save_pretrained("model")
+    transformers.ViTImageProcessor(size=32).save_pretrained("model")
+    encoder, draws = build_encoder(EncoderSettings("./model")), []
+    monkeypatch.setattr(transformers.PreTrainedModel, "initialize_weights", lambda model: draws.append(model))
+    assert torch.equal(Encoder.from_stored(encoder.stored())(encoder.probe(2)), encoder(encoder.probe(2)))
+    assert bool(draws) == drawn
+
+
 @pytest.mark.parametrize("kind", ["ViTMAE", "IJepa"])
 def test_models_with_no_pooled_output_see_the_whole_image(kind):
     config = getattr(transformers, f"{kind}Config")(**TINY)

@@ -53,18 +53,22 @@ class EncoderSpec:
         """The inverse of ``dataclasses.asdict``."""
         return cls(**{**stored, "preprocessing": Preprocessing(**stored["preprocessing"])})
 
-    def network(self, named_again: object = None, trust_code: bool = False) -> nn.Module:
-        """The network, with fresh weights. The user's own has to be named again or trusted."""
+    def network(self, named_again: object = None, trust_code: bool = False, blank: bool = False) -> nn.Module:
+        """The network, with fresh weights, or with arbitrary ones if ``blank``.
+
+        The user's own has to be named again or trusted.
+        """
         if self.library == "own":
             own = stored_code("encoder", self.name, self.options["init_args"], named_again, trust_code)
             return OwnNetwork(own.build(nn.Module))
         require(named_again is None, f"The file holds its encoder, {self.name}. Do not give another.")
         if self.library == "joined":
-            return self.joined([EncoderSpec.from_dict(part["spec"]).network() for part in self.options["parts"]])
+            parts = [EncoderSpec.from_dict(part["spec"]) for part in self.options["parts"]]
+            return self.joined([part.network(blank=blank) for part in parts])
         if self.library == "timm":
             return published.timm_network(self.name, self.options)
         if self.library == "transformers":
-            return published.transformers_network(self.options)
+            return published.transformers_network(self.options, blank)
         return NETWORKS[self.name][0](**self.options)
 
     def joined(self, networks: list[nn.Module]) -> JoinedNetwork:
@@ -186,16 +190,18 @@ class Encoder(nn.Module):
         return {"spec": asdict(self.spec), "weights": self.network.state_dict()}
 
     @classmethod
-    def from_spec(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
-        """The encoder of a stored spec, waiting for its weights."""
+    def from_spec(
+        cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False, blank: bool = False
+    ) -> Self:
+        """The encoder of a stored spec, waiting for its weights. A ``blank`` one has to be given all of them."""
         spec = EncoderSpec.from_dict(stored)
         with seeded(0):
-            return cls(spec, spec.network(named_again, trust_code))
+            return cls(spec, spec.network(named_again, trust_code, blank))
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
         """The inverse of ``stored``."""
-        encoder = cls.from_spec(stored["spec"], named_again, trust_code)
+        encoder = cls.from_spec(stored["spec"], named_again, trust_code, blank=True)
         encoder.network.load_state_dict(stored["weights"])
         return encoder
 

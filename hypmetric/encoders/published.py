@@ -1,6 +1,7 @@
 """Models from timm and Hugging Face, with the preprocessing that they were published with."""
 
 import json
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -135,15 +136,22 @@ class TransformersNetwork(nn.Module):
         return state[:, (not self.averages) + getattr(self.model.config, "num_register_tokens", 0) :].mT
 
 
-def transformers_network(config: dict[str, Any]) -> nn.Module:
-    """An untrained Hugging Face model from its stored config. This needs no network."""
+def transformers_network(config: dict[str, Any], blank: bool = False) -> nn.Module:
+    """An untrained Hugging Face model from its stored config. This needs no network.
+
+    A ``blank`` one is for loading weights into. Drawing its own would take seconds.
+    """
     import transformers
+    from transformers.initialization import no_init_weights
 
     # A stored config is data. These two settings could have it fetch and run code.
     described = transformers.AutoConfig.for_model(**config)
-    model = transformers.AutoModel.from_config(
-        described, dtype=torch.float32, trust_remote_code=False, attn_implementation=None
-    )
+    with no_init_weights() if blank else nullcontext():
+        model = transformers.AutoModel.from_config(
+            described, dtype=torch.float32, trust_remote_code=False, attn_implementation=None
+        )
+    if blank and dict(model.named_buffers()).keys() - model.state_dict().keys():
+        model.init_weights()  # No file holds these buffers, and this may be what fills them.
     return TransformersNetwork(model)
 
 
