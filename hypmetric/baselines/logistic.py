@@ -1,7 +1,9 @@
 """The logistic regression control."""
 
 import math
-from typing import Self
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -64,8 +66,6 @@ def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | No
 
     L-BFGS runs in coordinates in which the objective is about equally steep everywhere, so it takes few steps.
     """
-    from scipy.optimize import minimize
-
     classes, mean = int(labels.max()) + 1, points.mean(0)
     steepness = float(weights.sum()) * UNCERTAINTY / classes  # Along a direction in which the points have variance 1.
     sample = points[:: max(len(points) // (SAMPLE * points.shape[1]), 1)] - mean
@@ -90,7 +90,17 @@ def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | No
         return loss, torch.column_stack(by_step).flatten().cpu().double().numpy()
 
     options = {"ftol": TOLERANCE * min(len(points) / MANY, 1), "maxiter": 300, "maxcor": 5}
-    return layer_at(minimize(objective, np.zeros(start.numel()), jac=True, method="L-BFGS-B", options=options).x)
+    return layer_at(_minimizer()(objective, np.zeros(start.numel()), jac=True, method="L-BFGS-B", options=options).x)
+
+
+@cache
+def _minimizer() -> Callable[..., Any]:
+    """SciPy's ``minimize`` on one thread. Its others would spin between steps, on the cores that PyTorch needs."""
+    from scipy.optimize import minimize
+    from threadpoolctl import ThreadpoolController
+
+    one_thread = ThreadpoolController().select(prefix="libscipy_openblas").wrap(limits=1)
+    return cast(Callable[..., Any], one_thread(minimize))
 
 
 @full_precision
