@@ -12,7 +12,7 @@ LARGE = 2**23  # Multiplications. Below this, changing kernels costs more than i
 
 def eager_on_cpu(x: Tensor) -> bool:
     """Whether we may branch on the tensor's values: no device waits for it, and no graph is being traced."""
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    traced = torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
     return type(x) is Tensor and x.device.type == "cpu" and not traced
 
 
@@ -22,7 +22,7 @@ def _onednn_is_faster() -> bool:
 
     On Intel's own the two are level, and oneDNN's copies are wasted. Older PyTorch does not name the processor.
     """
-    processor = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    processor = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
     return bool(torch.backends.mkldnn.is_available()) and "Intel" not in processor
 
 
