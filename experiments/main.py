@@ -5,7 +5,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from hypmetric import __version__
 from hypmetric.errors import InputError, Stopped, suggestion
@@ -46,12 +45,15 @@ def _dispatch(command: str, arguments: list[str]) -> str:
     if command in STAGES and arguments and not arguments[0].startswith("-"):
         catalog.locate("experiment", arguments[0])  # A mistyped name need not wait for PyTorch.
         arguments = ["--config", *arguments]
+    from hypmetric.console import log
     from hypmetric.experiments import process
 
     process.prepare()
+    if sys.stderr.isatty() and command != "cache":
+        log.info("Loading PyTorch.")
     if command in STAGES:
-        return str(import_module("hypmetric.experiments.commands.stages").execute(command, arguments))
-    return str(import_module(f"hypmetric.experiments.commands.{command}").main(arguments))
+        return str(process.load("hypmetric.experiments.commands.stages").execute(command, arguments))
+    return str(process.load(f"hypmetric.experiments.commands.{command}").main(arguments))
 
 
 def explain(error: InputError | OSError) -> str:

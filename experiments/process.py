@@ -11,7 +11,7 @@ import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 
 from hypmetric.console import Messages, log
 from hypmetric.errors import Stopped
@@ -61,12 +61,20 @@ def prepare() -> None:
     gc.set_threshold(100_000)  # At Python's 700, collecting takes a fifth of the time that PyTorch needs to load.
 
 
+def load(name: str) -> ModuleType:
+    """Import a module that brings large libraries with it."""
+    if name not in sys.modules:
+        import_module(name)
+        gc.freeze()  # They last as long as the process. Searching them for garbage would hold up its exit by seconds.
+    return sys.modules[name]
+
+
 def load_timm_alone() -> None:
     """Import timm without W&B, which it would load for its own training scripts."""
     if "wandb" not in sys.modules:
         sys.modules["wandb"] = None  # type: ignore[assignment]  # Importing it now fails, as timm allows for.
         try:
-            import_module("timm")
+            load("timm")
         finally:
             del sys.modules["wandb"]
 
@@ -75,6 +83,11 @@ def find_modules_here() -> None:
     """Put the working folder on the import path, as ``python -m`` does."""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
+
+
+def stop_probing_for_gpus() -> None:
+    """Lightning has PyTorch load the driver's library to look for CUDA, which it then does at every optimiser step."""
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 
 def quiet_lightning() -> None:

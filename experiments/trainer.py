@@ -22,6 +22,7 @@ from hypmetric.callbacks.forecast import Forecast
 from hypmetric.console import log
 from hypmetric.devices import require_working
 from hypmetric.errors import InputError, listing
+from hypmetric.experiments import process
 from hypmetric.experiments.cli import ExperimentCLI
 
 
@@ -60,6 +61,8 @@ class Hardware:
             trainer = Trainer(**self.arguments(), barebones=True)
         strategy = trainer.strategy
         require_working(strategy.root_device, "--trainer.accelerator cpu")
+        if strategy.root_device.type == "cpu":
+            process.stop_probing_for_gpus()
         if trainer.world_size == 1:
             return strategy.root_device
         if not isinstance(strategy, DDPStrategy) or strategy._start_method != "popen":

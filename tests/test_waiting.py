@@ -113,6 +113,18 @@ def test_the_estimator_speaks_only_when_verbose(capsys, monkeypatch):
     assert "Encoding 6 new of 6 images.\nHead: the fixed" in capsys.readouterr().err
 
 
+def test_a_long_search_shows_a_bar_only_when_verbose(capsys, caplog, monkeypatch):
+    monkeypatch.setattr("hypmetric.console.log.handlers", [])
+    caplog.set_level("WARNING", "hypmetric")
+    monkeypatch.setattr("hypmetric.predictor.validation.SLOW", 0)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    x, labels = np.random.default_rng(0).normal(size=(12, 4)), np.arange(12) % 2
+    for verbose in (False, True):
+        FewShotClassifier(verbose=verbose).fit(x, labels)
+        assert ("Cross-validating" in capsys.readouterr().err) == verbose
+
+
 def test_screening_on_the_first_folds_still_finds_a_clearly_better_head():
     random = np.random.default_rng(0)
     x = random.normal(size=(1500, 4))

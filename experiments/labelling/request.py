@@ -77,6 +77,7 @@ class Request:
         """Load or fit the classifier."""
         options, trust_code = self.options, self.options.trust_code == "true"
         log.info("Device: %s.", describe(self.device))
+        log.info("Loading %s.", options.model or "the encoder")
         load_timm_alone()
         if trust_code:
             find_modules_here()

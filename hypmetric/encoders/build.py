@@ -148,11 +148,13 @@ def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[
         options["img_size"] = settings.size
     spec = EncoderSpec(name, "timm", preprocessing, options)
     if pretrained:
+        log.info("Loading %s.", name)
         spec = replace(spec, weights="published", imagenet_labels=supervised)
     return spec, published.timm_network(name, options, pretrained)
 
 
 def _from_transformers(name: str, pretrained: bool) -> tuple[EncoderSpec, nn.Module]:
+    log.info("Loading %s.", name)
     network, config, preprocessing, supervised = published.load_transformers(name)
     spec = EncoderSpec(name, "transformers", preprocessing, config)
     if not pretrained:

@@ -1,11 +1,12 @@
 """Cross-validation on a support set, and what it can and cannot tell."""
 
+import logging
 from dataclasses import replace
 from itertools import accumulate
 
 import torch
 
-from hypmetric.console import log
+from hypmetric.console import log, progress
 from hypmetric.predictor.calibration import Calibration, Weighting, calibrate, sharpness
 from hypmetric.predictor.support import Support
 from hypmetric.selection.copies import copy_groups
@@ -61,9 +62,11 @@ class CrossValidation:
         def merit(trial: Trial) -> float:
             return -sharpness(trial.scores.logits, trial.labels, self._weighting_of(trial))[1]
 
-        if self.features.numel() > SLOW:
-            log.info("Trying %s on %d of %d folds.", candidates[0].name, len(folds), len(self.folds))
-        return search(candidates, folds, merit if len(candidates) > 1 else Trial.accuracy)[candidates[0].name]
+        name, shown = candidates[0].name, self.features.numel() > SLOW and log.isEnabledFor(logging.INFO)
+        if shown:
+            log.info("Trying %s on %d of %d folds.", name, len(folds), len(self.folds))
+        tried = progress(candidates, "Cross-validating") if shown else candidates
+        return search(tried, folds, merit if len(candidates) > 1 else Trial.accuracy)[name]
 
     def best(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
         """Of candidates with one name, by the held-out loss, which is far less noisy than accuracy."""

@@ -119,7 +119,8 @@ def _tune(names: list[str], settings: ModelSettings, fold: Fold) -> dict[str, Tr
     leader = best.get("logistic")
     if leader and (penalty := FURTHER_PENALTY.get(leader.candidate.options["inverse_penalty"])):
         further = _candidate("logistic", recipe_of["logistic"], {"inverse_penalty": penalty}, full)
-        best["logistic"] = max(leader, search([further], [fold], Trial.accuracy)["logistic"], key=Trial.accuracy)
+        rival = search(progress([further], "Trying one more penalty"), [fold], Trial.accuracy)["logistic"]
+        best["logistic"] = max(leader, rival, key=Trial.accuracy)
     return best
 
 
