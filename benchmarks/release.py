@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
@@ -46,8 +47,10 @@ def _run(arguments: list[str], code: Path | None) -> tuple[float, float]:
     return results["timings"]["fit"] + results["timings"]["test"], results["heads"]["adaptive"]["accuracy"]
 
 
-def _compared(work: str, arguments: list[str], release: Path, target: float) -> Line:
-    (ours, now), (theirs, then) = _run(arguments, None), _run(arguments, release)
+def _compared(work: str, arguments: list[str], release: Path, target: float, repeats: int = 1) -> Line:
+    """The medians of alternating runs."""
+    runs = [(*_run(arguments, None), *_run(arguments, release)) for _ in range(repeats)]
+    ours, now, theirs, then = map(median, zip(*runs, strict=True))
     return Line(f"{work} ({now:.1f}% / {then:.1f}%) / {RELEASE}", ours, theirs, "s", target)
 
 
@@ -58,6 +61,7 @@ def whole_runs(device: torch.device) -> Iterator[Line]:
         for examples in (1000, 10_000):
             x, y = features(examples, 512, 10)
             np.savez(file := release / "features.npz", features=x, labels=y)
-            yield _compared(f"run folder, {examples:,} × 512", ["folder", f"--data.root={file}"], release, 4)
+            arguments = ["folder", f"--data.root={file}"]
+            yield _compared(f"run folder, {examples:,} × 512", arguments, release, 4, repeats=3)
         hypmetric.ClassificationData("cifar100").use(build_encoder(EncoderSettings(size=112)), device)
         yield _compared("run cifar100, ResNet-18", ["cifar100", f"--encoder.name={EncoderSettings.name}"], release, 3)
