@@ -1,6 +1,6 @@
 """Distances and midpoints of ``exp₀(x)``, computed from the tangent vectors ``x`` themselves.
 
-No point near the boundary is ever formed, so these hold at any norm. With ``a = |x|``, ``b = |y|``,
+Nothing is measured from a point near the boundary, so these hold at any norm. With ``a = |x|``, ``b = |y|``,
 ``θ`` the angle between them and ``s = √c``, the law of cosines reads
 
     sinh²(s·d/2) = sinh²(s(a - b)) + sinh(2sa) · sinh(2sb) · sin²(θ/2)
