@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hypmetric.console import log
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
 from hypmetric.heads.base import Head
@@ -122,6 +123,8 @@ def fit_predictor(
 
         if trained is None:
             choice = _choose(recipes, validation, train_generator)
+            if validation.is_slow:
+                log.info("Fitting %s to all examples.", choice.candidate.name)
             head = choice.candidate.fit(Training(choice.candidate.recipe, features, labels, spectra))
             untried = Calibration("", sharpness=USUAL_SHARPNESS if recipes[0] == usual else 1, review_threshold=None)
         else:
@@ -141,6 +144,8 @@ def fit_predictor(
                 method = f"{method}, without the unlabelled examples, which made it worse"
 
         calibration = replace(validation.calibration(method, choice.trial, untried), adopted=adopted)
+        if validation.is_slow:
+            log.info("Measuring how unfamiliar the held-out examples look.")
         familiar = Training(usual if dim >= LEAST_EMBEDDING else Recipe(), features, labels, spectra)
         novelty = Novelty().fit(familiar, validation.folds)
     return Predictor(

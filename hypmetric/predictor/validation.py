@@ -16,7 +16,7 @@ from hypmetric.selection.search import Candidate, Fold, Trial, search
 # The share of the classes that must have something held out. Any choice favours those that have, and an estimate
 # would be read as holding for the rest, which have one example each and do far worse.
 TESTED_TO_CHOOSE, TESTED_TO_ESTIMATE = 0.5, 0.75
-SLOW = 10**6  # Feature values past which a search takes long enough to be announced.
+SLOW = 10**6  # Feature values.
 ENOUGH_TO_SCREEN = 200  # Held-out answers. Only what leads on the first folds that hold so many meets the others.
 
 
@@ -55,6 +55,11 @@ class CrossValidation:
         """Whether the folds speak for enough of the classes to choose and calibrate a head."""
         return self._tested_share >= TESTED_TO_CHOOSE
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether each pass over the examples takes long enough to be announced."""
+        return self.features.numel() > SLOW
+
     def _weighting_of(self, trial: Trial) -> Weighting:
         return Weighting.of(trial.labels, self._groups[: len(trial.labels)])
 
@@ -62,7 +67,7 @@ class CrossValidation:
         def merit(trial: Trial) -> float:
             return -sharpness(trial.scores.logits, trial.labels, self._weighting_of(trial))[1]
 
-        name, shown = candidates[0].name, self.features.numel() > SLOW and log.isEnabledFor(logging.INFO)
+        name, shown = candidates[0].name, self.is_slow and log.isEnabledFor(logging.INFO)
         if shown:
             log.info("Trying %s on %d of %d folds.", name, len(folds), len(self.folds))
         tried = progress(candidates, "Cross-validating") if shown else candidates
