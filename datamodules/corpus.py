@@ -22,6 +22,7 @@ from hypmetric.images.tones import EXTENT, RETONED, USUAL, Extent, Tones, fitted
 from hypmetric.runtime.arrays import SAMPLE, origin_for, shifted
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices
+from hypmetric.selection.occasions import Occasion
 
 THUMBNAIL_SIDE = 12  # At this size, a shift by a twentieth of the image changes little.
 
@@ -78,6 +79,7 @@ class Found:
         looks: The ``Look`` of each image, in the order of the collections. Standard data sets have none.
         unnamed: Whether the files only number their classes, so that the class names were assigned arbitrarily.
         unchecked: The positions of the images whose label may be a guess of ``classify``.
+        occasions: When and where each example was taken, in the order of the collections, if any of that is known.
     """
 
     layout: str
@@ -89,6 +91,7 @@ class Found:
     looks: list[Look] = field(default_factory=list)
     unnamed: bool = False
     unchecked: list[int] = field(default_factory=list)
+    occasions: list[Occasion] = field(default_factory=list)
 
     def warn(self) -> None:
         """Log the unreadable images and the notes as warnings."""
@@ -172,6 +175,11 @@ class Corpus:
     def unchecked(self) -> NDArray[np.bool_]:
         """Whether each row's label may be a guess of ``classify``, ``[N]``."""
         return np.isin(self._rows, self.found.unchecked)
+
+    @property
+    def occasions(self) -> list[Occasion]:
+        """The occasion of each row. The list is empty for a standard data set."""
+        return [self.found.occasions[at] for at in self._rows] if self.found.occasions else []
 
     def levels(self, rows: Indices) -> Levels:
         """Fit the origin of precomputed features, or the value range of deep images, on these rows."""

@@ -99,7 +99,7 @@ def load_corpus(settings: DataSettings) -> Corpus:
         if settings.root is None:
             raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
         root = Path(settings.root).expanduser()
-        found = read_own(root, Wanted(settings.path_column, settings.label_column, settings.feature_column))
+        found = read_own(root, Wanted.of(settings))
         return Corpus(found, sorted({label for some in found.collections for label in some.labels if label}), root)
     benchmark = get_benchmark(settings.dataset)
     built_in = benchmark.name == "digits"

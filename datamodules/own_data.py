@@ -7,12 +7,13 @@ from pathlib import Path
 from hypmetric.datamodules.corpus import Found, Labelled, Look, look_at
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
-from hypmetric.images.decoding import UnreadableImage, load_image, remark_lines
+from hypmetric.images.decoding import UnreadableImage, load_image, remark_lines, shot_of
 from hypmetric.readers.column_names import Wanted
-from hypmetric.readers.layouts import list_examples
+from hypmetric.readers.layouts import list_examples, require_groups
 from hypmetric.readers.manifests import Example
 from hypmetric.runtime.console import progress
 from hypmetric.runtime.loading import in_threads
+from hypmetric.selection.occasions import occasions_of
 
 GLANCE = 16  # Decoding to this many pixels a side is enough to tell whether an image is whole and shows anything.
 
@@ -50,12 +51,14 @@ def read_own(root: Path, wanted: Wanted) -> Found:
     """Read the labelled images or features at ``root``. Unreadable images are left out, and listed in the result."""
     listed = list_examples(root, wanted)
     skipped = [f"Skipped {listed.skipped}."] if listed.skipped else []
+    given = [name for some in listed.features for name in some.occasions]
+    require_groups(wanted, any(given) or any(example.file.occasion for example in listed.examples), root)
     if listed.features:
         collections = [Labelled(Vectors(some.values, some.path), some.labels, some.parts) for some in listed.features]
         widths = {some.values.shape[1] for some in listed.features}
         require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
         rows = (row for some in listed.features for row in zip(some.labels, some.parts, some.groups, strict=True))
-        return Found("features", collections, groups=_class_tree(rows), said=skipped)
+        return Found("features", collections, groups=_class_tree(rows), said=skipped, occasions=occasions_of(given, []))
 
     found, examples = Found("manifest" if listed.tables else "class folders", [], said=skipped), listed.examples
     outcomes = list(progress(in_threads(_check, examples), "Checking images", len(examples)))
@@ -70,6 +73,7 @@ def read_own(root: Path, wanted: Wanted) -> Found:
     found.notes += remark_lines((example, look.remarks) for example, look in zip(readable, found.looks, strict=True))
     found.notes += _disputed(readable, source)
     found.unchecked = [row for row, example in enumerate(readable) if example.file.unchecked]
+    found.occasions = occasions_of([e.file.occasion for e in readable], [shot_of(e.file.path) for e in readable])
     found.groups = _class_tree((example.file.label, example.part, example.file.groups) for example in readable)
     found.collections.append(Labelled(source, [e.file.label for e in readable], [e.part for e in readable]))
     return found

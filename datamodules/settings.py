@@ -19,7 +19,8 @@ class DataSettings:
         val_fraction: Share of the training images that becomes the validation split, where there is none.
         test_fraction: Share of your own images that becomes the test split, where there is none.
         split_seed: Seed of the val and test splits. It is separate from the run's, so runs can share an encoder.
-        keep_copies_together: Whether copies and near copies among your images are kept in the same split.
+        keep_copies_together: Whether near copies among your images, and the photos of one camera or sitting by their
+            EXIF, are kept in the same split.
         train_images: Keep at most this many training images of each class.
         val_images: Keep at most this many validation images of each class.
         batch_size: Images in a training step of classification, over all devices.
@@ -38,6 +39,8 @@ class DataSettings:
         path_column: In a table of yours, the column of the images. By default it is told by its name and contents.
         label_column: In a table of yours, the column of the labels. In a list with no header, give its number.
         feature_column: In a table of yours, the column of the features, or a pattern such as 'embedding_*'.
+        group_column: In a table of yours, the column of stations, patients or days, which no cut divides.
+        group_level: The level of your folders that names those, counted from 1. 0 says that every level is a class's.
     """
 
     dataset: str = "digits"
@@ -65,9 +68,12 @@ class DataSettings:
     feature_column: str | None = None
     keep_copies_together: bool = True
     imbalance: float | None = None
+    group_column: str | None = None
+    group_level: int | None = None
 
     def __post_init__(self) -> None:
-        floors = {"split_seed": 0, "workers": 0, "ways": 2, "train_ways": 2, "val_episodes": 2, "test_episodes": 2}
+        floors = dict.fromkeys(("ways", "train_ways", "val_episodes", "test_episodes"), 2)
+        floors |= dict.fromkeys(("split_seed", "workers", "group_level"), 0)
         for name, value in vars(self).items():
             if type(value) is int and name != "imbalance":
                 require(value >= floors.get(name, 1), f"data.{name} must be at least {floors.get(name, 1)}.")

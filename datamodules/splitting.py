@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from hypmetric.datamodules.corpus import Corpus
@@ -15,6 +16,7 @@ from hypmetric.files.storage import digest
 from hypmetric.images.folders import UNCHECKED
 from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.loading import Indices
+from hypmetric.selection.occasions import grouping
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,27 @@ class _Cutter:
         smallest = min(oversized, key=len, default=[])
         return taken + smallest if len(taken) < count and len(taken) + len(smallest) < len(rows) else taken
 
+    def occasions(self, split: str, fraction: float, at_least: int, firsts: Indices) -> bool:
+        """Move whole groups, which ``firsts`` ``[N]`` numbers, to ``split``. Return whether any went.
+
+        A group may hold many classes. In a seeded order, each goes that holds a class which still lacks its share,
+        unless that gives a class over one and a half times its share. Then, from the smallest, each goes that holds a
+        class which has none yet. Every class keeps an image for training.
+        """
+        rows = np.flatnonzero(self.parts == "train")
+        groups = [rows[members] for members in by_class(firsts[rows]) if not self.unchecked[rows[members]].any()]
+        groups = [groups[index] for index in self.random.permutation(len(groups))]
+        sizes = np.bincount(self.labels[rows])
+        shares, taken = np.maximum((fraction * sizes).round(), at_least), np.zeros_like(sizes)
+        for order, enough, most in ((groups, shares, 1.5 * shares), (sorted(groups, key=len), at_least, np.inf)):
+            lacking, limits = np.broadcast_to(enough, sizes.shape), np.minimum(most, sizes - 1)
+            for group in (group for group in order if self.parts[group[0]] == "train"):
+                classes, counts = np.unique(self.labels[group], return_counts=True)
+                if (taken[classes] < lacking[classes]).any() and (taken[classes] + counts <= limits[classes]).all():
+                    self.parts[group] = split
+                    taken[classes] += counts
+        return bool(taken.any())
+
     def classes(self, split: str, fraction: float, at_least: int) -> None:
         """Move a share of the classes to ``split``, each with all its images."""
         classes = [rows for rows in self._classes() if not self.unchecked[rows].any()]
@@ -146,12 +169,33 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool, twins: Indic
     held_out = set(corpus.labels[cutter.parts != "train"])
     spare = len(training) - sum(max(round(f * len(training)), settings.ways) for _, f in wanted)
     enough = spare >= (settings.train_ways or settings.ways)
+    at_least = settings.shots + settings.queries if episodic else 1
     for split, fraction in wanted:
         if episodic and not benchmark and enough and not training & held_out:
             cutter.classes(split, fraction, settings.ways)
         else:
-            cutter.images(split, fraction, settings.shots + settings.queries if episodic else 1)
+            _cut_images(corpus, settings, cutter, split, fraction, at_least)
     return cutter.parts
+
+
+def _cut_images(corpus: Corpus, settings: DataSettings, cutter: _Cutter, split: str, share: float, least: int) -> None:
+    """Cut a split of whole groups where the training rows have enough, and otherwise of single images."""
+    occasions, rows = corpus.occasions, np.flatnonzero(cutter.parts == "train")
+    given = any(occasion.given for occasion in occasions)
+    if occasions and (given or settings.keep_copies_together):
+        _, first, twin = np.unique(cutter.twins[rows], return_index=True, return_inverse=True)
+        labels, copies = torch.from_numpy(corpus.labels[rows]), torch.from_numpy(first[twin])
+        if found := grouping([occasions[row] for row in rows], labels, copies):
+            firsts = np.zeros(len(corpus), np.int64)
+            firsts[rows] = found.firsts.numpy()
+            if cutter.occasions(split, share, least, firsts):
+                corpus.found.notes.append(f"The {split} split is cut from whole {found.kind} that training never sees.")
+                return
+    if given:
+        few = f"Too few classes of {corpus.root} have images in two groups to hold whole groups out for {split}"
+        require(split == "val", f"{few}. Add groups, or name none.")
+        corpus.found.notes.append(f"{few}, so it shares its groups with training.")
+    cutter.images(split, share, least)
 
 
 def _forget_names(corpus: Corpus, class_split: dict[str, str]) -> None:

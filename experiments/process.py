@@ -64,6 +64,8 @@ def prepare() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd metadata is harmless.
+    # transformers finds fault with its own default token ids for SigLIP, which that model never uses.
+    logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
     keep_freed_memory()
     # At Python's default of 700, collecting takes a fifth of the time that PyTorch needs to load.
     gc.set_threshold(100_000)

@@ -17,21 +17,34 @@ from torch import Tensor, nn
 
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import Encoded, PhotoEncoder, for_examples
-from hypmetric.encoders.request import encoder_request
-from hypmetric.errors import InputError, listing, require
+from hypmetric.encoders.request import photo_encoder
+from hypmetric.encoders.text import spelt_as
+from hypmetric.errors import InputError, require
 from hypmetric.files import checkpoints
 from hypmetric.files.paths import with_relative_paths
 from hypmetric.files.storage import behind_links
 from hypmetric.files.targets import require_outside_results
+from hypmetric.images.decoding import shot_of
 from hypmetric.images.folders import parents_of_classes
+from hypmetric.labelling.messages import about_names
 from hypmetric.models.pickled_names import keep_old_names, stored_from_pickle
 from hypmetric.predictor.fitting import fit_predictor
-from hypmetric.predictor.inputs import are_images, as_input_errors, checked_labels, plain_names, unwrapped
+from hypmetric.predictor.inputs import (
+    are_images,
+    as_input_errors,
+    checked_groups,
+    checked_labels,
+    checked_parents,
+    plain_names,
+    unwrapped,
+)
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Support
+from hypmetric.readers.class_lists import ClassList, described_classes
 from hypmetric.runtime.arrays import origin_for, require_usable, shifted
 from hypmetric.runtime.console import log, speaking
+from hypmetric.selection.occasions import occasions_of
 
 keep_old_names()
 
@@ -46,12 +59,16 @@ def _encoded(photos: PhotoEncoder, X: Any, what: str | None) -> Encoded:
     return encoded
 
 
-def _photo_support(photos: PhotoEncoder, X: list[Any], labels: list[Any], what: str | None) -> Support:
+def _photo_support(
+    photos: PhotoEncoder, X: list[Any], labels: list[Any], groups: list[str], what: str | None
+) -> Support:
     """Files that lie in nested class folders bring their class tree."""
     encoded = _encoded(photos, X, what)
     paths = [str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else "" for item in X]
     parents = parents_of_classes(list(map(Path, paths)), labels) if all(paths) else {}
-    return Support(encoded.features, labels, encoded.keys, paths, {}, parents).with_views(photos, X, what and "views")
+    occasions = occasions_of(groups, list(map(shot_of, X)))
+    support = Support(encoded.features, labels, encoded.keys, paths, {}, parents, occasions=occasions)
+    return support.with_views(photos, X, what and "views")
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -62,6 +79,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         encoder: A timm or Hugging Face model, several joined, or your own network. It is not used for features, or
             with ``model``.
+        classes: Class names, a mapping from each class to its description, or a file as for ``--classes``. A class
+            that is named here needs no examples. With these, the default encoder gives way to ``accurate``.
         image_size: The encoder's input size. By default, its own.
         image_fit: How a photo becomes square: ``squash``, ``pad``, or ``crop``, which cuts off its edges.
         model: A run folder, checkpoint or saved classifier whose encoder and trained head to use.
@@ -79,15 +98,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes_: The class labels, in the order of ``predict_proba``'s columns.
         method_: The head in use, in words.
         estimated_accuracy_: Cross-validated accuracy from 0 to 1, with classes weighted equally. It is ``None``
-            if over a quarter of the classes have only one example, copies aside.
+            if over a quarter of the classes have only one example, copies aside. With no groups it is only the
+            agreement among the examples.
+        estimated_groups_: How many groups were held out whole for it, or 0.
         estimated_interval_: Its 95% interval, or ``None``.
         estimated_classes_: The classes that it covers.
+        names_weight_: How much the class names count beside the examples, from 0 to 1.
     """
 
     def __init__(
         self,
         *,
         encoder: str | nn.Module = PHOTO_ENCODER,
+        classes: ClassList | None = None,
         image_size: int | None = None,
         image_fit: Literal["crop", "squash", "pad"] = PHOTO_FIT,
         model: FilePath | None = None,
@@ -101,6 +124,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         verbose: bool = False,
     ) -> None:
         self.encoder = encoder
+        self.classes = classes
         self.image_size = image_size
         self.image_fit = image_fit
         self.model = model
@@ -114,59 +138,71 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, unlabelled: Any = None, parents: Mapping[Any, str | Sequence[str]] | None = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        unlabelled: Any = None,
+        parents: Mapping[Any, str | Sequence[str]] | None = None,
+        groups: Any = None,
     ) -> Self:
-        """Learn the classes of the support set ``X`` with labels ``y``.
+        """Learn the classes of the support set ``X`` with labels ``y``. With ``classes``, both may be left out.
 
         Args:
             X: The examples.
             y: Their labels.
             unlabelled: More data with no labels to learn from, such as that which is to be labelled.
             parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
+            groups: Each example's station, patient or day. The estimate holds each of them out whole. By default
+                they are the cameras or sittings in the photos' EXIF.
         """
         with speaking(self.verbose):
-            self._fit(unwrapped(X), y, unwrapped(unlabelled), parents)
-            log.info("Head: %s.", self.method_)
+            described = described_classes(self.classes)
+            trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)
+            support, dtype = self._support(unwrapped(X), y, groups, trained, described)
+            names = support.all_classes
+            require(len(names) > 1, "The support set has only 1 class. Give examples of at least two.")
+            if parents is not None:
+                support = support._replace(parents=checked_parents(parents, names))
+            self.n_features_in_, unlabelled = support.features.shape[1], unwrapped(unlabelled)
+            pool = None if unlabelled is None or not len(unlabelled) else self._as_features(unlabelled)
+            state, encoder = self.random_state, self._photos.encoder if self._photos else None
+            seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
+            predictor = fit_predictor(support, encoder, trained, pool, self.train_generator, seed)
+            predictor.origin = self._origin
+            self._adopt(predictor, np.array(names, None if described else dtype))
+            log.info("Head: %s. %s", self.method_, about_names(predictor))
         return self
 
-    def _fit(self, X: Any, y: Any, unlabelled: Any, parents: Mapping[Any, str | Sequence[str]] | None) -> None:
-        images = are_images(X)
+    def _support(
+        self, X: Any, y: Any, groups: Any, trained: Predictor | None, described: dict[Any, str]
+    ) -> tuple[Support, np.dtype[Any]]:
+        """Check and encode the examples and the class names. Return them with the labels' type."""
+        only_names = bool(described) and (X is None or (isinstance(X, list) and not X))
+        images = only_names or are_images(X)
+        require(images or not described, "Class names can be compared only with images. Pass those, or no `classes`.")
         self._took_grey_stack = images and getattr(X, "ndim", None) == 3
         with as_input_errors():
-            X = list(X) if images else self._table(X, fitting=True)
-            y = checked_labels(y)
+            X = [] if only_names else list(X) if images else self._table(X, fitting=True)
+            y = np.array([]) if only_names else checked_labels(y)
             check_consistent_length(X, y)
-        classes, labels = np.unique(y, return_inverse=True)
-        require(len(classes) > 1, "The support set has only 1 class. Give examples of at least two.")
-        trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)
+        classes, numbers = np.unique(y, return_inverse=True)
+        require(len(classes) > 1 or bool(described), "The support set has only 1 class. Give examples of at least two.")
+        labels, given = list(map(plain_names(classes).__getitem__, numbers)), checked_groups(groups, len(y))
+        kinds = {isinstance(name, str) for name in (*labels[:1], *described)}
+        require(len(kinds) < 2, "`classes` and y mix text and numbers. Give `classes` as {label: description}.")
+
         encoder = None if trained is None else trained.encoder
         if images and trained is None:
-            encoder = encoder_request(self.encoder, {"size": self.image_size, "fit": self.image_fit}).build()
-            encoder = for_examples(encoder, X)
+            encoder = for_examples(photo_encoder(self.encoder, self.image_size, self.image_fit, bool(described)), X)
         if images and encoder is None:
             raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
         self._photos = None if encoder is None else PhotoEncoder(encoder, self.device)
-        names = plain_names(classes)
         self._origin = trained.origin if trained else None if images else origin_for(X)
-        if images and self._photos is not None:
-            support = _photo_support(self._photos, list(X), [names[number] for number in labels], self._shown)
-        else:
-            support = Support(
-                torch.from_numpy(shifted(X, self._origin)), [names[number] for number in labels], [], [], {}, {}
-            )
-        if parents is not None:
-            require(set(parents) <= set(names), f"parents names {listing(set(parents) - set(names))}, which y lacks.")
-            split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
-            support = support._replace(
-                parents={name: tuple(filter(None, map(str, split.get(name, ())))) for name in names}
-            )
-        self.n_features_in_ = support.features.shape[1]
-        pool = None if unlabelled is None or not len(unlabelled) else self._as_features(unlabelled)
-        state = self.random_state
-        seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
-        predictor = fit_predictor(support, encoder, trained, pool, self.train_generator, seed)
-        predictor.origin = self._origin
-        self._adopt(predictor, classes)
+        if not images or self._photos is None:
+            features, occasions = torch.from_numpy(shifted(X, self._origin)), occasions_of(given, [])
+            return Support(features, labels, [], [], {}, {}, occasions=occasions), classes.dtype
+        support = _photo_support(self._photos, X, labels, given, self._shown)
+        return support.with_names(self._photos.encoder, spelt_as(support.classes, described)), classes.dtype
 
     @property
     def _shown(self) -> str | None:
@@ -183,6 +219,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         found = predictor.calibration
         self.method_, self.estimated_accuracy_, self.estimated_interval_ = found.method, found.accuracy, found.interval
         self.estimated_classes_ = classes[:0] if found.accuracy is None else np.delete(classes, list(found.untested))
+        self.estimated_groups_, self.names_weight_ = found.groups, predictor.names.weight if predictor.names else 0.0
         return self
 
     def _table(self, X: Any, fitting: bool) -> NDArray[Any]:
@@ -250,14 +287,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         given = {name: value for name, value in self.get_params().items() if name not in POLICY}
         parameters = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         parameters["model"] = None if self.model is None else str(self.model)
+        names = self._predictor.support.names if self._predictor.support and self.classes is not None else {}
+        parameters["classes"] = {label: name.description for label, name in names.items()} or None
         require_outside_results(Path(path), "save", [Path(self.model)] if self.model else [])
         del parameters["trust_code"], parameters["device"], parameters["verbose"]  # Whoever opens it decides those.
         if not isinstance(self.encoder, str):
             del parameters["encoder"]
         if not isinstance(parameters["random_state"], int):
             parameters["random_state"] = None
-        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        extras = {"dtype": self.classes_.dtype.str, "feature_names": names, "grey_stack": self._took_grey_stack}
+        columns = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        extras = {"dtype": self.classes_.dtype.str, "feature_names": columns, "grey_stack": self._took_grey_stack}
         self._predictor.save(Path(path), parameters=with_relative_paths(parameters, Path()), **extras)
 
     @classmethod

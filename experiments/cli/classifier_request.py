@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
+from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder, content_key, for_examples
-from hypmetric.encoders.request import encoder_request
+from hypmetric.encoders.request import photo_encoder
+from hypmetric.encoders.text import spelt_as
 from hypmetric.errors import InputError, listing, require
+from hypmetric.experiments.cli.layout_flags import add_column_flags
 from hypmetric.experiments.process import find_modules_here, load_timm_alone
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import digest
@@ -24,23 +26,22 @@ from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.predictor import NO_CUT, Predictor
 from hypmetric.predictor.support import Support
 from hypmetric.readers.answers import HOW_TO_LABEL
+from hypmetric.readers.class_lists import class_file, described_classes
 from hypmetric.readers.column_names import Wanted
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import choose_device, describe
 
-NO_CLASSES = "There are no classes yet. Give examples of them with --support DIR."
-
-
-def add_column_flags(add: Callable[..., object]) -> None:
-    """Add the flags that name a manifest's columns, with a parser's ``add_argument``."""
-    add("--path_column", metavar="NAME", help="a manifest's column of images, where that cannot be told")
-    add("--label_column", metavar="NAME", help="a manifest's column of labels; its number if there is no header")
+NO_CLASSES = "There are no classes yet. Give examples of them with --support DIR, or name them with --classes."
+NO_NAMES = "That model has kept no examples, so --classes cannot add to it. Give them with --support."
 
 
 def add_encoder_flags(add: Callable[..., object]) -> None:
-    """Add the flags that say how photos become features, with a parser's ``add_argument``."""
-    add("--encoder", help=f"a timm or Hugging Face model, or several joined; by default {PHOTO_ENCODER}")
+    """Add the flags that say how photos and class names become features, with a parser's ``add_argument``."""
+    names = "the classes' names, or a file with a name and perhaps a description on each line; they need no examples"
+    add("--classes", nargs="+", default=[], metavar="NAME", help=names)
+    default = f"by default {PHOTO_ENCODER}, and with --classes the slower `{ACCURATE}`"
+    add("--encoder", help=f"a timm or Hugging Face model, or several joined; {default}")
     add("--size", type=int, help="the encoder's input size; by default its own")
     add("--fit", choices=["crop", "squash", "pad"], help=f"how a photo becomes square; by default {PHOTO_FIT}")
     add("--device", default="auto", help="where photos are encoded: cpu, cuda or mps; by default a GPU if there is one")
@@ -49,8 +50,9 @@ def add_encoder_flags(add: Callable[..., object]) -> None:
 
 def encoder_of_flags(options: argparse.Namespace) -> Encoder:
     """Build the encoder that those flags ask for."""
-    settings = {"size": options.size, "fit": options.fit or PHOTO_FIT}
-    return encoder_request(options.encoder or PHOTO_ENCODER, settings).build()
+    return photo_encoder(
+        options.encoder or PHOTO_ENCODER, options.size, options.fit or PHOTO_FIT, bool(options.classes)
+    )
 
 
 def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
@@ -100,7 +102,8 @@ class Request:
 
     Attributes:
         model_file: A list that holds the file behind ``--model``, or is empty without that flag.
-        columns: The columns of a manifest that the flags name.
+        columns: What the flags say of the examples' layout.
+        described: The classes of ``--classes``, each with its description.
         sources: The labelled photos of each ``--support`` or ``--add``.
         pool: The unlabelled photos to learn from: those of ``--unlabelled``, then the unlabelled rows of tables.
         needs_fitting: Whether there is anything to learn from. If not, the model is used as it was saved.
@@ -108,7 +111,7 @@ class Request:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, model = options, options.model
-        require(bool(model or options.support), NO_CLASSES)
+        require(bool(model or options.support or options.classes), NO_CLASSES)
         require(
             model is None or (options.encoder is None and options.size is None and options.fit is None),
             "A trained model brings its own encoder. Drop --encoder, --size and --fit.",
@@ -121,23 +124,26 @@ class Request:
         limits.require_seed("--seed", options.seed)
         limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
         self.device = choose_device(options.device)
-        self.columns = Wanted(options.path_column, options.label_column)
-        roots = options.support or options.add
-        self.sources = [inputs.labelled_photos(root, ["train"], self.columns) for root in roots]
+        self.columns, self.described = Wanted.of(options), described_classes(options.classes)
+        self.sources = inputs.example_sources(options.support or options.add, self.columns)
         self._examples = [file.path for source in self.sources for file in source.files]
         unlabelled_rows = [path for source in self.sources for path in source.unlabelled]
         self.pool = list(dict.fromkeys(inputs.loose_photos(options.unlabelled, "to learn from") + unlabelled_rows))
-        self.needs_fitting = bool(self.sources or self.pool)
-        if options.support:
+        self.needs_fitting = bool(self.sources or self.pool or self.described)
+        if options.support or not model:
             names = Counter(file.label for source in self.sources for file in source.files)
             remedy = f". {HOW_TO_LABEL}" if unlabelled_rows else ", each a sub-folder of images."
-            require(len(names) > 1, f"{listing(options.support)} needs at least two classes{remedy}")
-            require(not policy.unknown or policy.unknown_above is not None or max(names.values()) > 1, NO_CUT)
+            few = "Name at least two classes with --classes, with spaces between them."
+            few = f"{listing(options.support)} needs at least two classes{remedy}" if options.support else few
+            require(len({*names, *self.described}) > 1, few)
+            require(not policy.unknown or policy.unknown_above is not None or max([0, *names.values()]) > 1, NO_CUT)
         self.model_file = [checkpoints.in_run_folder(model)] if model else []
 
     def input_files(self) -> list[Path]:
         """Return the manifests, the examples and the unlabelled photos, none of which an output may overwrite."""
-        return [*(manifest for source in self.sources for manifest in source.manifests), *self._examples, *self.pool]
+        manifests = [manifest for source in self.sources for manifest in source.manifests]
+        class_list = filter(None, [class_file(self.options.classes)])
+        return [*manifests, *class_list, *self._examples, *self.pool]
 
     def identity(self) -> str:
         """Hash everything that decides the classifier's answers. No photo is encoded for this."""
@@ -146,6 +152,8 @@ class Request:
         pool = sorted(set(map(content_key, self.pool)))
         fitting = [examples, pool, options.encoder, options.size, options.fit, options.seed]
         fitting += [(key, one.no_class) for source in self.sources for key, one in sorted(source.withdrawn.items())]
+        groups = [file.occasion for source in self.sources for file in source.files]
+        fitting += [part for part in (self.described, groups) if any(part)]
         policy = [options.unknown, options.unknown_share, options.unknown_above]
         return classifier_identity(self.model_file, fitting if self.needs_fitting else [], policy)
 
@@ -162,6 +170,7 @@ class Request:
         policy = old.policy if old else Policy()
         if old is not None and not options.support:
             require(bool(old.classes), NO_CLASSES)
+            require(not self.described or old.support is not None, NO_NAMES)
             predictor = self._extended(old) if self.needs_fitting else old
         else:
             if old is not None and old.classes:
@@ -186,9 +195,13 @@ class Request:
 
     def _fitted(self, support: Support, trained: Predictor | None) -> Predictor:
         """Fit a classifier to the examples and the unlabelled photos, keeping the head of ``trained`` if given."""
-        left = f"Only the class {support.classes[0]}" if support.classes else "No class"
-        require(len(support.classes) > 1, f"{left} is left. Give examples of another.")
-        log.info("Support: %d images of %d classes.", len(support.labels), len(support.classes))
+        if self.described and not all(isinstance(label, str) for label in support.all_classes):
+            support = support.renamed({label: str(label) for label in support.all_classes})
+        support = support.with_names(self.encoder.encoder, spelt_as(support.all_classes, self.described))
+        left = f"Only the class {support.all_classes[0]}" if support.all_classes else "No class"
+        require(len(support.all_classes) > 1, f"{left} is left. Give examples of another.")
+        if support.labels:
+            log.info("Support: %d images of %d classes.", len(support.labels), len(support.classes))
         pool = None
         if self.pool:
             encoded = inputs.encode(self.encoder, self.pool, "unlabelled photos")

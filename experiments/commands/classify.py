@@ -20,7 +20,7 @@ from hypmetric.runtime.console import log
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     """Parse the flags, and refuse those that contradict each other."""
-    description = "Label photos from a few examples of each class."
+    description = "Label photos from a few examples of each class, or from the classes' names."
     parser = argparse.ArgumentParser("hypmetric classify", description=description)
     add = parser.add_argument
     add("paths", nargs="*", type=Path, metavar="PATH", help="images, or folders of them")
@@ -63,7 +63,7 @@ def _save(predictor: Predictor, options: argparse.Namespace) -> None:
     if options.save:
         predictor.save(options.save)
         log.info("Saved the classifier as %s", options.save)
-    elif options.add:
+    elif options.add or (options.model and options.classes):
         log.info("%s is unchanged. Give --save to keep what was added.", options.model)
 
 
@@ -100,7 +100,7 @@ def main(arguments: Sequence[str]) -> str:
     if options.review:
         withdrawn = inputs.withdrawn_from(request.sources, predictor.support)
         write_review(options.review, predictor, guesses, encoded.features, withdrawn, listed=bool(options.support))
-        flag = "--support" if options.support else "--add"
+        flag = "--add" if options.model and not options.support else "--support"
         log.info("Open %s to check the labels, and give the manifest that it saves to %s.", options.review, flag)
     if options.support and not options.unlabelled:
         log.info("With few examples, learning from the photos themselves adds accuracy: give them as --unlabelled too.")

@@ -13,6 +13,7 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.encoder import NETWORKS, Encoder
 from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, require
+from hypmetric.experiments.cli.layout_flags import add_column_flags
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.controls import heads_and_controls
 from hypmetric.experiments.evaluation.findings import FILES, Findings
@@ -27,6 +28,7 @@ from hypmetric.experiments.evaluation.targets import Target, locate, short_names
 from hypmetric.experiments.process import find_modules_here, quiet_lightning
 from hypmetric.experiments.records.results import leakage_warning
 from hypmetric.files.targets import require_safe_files
+from hypmetric.readers.column_names import Wanted
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import choose_device, describe
@@ -63,8 +65,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--queries", type=int, default=DataSettings.queries, help="of each class; by default %(default)s")
     add("--seed", type=int, default=0, help="seed of the episodes")
     add("--device", default="auto", help="cpu, cuda or mps; by default a GPU if there is one")
-    add("--path_column", metavar="NAME", help="a table's column of images, where that cannot be told")
-    add("--label_column", metavar="NAME", help="a table's column of labels")
+    add_column_flags(add)
     add("--feature_column", metavar="NAME", help="a table's column of features")
     trust = "import a head or encoder of your own that a run names"
     add("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"], help=trust)
@@ -99,7 +100,7 @@ def _in_flags(error: InputError) -> str:
 
 
 def _data_settings(options: argparse.Namespace) -> DataSettings:
-    given = {name: getattr(options, name) for name in ("path_column", "label_column", "feature_column", "imbalance")}
+    given = {name: getattr(options, name) for name in (*Wanted._fields, "imbalance")}
     try:
         return DataSettings(queries=options.queries, test_episodes=options.episodes, **given)
     except InputError as error:

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from threading import Thread
 
-from hypmetric.experiments.cli.classifier_request import add_column_flags, add_encoder_flags, encoder_of_flags
+from hypmetric.experiments.cli.classifier_request import add_encoder_flags, encoder_of_flags
+from hypmetric.experiments.cli.layout_flags import add_column_flags
 from hypmetric.experiments.pages.label_app import application
 from hypmetric.experiments.pages.label_server import LOOPBACK, Guard, listening, only_server, server
 from hypmetric.experiments.process import load_timm_alone, prepare_for_threads, release_freed_memory
 from hypmetric.labelling.background import Background
-from hypmetric.labelling.workspace import Workspace, open_project, photos_to_label, take_examples
+from hypmetric.labelling.opening import open_project, photos_to_label, take_classes, take_examples
+from hypmetric.labelling.workspace import Workspace
+from hypmetric.readers.class_lists import described_classes
 from hypmetric.readers.column_names import Wanted
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
@@ -39,13 +42,15 @@ def main(arguments: Sequence[str]) -> str:
     limits.require_seed("--seed", options.seed)
     limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
     device, paths = choose_device(options.device), photos_to_label(options.paths, options.project)
+    described = described_classes(options.classes)
     with listening(options.port) as listener, only_server(project := open_project(options.paths, options.project)):
-        take_examples(project, options.support, Wanted(options.path_column, options.label_column))
+        take_examples(project, options.support, Wanted.of(options))
         log.info("Loading the encoder.")
         load_timm_alone()
         encoder = encoder_of_flags(options)
+        named = take_classes(project, described)
         prepare_for_threads()
-        workspace = Workspace(project, options.paths, paths, encoder, device, options.seed)
+        workspace = Workspace(project, options.paths, paths, encoder, device, options.seed, named)
         with Background(workspace, release_freed_memory) as background:
             guard, address = Guard(application(background)), f"http://{LOOPBACK}:{listener.getsockname()[1]}"
             log.info("The page is at the address below. Every decision is saved at once. Press Ctrl+C to stop.")

@@ -27,7 +27,8 @@ def mistakes(predictor: Predictor | None) -> dict[str, Card]:
     """Return, by key, what to add to the card of each example that was taken for another class while held out."""
     if predictor is None or (support := predictor.support) is None or predictor.held_out is None:
         return {}
-    examples = zip(support.keys, support.numbers().tolist(), *(t.tolist() for t in predictor.held_out), strict=True)
+    numbers = support.numbers(predictor.classes).tolist()
+    examples = zip(support.keys, numbers, *(t.tolist() for t in predictor.held_out), strict=True)
     return {
         key: {"mistaken": (str(predictor.classes[taken_for]), round(p, 3)), "suspect": p >= SUSPECT}
         for key, number, taken_for, p in examples

@@ -92,7 +92,8 @@ class Endpoints:
     def outlook(self, request: Request) -> Response:
         """The audit, and how many photos remain to be checked for the target."""
         workspace, decisions = self.workspace, self.workspace.project.decisions()
-        found, left = workspace.audited(decisions), workspace.to_check(decisions, float(request.query_params["target"]))
+        found = workspace.audited(decisions)
+        left = workspace.to_check(decisions, float(request.query_params["target"]), found)
         audit = {"drawn": workspace.drawn(decisions), "found": found and found._asdict(), "size": AUDITED}
         return _json({**audit, "ended": bool(decisions.audit) and not audit["drawn"], "toCheck": left})
 

@@ -15,10 +15,13 @@ PHOTO_ENCODER = "resnet18_dinov2"
 PHOTO_PARTS = "resnet18.a1_in1k[out=0.8, 3=0.4, 2=0.3] + facebook/dinov2-small@0.75[out, 9=0.45]"
 PHOTO_FIT: Final = "squash"  # Users' subjects may stand at an edge, which cropping would cut off.
 SMALLER = "resnet18_stages"
+# The default with a model that also reads the class names. Its features weigh as much as all the others together.
+ACCURATE = "accurate"
+ACCURATE_PARTS = f"{PHOTO_PARTS} + google/siglip2-base-patch16-224[out=1.5]"
 
 # Short names for joined encoders.
 # The second one's weights were chosen on the validation data of CIFAR-100 and CIFAR-FS.
-NAMED = {PHOTO_ENCODER: PHOTO_PARTS, SMALLER: "resnet18.a1_in1k[out, 3=0.8, 2=0.5]"}
+NAMED = {PHOTO_ENCODER: PHOTO_PARTS, SMALLER: "resnet18.a1_in1k[out, 3=0.8, 2=0.5]", ACCURATE: ACCURATE_PARTS}
 
 TIMM_SOURCES = ("hf-hub:", "local-dir:")
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER
 from hypmetric.encoders.settings import EncoderSettings
+from hypmetric.encoders.text import text_model_of
 from hypmetric.errors import require, require_known
 from hypmetric.runtime.own_code import OwnCode
 from hypmetric.runtime.randomness import seeded
@@ -45,3 +47,12 @@ def encoder_request(given: Any, changes: dict[str, Any]) -> EncoderRequest:
         require("name" not in changes, "Name the encoder once, as `encoder`.")
         return EncoderRequest(EncoderSettings(given, **changes))
     return EncoderRequest(EncoderSettings(**changes), None if given is None else OwnCode.of(given))
+
+
+def photo_encoder(given: Any, size: int | None, fit: str, for_names: bool) -> Encoder:
+    """Build the encoder for a user's photos. For class names, the default gives way to one that can read them."""
+    name = ACCURATE if for_names and given == PHOTO_ENCODER else given
+    encoder = encoder_request(name, {"size": size, "fit": fit}).build()
+    if for_names:
+        text_model_of(encoder)  # If there is none, this says so before any photo is encoded.
+    return encoder

@@ -46,7 +46,6 @@ class Unlabelled(NamedTuple):
     """Features with no labels, and how far a preparation is to follow them."""
 
     features: Tensor  # [U, n]
-    weights: Tensor  # [U]
     centring: float  # The share of the way from the examples' centre to their mean.
     whitening: float  # The strength for their whole covariance.
 
@@ -96,9 +95,9 @@ class FeaturePreparation(Fitted):
         x = _reshape_values(features, steps) if steps.centre or steps.whiten else features
         others = x if pool is None else _reshape_values(pool.features, steps)
         if steps.centre:
-            self.mean = steps.centre * _mean(x, weights)
+            self.mean = steps.centre * ((weights / weights.sum()) @ x)
             if pool is not None:
-                self.mean = self.mean.lerp(_mean(others, pool.weights), pool.centring)
+                self.mean = self.mean.lerp(others.mean(0), pool.centring)
 
         def within_classes() -> Tensor:
             centred = self._centred(x, steps)
@@ -113,7 +112,7 @@ class FeaturePreparation(Fitted):
             self.whitening = spectra[key].whitening(weight)
         elif steps.whiten and pool is not None:
             others = self._centred(others, steps)
-            spread = standardised((others - _mean(others, pool.weights)) * pool.weights[:, None].sqrt())
+            spread = standardised(others - others.mean(0))
             both = torch.cat([within_classes() * weight**0.5, spread * odds(pool.whitening) ** 0.5])
             self.whitening = Spectrum(both).whitening(1)
         self.gain = x.new_ones(())
@@ -137,10 +136,6 @@ class FeaturePreparation(Fitted):
             if self.steps.whiten:
                 x = whitened(x, self.whitening)
             return x * (self.gain / norm(x) if self.steps.normalize else self.gain)
-
-
-def _mean(x: Tensor, weights: Tensor) -> Tensor:
-    return (weights / weights.sum().clamp_min(TINY)) @ x  # A pool of strangers may have no weight at all.
 
 
 def _reshape_values(x: Tensor, steps: Preparation) -> Tensor:

@@ -5,14 +5,15 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from hypmetric.errors import InputError, extra_needed, impostor, listing
 from hypmetric.images import tones
@@ -31,6 +32,13 @@ CLIPPED = "lie largely outside the examples' range of values, and are black or w
 
 class UnreadableImage(InputError):
     """The error for one image that cannot be decoded. A caller may skip the image, but must report it."""
+
+
+class Shot(NamedTuple):
+    """Which camera took a photo, and when by its own clock."""
+
+    camera: str
+    seconds: float
 
 
 @cache
@@ -157,6 +165,20 @@ def extent_of(photo: Any) -> Extent | None:
             deep = isinstance(photo, Image.Image) and is_deep(photo)
         extent: Extent | None = as_image(photo).info.get(tones.EXTENT) if deep else None
         return extent
+    return None
+
+
+def shot_of(photo: Any) -> Shot | None:
+    """Return what the EXIF of a path or PIL image says of its taking, if that has a time. Only the header is read."""
+    with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the photo is still of use.
+        if isinstance(photo, str | PathLike):
+            with Path(photo).open("rb") as file, _open(file) as image:
+                return shot_of(image)
+        exif, tag = Image.Image.getexif(photo), ExifTags.Base  # A PNG's own method would decode all its pixels.
+        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        time = datetime.fromisoformat(tags[tag.DateTimeOriginal].strip("\0 ")[:19].replace(":", "-", 2))
+        camera = [str(tags.get(name, "")) for name in (tag.Make, tag.Model, tag.BodySerialNumber)]
+        return Shot("/".join(camera), time.replace(tzinfo=UTC).timestamp())
     return None
 
 

@@ -41,12 +41,14 @@ class LabelledFile(NamedTuple):
         label: The name of the class.
         groups: The groups above the class in a class tree, outermost first.
         unchecked: Whether the label may be a guess of ``classify`` that nobody has confirmed.
+        occasion: The station, patient or day that the user has put the photo under, or ``""``.
     """
 
     path: Path
     label: str
     groups: tuple[str, ...] = ()
     unchecked: bool = False
+    occasion: str = ""
 
 
 def clean_name(name: str) -> str:
@@ -111,10 +113,11 @@ def _empty_folders(root: Path, filled: set[Path]) -> Iterator[Path]:
         yield from _empty_folders(folder, filled) if folder in filled else [folder]
 
 
-def labelled_images(root: Path, skipped: Skipped) -> list[LabelledFile]:
+def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None) -> list[LabelledFile]:
     """Return the images under ``root``, each labelled with the name of the folder that holds it.
 
     If one name occurs under several parents, as in ``cat/black`` and ``dog/black``, the whole path is the label.
+    ``group_level`` counts from 1 the level of folders that names occasions and not classes. 0 says that none does.
     """
     require(root.is_dir(), f"{root} is not a folder. Give a folder with one sub-folder of images a class.")
     paths = list(find_images(root, skipped))
@@ -127,10 +130,39 @@ def labelled_images(root: Path, skipped: Skipped) -> list[LabelledFile]:
     filled = {above for folder in folders for above in (folder, *folder.parents)}
     skipped.add("folders with no image, which are no classes", *_empty_folders(root, filled))
     places = {folder: _place(folder.relative_to(root)) for folder in folders}
+    occasions = dict.fromkeys(folders, "")
+    if group_level is None:
+        _refuse_repeated_names(root, set(places.values()))
+    elif group_level and (depths := set(map(len, places.values()))) != {1}:  # Plain class folders have no groups.
+        shallow = min(places.values(), key=lambda place: (len(place), place))
+        remedy = f"It needs a folder of the group and one of the class, and {root} has {'/'.join(shallow)}."
+        require(min(depths) >= max(group_level, 2), f"--group_level {group_level} is deeper than the folders. {remedy}")
+        occasions = {folder: place[group_level - 1] for folder, place in places.items()}
+        places = {folder: place[: group_level - 1] + place[group_level:] for folder, place in places.items()}
     _warn_of_two_depths(root, set(places.values()))
     uses = Counter(place[-1] for place in set(places.values()))
-    labels = {place: place[-1] if uses[place[-1]] == 1 else "/".join(place) for place in places.values()}
-    return [LabelledFile(path, labels[places[path.parent]], places[path.parent][:-1]) for path in paths]
+    labels = {folder: place[-1] if uses[place[-1]] == 1 else "/".join(place) for folder, place in places.items()}
+    return [LabelledFile(p, labels[p.parent], places[p.parent][:-1], occasion=occasions[p.parent]) for p in paths]
+
+
+def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
+    """Stop if the last folders repeat their names under several parents. Those may be stations, or kinds of class.
+
+    One repeated name among many, such as ``other``, gets only a warning.
+    """
+    uses = Counter(place[-1] for place in places)
+    if not (repeated := sorted((place for place in places if uses[place[-1]] > 1), key=lambda place: place[::-1])):
+        return
+    one, other = repeated[:2]
+    level = next((level for level, (a, b) in enumerate(zip(one, other, strict=False), 1) if a != b), 1)
+    message = (
+        f"{root} has the same class names under several folders, such as {'/'.join(one)} and {'/'.join(other)}. If "
+        f"those folders are stations, patients or days, pass --group_level {level}. If the last ones are, pass "
+        f"--group_level {len(one)}. To keep them all as separate classes, pass --group_level 0 (in a config, "
+        "data.group_level)."
+    )
+    require(len({place[-1] for place in repeated}) == 1 and 2 * len(repeated) < len(places), message)
+    log.warning("%s", message)
 
 
 def _place(relative: Path) -> tuple[str, ...]:

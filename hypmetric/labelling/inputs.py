@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.errors import listing, require
+from hypmetric.images.decoding import shot_of
 from hypmetric.images.folders import LabelledFile, find_images
 from hypmetric.labelling.class_names import Classes, aligned, respelt
 from hypmetric.predictor.support import Support
 from hypmetric.readers.column_names import Wanted
-from hypmetric.readers.layouts import list_examples
+from hypmetric.readers.layouts import list_examples, require_groups
 from hypmetric.readers.manifests import Withdrawn
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
+from hypmetric.selection.occasions import occasions_of
 
 
 def loose_photos(paths: Sequence[Path], what: str) -> list[Path]:
@@ -66,6 +68,14 @@ def labelled_photos(root: Path, preferred: Sequence[str], wanted: Wanted) -> Sou
     return Source(list(files.values()), listed.tables, listed.unlabelled, listed.withdrawn)
 
 
+def example_sources(roots: Sequence[Path], wanted: Wanted) -> list[Source]:
+    """List the examples of each root. A flag for groups must find some in at least one of them."""
+    sources = [labelled_photos(root, ["train"], wanted) for root in roots]
+    if sources:
+        require_groups(wanted, any(file.occasion for source in sources for file in source.files), listing(roots))
+    return sources
+
+
 def encode(encoder: PhotoEncoder, paths: Sequence[Path], what: str) -> Encoded:
     """Encode the photos, and warn of each one that cannot be read. ``what`` names them in the log."""
     encoded = encoder(paths, what)
@@ -101,6 +111,7 @@ def encode_labelled(encoder: PhotoEncoder, files: Sequence[LabelledFile], what: 
         {},
         {file.label: file.groups for file in files if file.groups},
         frozenset(first.keys() - checked),
+        occasions_of([files[row].occasion for row in rows], [shot_of(files[row].path) for row in rows]),
     )
 
 
@@ -138,7 +149,9 @@ def gather_examples(encoder: PhotoEncoder, sources: Sequence[Source], known: Cla
     """
     files = named_alike(sources, known)
     given = [encode_labelled(encoder, some, "support images") for some in files]
-    parts = [kept.renamed({name: str(name) for name in kept.classes}), *given] if kept else given
+    parts = [kept.renamed({name: str(name) for name in kept.all_classes}), *given] if kept else given
+    if not parts:
+        return Support.empty(encoder.encoder)
     support = parts[0]
     for source, part in list(zip(sources, given, strict=True))[0 if kept else 1 :]:
         support = support.without(source.withdrawn.keys()).followed_by(part)
@@ -150,8 +163,9 @@ def gather_examples(encoder: PhotoEncoder, sources: Sequence[Source], known: Cla
         log.info("Labels that gave way to a later one, or to one that is checked: %d.", len(changed))
     if emptied := sorted(readable - set(support.labels)):
         log.warning("Every example of %s has a later label, so that class is gone.", listing(emptied))
+        support = support._replace(names={label: n for label, n in support.names.items() if label not in emptied})
     # A classifier that was fitted in Python may have numbers as labels. It keeps them unless a class is added.
-    if kept and set(support.labels) <= set(map(str, kept.classes)):
-        support = support.renamed({str(name): name for name in kept.classes})
+    if kept and set(support.labels) <= set(map(str, kept.all_classes)):
+        support = support.renamed({str(name): name for name in kept.all_classes})
     paths = {key: path for part in given for key, path in zip(part.keys, part.paths, strict=True)}
     return support.with_views(encoder, [paths.get(key) for key in support.keys], "views")

@@ -83,7 +83,7 @@ def with_given_labels(predictor: Predictor, photos: list[Labelled], no_class: Co
     photos = [photo.as_given(None, predictor.tree) if photo.key in no_class else photo for photo in photos]
     if (support := predictor.support) is None:
         return photos
-    numbers = support.numbers().tolist()
+    numbers = support.numbers(predictor.classes).tolist()
     by_content = dict(zip(support.keys, numbers, strict=True))
     disputed = {key for key, number in zip(support.keys, numbers, strict=True) if by_content[key] != number}
     examples = zip(support.keys, support.paths, numbers, strict=True)

@@ -5,36 +5,67 @@ from hypmetric.images.folders import UNCHECKED
 from hypmetric.labelling.labelled import Labelled
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.runtime.console import log
+from hypmetric.selection.occasions import GIVEN
+
+MEASURE = "To measure the accuracy on new photos, use `hypmetric score`, or the audit of `hypmetric label`."
+FROM_EXIF = ", as told by the photos' EXIF"
+
+
+def _no_estimate(predictor: Predictor) -> str:
+    """Return why the classifier has no estimate."""
+    found = predictor.calibration
+    if not found.untested:
+        return "the model holds no estimate."
+    if len(predictor.only_named) == len(predictor.classes):
+        return f"there are no examples to test the names on. {MEASURE}"
+    untested, verb = listing(predictor.classes[n] for n in found.untested), "does" if len(found.untested) == 1 else "do"
+    which = "no class has" if len(found.untested) == len(predictor.classes) else f"{untested} {verb} not have"
+    examples = "checked examples" if found.unchecked else "examples"
+    calibrated = "" if found.held_out else " Probabilities are uncalibrated."
+    return f"{which} two different {examples}, one of them to hold out.{calibrated}"
 
 
 def estimate(predictor: Predictor) -> str:
-    """Return a sentence that gives the classifier's estimated accuracy, and the photos on which it was estimated."""
+    """Return sentences that give the classifier's held-out accuracy, and say what it is worth."""
     found, count = predictor.calibration, len(predictor.classes)
-    untested = listing(predictor.classes[number] for number in found.untested)
-    from_examples = predictor.support is not None or predictor.novelty is not None
     if found.accuracy is None:
-        if not found.untested:
-            return "Estimated accuracy: unknown, as the model holds no estimate."
-        verb = "does" if len(found.untested) == 1 else "do"
-        which = "no class has" if len(found.untested) == count else f"{untested} {verb} not have"
-        calibrated = "" if found.held_out else " Probabilities are uncalibrated."
-        examples = "checked examples" if found.unchecked else "examples"
-        return f"Estimated accuracy: unknown, as {which} two different {examples}, one of them to hold out.{calibrated}"
-    text = f"Estimated accuracy: {found.accuracy:.1%}"
+        return f"Estimated accuracy: unknown, as {_no_estimate(predictor)}"
     if found.interval is None:  # A classifier of format 1 has no interval.
-        return f"{text}, on {found.held_out} held-out support images."
-    text += f" (95% interval {100 * found.interval[0]:.0f} to {found.interval[1]:.0%}), on {found.held_out} "
-    text += "held-out support images" if from_examples else "validation images"
+        return f"Agreement among your examples: {found.accuracy:.1%}, on {found.held_out} held-out ones. {MEASURE}"
+    figure = f"{found.accuracy:.1%} (95% interval {100 * found.interval[0]:.0f} to {found.interval[1]:.0%})"
+    covered = f"all {count} classes, weighted equally."
     if found.untested:
-        text += f" of {count - len(found.untested)} classes, weighted equally. It does not cover {untested}."
-    else:
-        text += f" of all {count} classes, weighted equally."
-    return f"{text} Expect less on photos from other occasions."
+        untested = listing(predictor.classes[number] for number in found.untested)
+        covered = f"{count - len(found.untested)} classes, weighted equally. It does not cover {untested}."
+    if predictor.support is None and predictor.novelty is None:
+        return f"Estimated accuracy: {figure}, on {found.held_out} validation images of {covered} {MEASURE}"
+    tested = f"{figure}, on {found.held_out} held-out examples of {covered}"
+    if found.groups:
+        how = f"Each of {found.groups} {found.grouped_by} was held out whole"
+        return f"Estimated accuracy on new {found.grouped_by}: {tested} {how}{FROM_EXIF * (found.grouped_by != GIVEN)}."
+    failed = " Too few classes have examples in two of your groups to hold those out." * bool(found.grouped_by)
+    return f"Agreement among your examples: {tested}{failed} Expect less on photos from other occasions. {MEASURE}"
+
+
+def about_names(predictor: Predictor) -> str:
+    """Return sentences that say how much the class names count, or ``""`` if they are not used."""
+    if (names := predictor.names) is None or not len(names.seen):
+        return ""
+    sentences = []
+    if len(names.seen) > 1:
+        explained = f"The class names explain {names.explained:.0%} of your examples' labels"
+        counted = f"count with a weight of {names.weight:.2f} out of 1" if names.weight >= 0.005 else "do not count"
+        sentences.append(f"{explained}, and beside those examples they {counted}.")
+    if predictor.only_named:
+        sentences.append(f"Known by name only: {listing(predictor.only_named)}.")
+    return " ".join(sentences)
 
 
 def announce(predictor: Predictor) -> None:
     """Log which head the classifier uses, its estimated accuracy, and its cut for unknown photos."""
     log.info("Head: %s.", predictor.calibration.method)
+    if names := about_names(predictor):
+        log.info("%s", names)
     if copies := predictor.calibration.copies:
         log.info("Near copies of other examples: %d. Each was held out together with its twin.", copies)
     if unchecked := predictor.calibration.unchecked:

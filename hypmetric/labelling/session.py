@@ -11,12 +11,14 @@ import torch
 from torch import nn
 
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
-from hypmetric.encoders.request import encoder_request
+from hypmetric.encoders.request import photo_encoder
 from hypmetric.errors import InputError, require
 from hypmetric.files.decisions import NO_CLASS
 from hypmetric.labelling import exports, steps
 from hypmetric.labelling.audit import AUDITED, Audit
-from hypmetric.labelling.workspace import Workspace, open_project, photos_to_label, take_examples
+from hypmetric.labelling.opening import open_project, photos_to_label, take_classes, take_examples
+from hypmetric.labelling.workspace import Workspace
+from hypmetric.readers.class_lists import ClassList, described_classes
 from hypmetric.readers.column_names import Wanted
 from hypmetric.runtime import limits
 from hypmetric.runtime.devices import choose_device
@@ -41,6 +43,8 @@ class LabellingSession:
         photos: The folder to label, or several folders and files.
         project: The project's folder, which is made if need be. By default it is ``NAME.labels`` beside the photos.
         support: Class folders or manifests whose labels the project takes over.
+        group_level: The level of those folders that names stations or days, as for ``--group_level``.
+        classes: Class names, which make the first guesses, as for ``FewShotClassifier``.
         encoder: A timm or Hugging Face model, several joined, or your own network.
         image_size: The encoder's input size. By default, its own.
         image_fit: How a photo becomes square: ``squash``, ``pad`` or ``crop``.
@@ -54,6 +58,8 @@ class LabellingSession:
         project: FilePath | None = None,
         *,
         support: FilePath | Sequence[FilePath] = (),
+        group_level: int | None = None,
+        classes: ClassList | None = None,
         encoder: str | nn.Module = PHOTO_ENCODER,
         image_size: int | None = None,
         image_fit: Literal["crop", "squash", "pad"] = PHOTO_FIT,
@@ -64,10 +70,12 @@ class LabellingSession:
         roots, chosen = [path.absolute() for path in _paths(photos)], choose_device(device)
         folder = None if project is None else Path(project).absolute()
         paths = photos_to_label(roots, folder)
-        network = encoder_request(encoder, {"size": image_size, "fit": image_fit}).build()
+        described = described_classes(classes)
+        network = photo_encoder(encoder, image_size, image_fit, for_names=bool(described))
         self._project = open_project(roots, folder)
-        take_examples(self._project, _paths(support), Wanted())
-        self._workspace = Workspace(self._project, roots, paths, network, chosen, random_state)
+        take_examples(self._project, _paths(support), Wanted(group_level=group_level))
+        named = take_classes(self._project, described)
+        self._workspace = Workspace(self._project, roots, paths, network, chosen, random_state, named)
         self._workspace.read_all()
 
     @cached_property
@@ -156,7 +164,8 @@ class LabellingSession:
 
         Without an audit this rests on the classifier's own probabilities. It is ``None`` if there is no classifier.
         """
-        return self._workspace.to_check(self._workspace.finish()[0], target)
+        decisions = self._workspace.finish()[0]
+        return self._workspace.to_check(decisions, target, self._workspace.audited(decisions))
 
     def table(self) -> list[dict[str, str]]:
         """Return a row for each file, with the columns of ``hypmetric classify``. The cells are text."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from numbers import Integral
 
-from hypmetric.errors import InputError, require, suggestion
+from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.files.decisions import Decisions, Step
 from hypmetric.images.folders import LabelledFile, clean_name
 
@@ -56,6 +56,12 @@ def adding_class(decisions: Decisions, name: str) -> Step:
     """Make a class that has no photo yet."""
     require(name not in decisions.classes, f"There is a class '{name}' already.")
     return Step(f"Make the class {name}", {"classes": {name: []}})
+
+
+def adding_classes(decisions: Decisions, names: list[str]) -> Step:
+    """Make those of the classes that do not exist."""
+    new: dict[str, list[str]] = {name: [] for name in names if name not in decisions.classes}
+    return Step(f"Make the classes {listing(new, 3)}", {"classes": new})
 
 
 def renaming(decisions: Decisions, name: str, new: str) -> Step:

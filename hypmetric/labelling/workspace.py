@@ -4,7 +4,6 @@ The slow work, which is encoding photos and fitting the classifier, happens only
 answers at once from what is known so far, and may be called from other threads meanwhile.
 """
 
-import os
 import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,73 +13,21 @@ import numpy as np
 import torch
 
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.encoders.photos import PhotoEncoder, content_key, for_examples
+from hypmetric.encoders.photos import PhotoEncoder, for_examples
 from hypmetric.errors import require
-from hypmetric.files import targets
-from hypmetric.files.decisions import NO_CLASS, Decisions, Step
-from hypmetric.files.project import Project, is_project, start_project
-from hypmetric.images.folders import UNCHECKED, LabelledFile
-from hypmetric.labelling import audit, inputs, steps
+from hypmetric.files.decisions import Decisions, Step
+from hypmetric.files.project import Project
+from hypmetric.labelling import audit, steps
 from hypmetric.labelling.album import Album
 from hypmetric.labelling.asking import Map
 from hypmetric.labelling.guesses import Guesser, Guesses
+from hypmetric.labelling.opening import photos_to_label
 from hypmetric.predictor.predictor import Predictor
-from hypmetric.readers.column_names import Wanted
 from hypmetric.readers.projects import find_photos
-from hypmetric.runtime.console import log, progress
+from hypmetric.runtime.console import progress
 
 CHUNK = 32  # Files that are read between two looks at the labels. That takes a few seconds on a CPU.
 GROWTH = 1.5  # While photos are being read, the map and the guesses are made again when there are this many times more.
-
-
-def photos_to_label(roots: Sequence[Path], project: Path | None) -> list[Path]:
-    """List the photos, with absolute paths. A project may lie among them, and its sorted copies are left out."""
-    paths = [path.absolute() for path in inputs.loose_photos(roots, "to label")]
-    if project is not None:
-        home = project.resolve()
-        inside = {folder for folder in {path.parent for path in paths} if folder.resolve().is_relative_to(home)}
-        paths = [path for path in paths if path.parent not in inside]
-    require(bool(paths), "Name photos to label that lie outside the project's own folder.")
-    return paths
-
-
-def open_project(photos: Sequence[Path], folder: Path | None) -> Project:
-    """Open a project, or start it. By default it lies beside the photos' folder, as ``NAME.labels``."""
-    if folder is None:
-        require(len(photos) == 1 and photos[0].is_dir(), "Name a project, since the photos are not one folder.")
-        folder = Path(os.path.normpath(photos[0].absolute()) + ".labels")
-    targets.require_writable_folder("the project", folder)
-    targets.require_outside_results(folder / "export", "the project")
-    log.info("%s the project %s.", "Opening" if is_project(folder) else "Starting", folder)
-    start_project(folder)
-    return Project(folder)
-
-
-def take_examples(project: Project, roots: Sequence[Path], columns: Wanted) -> None:
-    """Write the labels of class folders or manifests into the project, apart from any that may be a model's guess."""
-    sources = [inputs.labelled_photos(root, ["train"], columns) for root in roots]
-    known = {name: tuple(above) for name, above in project.decisions().classes.items()}
-    examples: dict[str, LabelledFile] = {}
-    for source, files in zip(sources, inputs.named_alike(sources, known), strict=True):
-        if unchecked := sum(file.unchecked for file in files):
-            log.warning("%d examples are left out. %s", unchecked, UNCHECKED)
-        given: dict[str, LabelledFile] = {}
-        for file in (file for file in files if not file.unchecked):
-            require(os.access(file.path, os.R_OK), f"Cannot read {file.path}. Replace or remove the image.")
-            twin = given.setdefault(content_key(file.path), file)
-            require(twin.label == file.label, f"{twin.path} and {file.path} are one photo with two labels. Remove one.")
-        examples = {key: file for key, file in examples.items() if key not in source.withdrawn} | given
-        examples |= {key: LabelledFile(Path(), NO_CLASS) for key, one in source.withdrawn.items() if one.no_class}
-    decisions = project.decisions()
-    if examples.keys() - decisions.handled.keys():
-        decisions = project.record(lambda now: steps.taking(now, examples))
-        log.info("%s.", decisions.last)
-    said: dict[str, str | None] = {key: None for source in sources for key in source.withdrawn}
-    said |= {key: steps.present_name(decisions, file.label) for key, file in examples.items()}
-    if differing := sum(decisions.labels.get(key) != label for key, label in said.items()):
-        log.warning("The project has decided otherwise on %d of the examples, and its decisions stand.", differing)
-    paths = {key: file.path for key, file in examples.items() if file.label != NO_CLASS}
-    project.note_places(paths, [root for root in roots if root.is_dir() and not is_project(root)])
 
 
 class Workspace:
@@ -105,13 +52,14 @@ class Workspace:
         encoder: Encoder,
         device: torch.device,
         seed: int,
+        described: Mapping[str, str],
     ) -> None:
         self.project, self.roots, self.seed, self.revision = project, roots, seed, 0
         self._map: tuple[object, Map | None] = None, None  # With the `paths` that it was made for.
         self._busy = RLock()  # Held during slow work.
         self._start_reading(paths)
         self.encoder = PhotoEncoder(for_examples(encoder, self.waiting), device)
-        self._guesser = Guesser(self.encoder, seed)
+        self._guesser = Guesser(self.encoder, seed, described)
 
     def scan(self) -> None:
         """List the photos again, to find those that were added or moved. The others' features are in the cache."""
@@ -128,7 +76,7 @@ class Workspace:
         with self._busy:
             self.waiting, self._searched = list(dict.fromkeys([*labelled, *shuffled])), False
             self.keys, self.album, self.paths = list[str](), Album({}, {}, {}, {}), dict.fromkeys(paths)
-            self.guesses = Guesses({}, 0, None, {})
+            self.guesses = Guesses({}, {}, 0, None, {})
             self.revision += 1
 
     # Slow work
@@ -154,7 +102,8 @@ class Workspace:
     def is_behind(self, decisions: Decisions) -> bool:
         """Return whether the guesses are due to be made again."""
         has_grown = len(self.album.keys) > self.guesses.read * (GROWTH if self.waiting else 1)
-        return has_grown or self.guesses.labels != self._taught(decisions)
+        renamed = bool(self.album.keys) and self.guesses.named != self._guesser.named(decisions)
+        return has_grown or renamed or self.guesses.labels != self._taught(decisions)
 
     def work(self) -> bool:
         """Read some more photos, and fit again if that is due. Return whether there was anything to do."""
@@ -162,7 +111,7 @@ class Workspace:
             if was_waiting := bool(self.waiting):
                 self._read_some()
             if is_behind := self.is_behind(decisions := self.project.decisions()):
-                self.guesses = self._guesser.guesses(self.album, self._taught(decisions), decisions.classes)
+                self.guesses = self._guesser.guesses(self.album, self._taught(decisions), decisions)
                 self.revision += 1
             return was_waiting or is_behind
 
@@ -188,7 +137,7 @@ class Workspace:
             decisions, guesses = self.finish()
             if guesses.labels == decisions.labels:
                 return guesses.predictor
-            return self._guesser.fit(self.album, decisions.labels, decisions.classes)
+            return self._guesser.fit(self.album, decisions.labels, decisions)
 
     # Quick answers
 
@@ -222,6 +171,7 @@ class Workspace:
 
         def drawing(now: Decisions) -> Step:
             taught = {label for key, label in self._taught(now).items() if label and key in self.album.rows}
+            taught |= self._guesser.named(now).keys()
             require(len(taught) > 1, "There are no guesses to audit yet. Label photos of at least two classes.")
             return audit.drawing(now, self.keys, count, self.seed)
 
@@ -235,11 +185,11 @@ class Workspace:
         wrong = sum(decisions.labels[key] != self.guesses.label(key) for key in drawn)
         return audit.estimate(wrong, len(drawn), len(set(self.keys) - decisions.labels.keys()), len(self.keys))
 
-    def to_check(self, decisions: Decisions, target: float) -> int | None:
+    def to_check(self, decisions: Decisions, target: float, audited: audit.Audit | None) -> int | None:
         """Return about how many of the least certain photos remain to be checked, if there are guesses for all."""
         require(0 < target <= 1, f"The target must be above 0 and at most 1, not {target}.")
         photos, unchecked = self.guesses.photos, set(self.keys) - decisions.labels.keys()
         if self.waiting or not unchecked <= photos.keys():
             return None
         probabilities = np.array([photos[key].ranking[0][1] for key in unchecked])
-        return audit.to_check(probabilities, len(self.keys), target, self.audited(decisions))
+        return audit.to_check(probabilities, len(self.keys), target, audited)

@@ -6,7 +6,7 @@ from typing import Any
 from hypmetric.models.data import validation_key
 
 # Settings that a config of formats 1 and 2 lacks, with the values that its run had in effect.
-UNSTATED = {"data.keep_copies_together": False}
+UNSTATED = {"data.keep_copies_together": False, "data.group_level": 0}
 
 
 def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -51,7 +51,7 @@ class Portable(nn.Module):
         self.predictor = predictor = copy.deepcopy(predictor)
         if predictor.encoder is not None:
             predictor.encoder.spec = replace(predictor.encoder.spec, precision="float32")
-        self.score, self.names = predictor.head.scorer(traceable=True), output_names(predictor)
+        self.score, self.names = predictor.scorer(traceable=True), output_names(predictor)
         self.cut = predictor.unknown_above() if "unknown" in self.names else None
         shifts = predictor.encoder is None and predictor.origin is not None
         self.register_buffer("origin", torch.tensor(predictor.origin, dtype=_input_type(predictor)) if shifts else None)

@@ -1,42 +1,32 @@
 """Fitting a classifier to a small support set, with every choice made by cross-validation on it."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.text import text_model_of
 from hypmetric.errors import require
-from hypmetric.heads.base import Head
-from hypmetric.heads.preparation import FeaturePreparation, Preparation, Spectra
+from hypmetric.heads.preparation import Preparation, Spectra
 from hypmetric.models.model import Model
-from hypmetric.predictor import pool
 from hypmetric.predictor.candidates import FIXED, GENERATOR, LOGISTIC, new_head, reused_head
+from hypmetric.predictor.names import NamePrior
 from hypmetric.predictor.novelty import Novelty
+from hypmetric.predictor.pool import Pool
 from hypmetric.predictor.predictor import HeldOutPredictions, Predictor
 from hypmetric.predictor.preparations import are_measurements, embedding_preparation, few_example_preparations
+from hypmetric.predictor.refining import Refined, refined
 from hypmetric.predictor.support import Support
-from hypmetric.predictor.validation import CrossValidation
+from hypmetric.predictor.validation import CLEARLY, Choice, CrossValidation
 from hypmetric.runtime.console import log
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Calibration
-from hypmetric.selection.search import Candidate, Fold, Training, Trial
+from hypmetric.selection.search import Training, Trial
 
 LEAST_FOR_LOGISTIC, LEAST_FOR_GENERATOR = 30, 100  # Fewer held-out examples could not show that they help.
-CLEARLY = 1.65  # Standard errors: a gain that chance gives once in twenty times.
 USUAL_SHARPNESS = 0.75  # Where nothing can be held out. It suits the default encoder at one shot.
-
-
-class Choice(NamedTuple):
-    """A candidate, with its held-out answers where there are any."""
-
-    candidate: Candidate
-    trial: Trial | None
-
-
-def _tried(candidate: Candidate, validation: CrossValidation, folds: list[Fold]) -> Choice:
-    return Choice(candidate, validation.best([candidate], folds) if validation.can_choose else None)
+BY_NAMES = "the class names alone"
 
 
 def _choose(preparations: list[Preparation], validation: CrossValidation, train_generator: bool | None) -> Choice:
@@ -45,7 +35,7 @@ def _choose(preparations: list[Preparation], validation: CrossValidation, train_
     best = validation.best(fixed, validation.folds) if validation.can_choose else None
     preparation = preparations[0] if best is None else best.candidate.preparation
     if train_generator:
-        return _tried(new_head(GENERATOR, preparation), validation, validation.folds)
+        return validation.tried(new_head(GENERATOR, preparation))
     if best is None:
         return Choice(fixed[0], None)
     examples, dim = validation.features.shape
@@ -60,48 +50,38 @@ def _choose(preparations: list[Preparation], validation: CrossValidation, train_
     return Choice(best.candidate, best)
 
 
-def _prepared(fold: Fold, preparation: FeaturePreparation) -> Fold:
-    held_out = fold.held_out._replace(inputs=preparation(fold.held_out.inputs))
-    return Fold(preparation(fold.features), fold.labels, held_out)
+def _assembled(support: Support, model: Model, novelty: Novelty | None, borrowed: bool) -> Predictor:
+    """Return the model as a classifier, with the examples' class tree and with the class names weighed."""
+    names, classes = None, model.classes
+    if support.names and model.encoder is not None:
+        vectors, start = [support.names[label].vector for label in classes], text_model_of(model.encoder).start
+        names = NamePrior().fit(torch.stack(vectors), start, support.features, support.numbers(classes))
+    parents = [support.parents.get(name, ()) for name in classes]
+    return Predictor(model, parents, novelty, support if support.keys or names else None, None, borrowed, names)
 
 
-def _with_pool(
-    choice: Choice, validation: CrossValidation, unlabelled: Tensor, steps: Preparation, trained: Predictor | None
-) -> tuple[Choice, Head, int] | None:
-    """Return the chosen head as the pool refines it, with the number of photos adopted, unless it is clearly worse."""
-    candidate = replace(choice.candidate, preparation=None, class_balanced=False)  # A pool's classes may be uneven.
-    whole = pool.learn_from_pool(steps, validation.features, validation.labels, validation.examples, unlabelled)
-
-    def preparation_of(refinement: pool.Refinement) -> FeaturePreparation:
-        return refinement.preparation if trained is None else trained.head.preparation
-
-    def refined_fold(fold: Fold) -> Fold:
-        # The held-out examples join the pool, since the photos to be labelled are usually in it too.
-        photos, examples = torch.cat([unlabelled, fold.held_out.inputs]), validation.examples - len(fold.held_out.rows)
-        refinement = pool.learn_from_pool(steps, fold.features, fold.labels, examples, photos, whole.evenness)
-        return _prepared(Fold(refinement.features, refinement.labels, fold.held_out), preparation_of(refinement))
-
-    refined = _tried(candidate, validation, list(map(refined_fold, validation.folds)) if validation.can_choose else [])
-    if refined.trial and choice.trial and validation.weighting.gain(refined.trial.hits, choice.trial.hits) < -CLEARLY:
-        return None
-    head = candidate.fit(Training(None, preparation_of(whole)(whole.features), whole.labels))
-    head.preparation = preparation_of(whole)
-    return refined, head, whole.adopted
+def _by_names_alone(support: Support, encoder: Encoder | None, pooled: bool) -> Predictor:
+    """Return the classifier for examples of no class or of one, in which the head has nothing to do."""
+    method = (
+        f"{BY_NAMES}, without the unlabelled examples, as those need examples to start from" if pooled else BY_NAMES
+    )
+    dim, classes = support.features.shape[1], support.all_classes
+    calibration = Calibration(method, review_threshold=None, untested=tuple(range(len(classes))), head=BY_NAMES)
+    return _assembled(support, Model(encoder, FIXED.build_head(dim), FIXED, dim, classes, calibration), None, False)
 
 
-def _usable_pool(unlabelled: Tensor, examples: Tensor) -> Tensor:
-    """Return a sample of the pool's distinct photos, without those that are examples. Their order does not matter."""
-    distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
-    others: Tensor = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
-    return others[torch.randperm(len(others))[: pool.LARGEST]]
-
-
-def _held_out_predictions(trial: Trial | None, validation: CrossValidation, factor: float) -> HeldOutPredictions:
-    predictions = HeldOutPredictions(torch.full((validation.examples,), -1), torch.zeros(validation.examples))
+def _add_estimate(predictor: Predictor, support: Support, validation: CrossValidation, trial: Trial | None) -> None:
+    """Give the classifier its estimate, and what it took each example for while that was held out, names included."""
+    held_out = HeldOutPredictions(torch.full((validation.examples,), -1), torch.zeros(validation.examples))
+    truth, hits = support.numbers(predictor.classes)[validation.rows], None
     if trial is not None:
-        best = (factor * trial.scores.logits).softmax(-1).max(-1)
-        predictions.classes[validation.rows], predictions.probabilities[validation.rows] = best.indices, best.values
-    return predictions
+        features = support.features[validation.rows]
+        best = predictor.probabilities(features, trial.scores.logits, torch.ones(len(features), 1)).max(-1)
+        held_out.classes[validation.rows], held_out.probabilities[validation.rows] = best.indices, best.values
+        hits = best.indices == truth
+    untested = tuple(sorted(set(range(len(predictor.classes))) - set(truth.tolist())))
+    predictor.calibration = replace(validation.with_estimate(predictor.calibration, hits), untested=untested)
+    predictor.held_out = held_out if predictor.support else None
 
 
 @torch.no_grad()
@@ -114,6 +94,10 @@ def fit_predictor(
     seed: int = 0,
 ) -> Predictor:
     """Fit to the examples, with the head of ``trained`` if given, and with a pool's features ``[U, n]`` if given."""
+    if len(support.classes) < 2:
+        return _by_names_alone(support, encoder, pooled=unlabelled is not None)
+    if trained is not None and trained.calibration.head == BY_NAMES:  # It has no head to lend.
+        trained = None
     dim, blocks = support.features.shape[1], encoder.blocks if encoder is not None and support.keys else ()
     if trained is not None:
         require(dim == trained.dim, f"The model takes {trained.dim} features, but the support set has {dim}.")
@@ -132,30 +116,30 @@ def fit_predictor(
             factor = USUAL_SHARPNESS if preparations[0] == usual else 1
             untried = Calibration("", sharpness=factor, review_threshold=None)
         else:
-            folds = [_prepared(fold, trained.head.preparation) for fold in validation.folds]
-            choice = _tried(reused_head(trained), validation, folds)
+            choice = validation.tried(reused_head(trained), lambda fold: fold.prepared(trained.head.preparation))
             head = choice.candidate.fit(Training(None, trained.head.preparation(features), labels))
             untried = trained.calibration
 
-        method, adopted = choice.candidate.name, 0
+        method, pooled = choice.candidate.name, None
         if unlabelled is not None:
-            if not len(photos := _usable_pool(unlabelled, support.features)):
-                method = f"{method}, without the unlabelled examples, as none of them is new"
-            elif refined := _with_pool(choice, validation, photos, usual, trained):
-                choice, head, adopted = refined
-                method = f"{method}, refined by {len(photos):,} unlabelled examples"
-            else:
-                method = f"{method}, without the unlabelled examples, which made it worse"
-
+            pool = Pool(unlabelled, support.features, support.numbers(), usual)
+            pooled = refined(choice, validation, pool, trained.head.preparation if trained else None)
+        if isinstance(pooled, Refined):
+            choice, head = pooled.choice, pooled.head
+            method += f", refined by {len(pooled.scores.logits):,} unlabelled examples"
+        elif pooled:
+            method += f", without the unlabelled examples, as {pooled}"
         calibration = validation.calibration(method, choice.trial, untried)
-        calibration = replace(calibration, adopted=adopted, head=choice.candidate.name)
+        calibration = pooled.calibration(calibration) if isinstance(pooled, Refined) else calibration
+
         if validation.is_slow:
             log.info("Measuring how unfamiliar the held-out examples look.")
         steps = Preparation() if are_measurements(features) and not blocks else usual
         novelty = Novelty().fit(
             Training(steps, features, labels, spectra), validation.folds or validation.folds_of_all()
         )
-    model = Model(encoder, head, choice.candidate.options["settings"], dim, support.classes, calibration)
-    parents = [support.parents.get(name, ()) for name in support.classes]
-    held_out = _held_out_predictions(choice.trial, validation, calibration.sharpness)
-    return Predictor(model, parents, novelty, support if support.keys else None, held_out, borrowed=trained is not None)
+    calibration = replace(calibration, head=choice.candidate.name, doubtful=novelty.doubtful_range())
+    model = Model(encoder, head, choice.candidate.options["settings"], dim, support.all_classes, calibration)
+    predictor = _assembled(support, model, novelty, borrowed=trained is not None)
+    _add_estimate(predictor, support, validation, choice.trial)
+    return predictor

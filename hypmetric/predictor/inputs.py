@@ -3,7 +3,7 @@
 import datetime
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from PIL import Image
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from hypmetric.errors import InputError, require
+from hypmetric.errors import InputError, listing, require
 from hypmetric.images.folders import find_images
 from hypmetric.runtime.arrays import as_array
 from hypmetric.runtime.skipped import Skipped
@@ -79,6 +79,22 @@ def checked_labels(y: Any) -> NDArray[Any]:
         with warnings.catch_warnings(action="ignore"):  # That y may be a regression target, at one example a class.
             check_classification_targets(labels)
     return labels
+
+
+def checked_groups(groups: Any, count: int) -> list[str]:
+    """Each of ``count`` examples' group as text. It is ``""`` where that is missing, and for all if there are none."""
+    if groups is None:
+        return [""] * count
+    given = np.asarray(list(groups) if isinstance(groups, Iterator) else as_array(groups), dtype=object)
+    require(given.size == count, f"There are {count} examples, but {given.size} groups. Give one for each.")
+    return ["" if group is None or str(group == group) != "True" else str(group) for group in given.ravel()]
+
+
+def checked_parents(parents: Mapping[Any, str | Sequence[str]], classes: list[Any]) -> dict[Any, tuple[str, ...]]:
+    """The groups above each class in the class tree, from paths such as ``Fruit/Apple`` or from lists."""
+    require(set(parents) <= set(classes), f"parents names {listing(set(parents) - set(classes))}, which y lacks.")
+    split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
+    return {name: tuple(filter(None, map(str, split.get(name, ())))) for name in classes}
 
 
 def plain_names(classes: NDArray[Any]) -> list[Any]:

@@ -5,11 +5,16 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from hypmetric.geometry.numerics import TINY
 from hypmetric.heads.base import members_of_each_class
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 from hypmetric.heads.prototypes import midpoints
 from hypmetric.selection.search import Fold, Training
+
+LEAST_FAMILIARITY = 0.05  # Above 0, so that even a stranger's classes keep their order.
+DOUBTFUL = 0.45  # Doubt begins where the cosine to the nearest class is this share of what known photos have,
+USUAL_COSINE = 0.45  # which is about this for the default encoder, where no example can be held out.
 
 
 class Novelty(Fitted):
@@ -43,6 +48,21 @@ class Novelty(Fitted):
         points: Tensor = self.preparation(features)
         nearest = (self.prototypes.square().sum(-1) / 2 - points @ self.prototypes.mT).amin(-1)
         return (nearest + points.square().sum(-1) / 2).clamp_min(0)  # Rounding can take an example's own below 0.
+
+    def doubtful_range(self) -> tuple[float, float]:
+        """Return the novelty at which doubt about a photo begins, and that at which nothing is known about it."""
+        if self.preparation.steps is not None and self.preparation.steps.normalize:
+            cosine = 1 - float(self.held_out.median()) if len(self.held_out) else USUAL_COSINE
+            return 1 - DOUBTFUL * max(cosine, 0.05), 1.0  # Examples that tell nothing have cosines around 0.
+        # Measurements are doubtful if they lie further from every class than known ones do, or than classes do.
+        apart = torch.pdist(self.prototypes[:1000]).median().square() / 2
+        start = max(2 * float(self.held_out.quantile(0.95)) if len(self.held_out) else float(apart), TINY)
+        return start, 4 * start
+
+
+def familiarity(novelties: Tensor, start: float, end: float) -> Tensor:
+    """Return the factor on each photo's logits, which falls from 1 to nearly 0 over a ``doubtful_range``."""
+    return ((end - novelties) / (end - start)).clamp(LEAST_FAMILIARITY, 1.0)
 
 
 def cut_for(known: Tensor, share: float) -> float:

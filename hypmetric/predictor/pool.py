@@ -1,101 +1,200 @@
-"""Learning from unlabelled photos: a better preparation, and more examples of each class.
+"""Learning from unlabelled photos: a better preparation, and a better idea of where each class lies.
 
-The pool shows in which directions this domain's photos vary most, whatever their class, and those are shrunk. Then
-its photos are labelled by a few rounds of soft k-means that start from the examples. Nothing pushes the classes
-towards equal sizes, a class may get no photo, and a photo that is far from every example counts for little.
+1. Near copies count once, and a photo that no chain of neighbours connects to an example is left out.
+2. The others are labelled by a few rounds of soft k-means that start from the examples.
+3. The pool is trusted as far as it holds the examples' classes, and falls into as many clusters as there are classes.
+4. So far, the preparation follows the pool, and each class moves towards its cluster.
+
+The constants were chosen on the ``dev`` domains of docs/results.md, on digits, and on CIFAR-100.
 """
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from hypmetric.geometry.numerics import TINY
+from hypmetric.geometry.numerics import TINY, norm
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Unlabelled
 from hypmetric.heads.prototypes import class_biases
+from hypmetric.predictor.neighbours import Neighbours
+from hypmetric.selection.copies import without_near_copies
 
 LARGEST = 4000  # Of a larger pool a sample is used, which bounds the work.
+LEAST_CHANCE = 0.1  # A photo is a stranger if a walk from it is less likely than this to meet an example.
+FEWEST = 4  # Fewer photos show no clusters.
+
+# Soft k-means
 ROUNDS = 8
 SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
-ANCHOR = 0.25  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
+ANCHOR = 0.12  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
+NEARNESS = 0.3  # The power of a photo's chance of meeting a class, by which it counts for that class.
 EXAMPLE_WEIGHT = 0.45  # Whitening has pulled a class's examples together, so each would count for too much.
+STEADINESS = 2  # When a class moves, its examples weigh this much more. A wrong photo must not vouch for itself.
+
+# Each measure of a pool, at two values, and the trust that they earn. Between them it is interpolated.
+BY_BELONGING = (0.3, 0.65), (0.0, 1.0)
+BY_COHESION = (0.45, 0.6), (0.2, 1.0)
+BY_CHANCE = 1.6  # A few photos fall into clusters by chance, which adds about this over their number to the cohesion.
+
 WHITENING = 0.3  # The strength of shrinking for a pool whose classes are even,
 FULL_POOL, MANY_CLASSES = 200, 15  # and that has at least so many photos and classes.
-FIRST_GUESS = 0.55  # The evenness that is assumed while the true one is estimated.
-LEAST_WEIGHT = 0.3  # A photo is adopted if its probability times its familiarity reaches this.
 
 
-class Refinement(NamedTuple):
-    """The preparation and the enlarged set of examples that come from a pool."""
+class Verdict(NamedTuple):
+    """What a pool is like. Both figures run from 0 to 1."""
 
+    trust: float
+    evenness: float  # 0 for a pool of one class, and 1 for equal classes.
+
+
+class Lesson(NamedTuple):
+    """What a pool teaches about ``P`` classes, by those ``F`` of its photos that are no strangers.
+
+    Attributes:
+        photos: Their features, ``[F, n]``.
+        preparation: The preparation that has followed them.
+        shares: How much each counts for each class, ``[F, P]``.
+        pulls: The share of the way from each class's examples to its photos that the class moves, ``[P]``.
+    """
+
+    photos: Tensor
     preparation: FeaturePreparation
-    features: Tensor  # [N + A, n], the examples and the photos that were adopted as examples
-    labels: Tensor  # [N + A]
-    adopted: int  # A
-    evenness: float  # From 0 for a pool of one class to 1 for equal classes.
+    shares: Tensor
+    pulls: Tensor
+
+    def moved(self, preparation: FeaturePreparation, points: Tensor, labels: Tensor) -> Tensor:
+        """Move each class's examples ``[N, n]``, which have had that preparation, towards the pool's photos of it."""
+        members = one_hot(labels).to(points)
+        on_sphere = preparation.steps is not None and preparation.steps.normalize
+        means = members.mT @ points / members.sum(0)[:, None]
+        centres = means * (norm(points).mean() / norm(means)) if on_sphere else means
+        steps = _weighted_means(self.shares, preparation(self.photos)) - centres
+
+        # What all the steps have in common tells only how the pool differs from the examples. It would bring the
+        # classes that move nearer to every query. Without it, a pool of one class moves nothing.
+        steps = self.pulls[:, None] * (steps - _weighted_means(self.pulls[:, None], steps))
+        if not on_sphere:
+            return points + steps[labels]
+        moved: Tensor = points + (steps * norm(means) / norm(centres))[labels]
+        return moved * (norm(points) / norm(moved))
 
 
-def learn_from_pool(
-    steps: Preparation, features: Tensor, labels: Tensor, examples: int, pool: Tensor, evenness: float | None = None
-) -> Refinement:
-    """Learn from a pool ``[U, n]``.
+class Pool:
+    """The distinct photos of a pool, ready to be compared with the examples, or with a fold of them.
 
     Args:
-        steps: The preparation to refine.
-        features: The examples and then their views, ``[N + V, n]``.
-        labels: ``[N + V]``.
-        examples: ``N``.
-        pool: ``[U, n]``.
-        evenness: That of an earlier refinement from this pool. Without it, a first pass finds it.
+        unlabelled: The pool, ``[U, n]``. Its order does not matter.
+        examples: All the examples, ``[N, n]``. Their copies in the pool are left out.
+        labels: Their class numbers, ``[N]``.
+        usual: The preparation under which photos are labelled.
     """
-    if evenness is None:
-        evenness = learn_from_pool(steps, features, labels, examples, pool, FIRST_GUESS).evenness
-    members = one_hot(labels).to(features)  # [N + V, P]
 
-    alone = FeaturePreparation().fit(steps, features, labels)
-    cosines = alone(pool) @ normalize(members.mT @ alone(features)).mT  # [U, P], by the examples alone
-    nearest = cosines.amax(1)
-    familiarity = (nearest / nearest.quantile(0.75).clamp_min(TINY)).clamp(0, 1)  # The nearest quarter counts fully.
+    def __init__(self, unlabelled: Tensor, examples: Tensor, labels: Tensor, usual: Preparation) -> None:
+        distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
+        others = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
+        self.photos = without_near_copies(others[torch.randperm(len(others))[:LARGEST]], examples, labels)
+        self.usual = usual
+        self._neighbours = Neighbours(self.photos) if len(self.photos) >= FEWEST else None
 
-    trust = Unlabelled(pool, familiarity, *_strengths(evenness, len(pool), examples, members.shape[1]))
-    preparation = FeaturePreparation().fit(steps, features, labels, trust)
-    sums = members[:examples].mT @ preparation(features[:examples])
-    weight = EXAMPLE_WEIGHT / max(evenness, 0.3)  # A skewed pool is trusted less, up to a point.
-    anchor = cosines - class_biases(labels[:examples])
-    best = _soft_labels(weight * sums, preparation(pool), anchor, familiarity).max(1)
+    def _sorted(self, features: Tensor, labels: Tensor, examples: int | None) -> "_Sorting | None":
+        """Compare the pool with examples and then their views, ``[N + V, n]``, unless too few are like them."""
+        if self._neighbours is None:
+            return None
+        chances, belonging = self._neighbours.reach(features[:examples], labels[:examples])
+        if (familiar := chances.sum(1) > LEAST_CHANCE).sum() < FEWEST:
+            return None
+        alone = FeaturePreparation().fit(self.usual, features, labels)
+        cosines = alone(self.photos[familiar]) @ normalize(one_hot(labels).to(features).mT @ alone(features)).mT
+        nearness = (chances[familiar] / chances[familiar].amax(1, keepdim=True)) ** NEARNESS
+        anchor = cosines - class_biases(labels[:examples])
+        return _Sorting(self.photos[familiar], features[:examples], labels[:examples], anchor, nearness, belonging)
 
-    sizes = best.indices.bincount(familiarity, minlength=members.shape[1])
-    effective_classes = float(sizes.sum().square() / sizes.square().sum().clamp_min(TINY))  # All may be strangers.
-    found = max(effective_classes - 1, 0) / (len(sizes) - 1)
-    adopted = best.values * familiarity >= LEAST_WEIGHT
-    kept = examples if adopted.sum() > examples else None  # Views make way only for a pool that outnumbers them.
-    enlarged = torch.cat([features[:kept], pool[adopted]]), torch.cat([labels[:kept], best.indices[adopted]])
-    return Refinement(preparation, *enlarged, int(adopted.sum()), found)
+    def judge(self, features: Tensor, labels: Tensor, examples: int) -> Verdict:
+        """Return how far the pool can be trusted, given examples and then their views, ``[N + V, n]``."""
+        if (sorting := self._sorted(features, labels, examples)) is None:
+            return Verdict(0.0, 0.0)
+        steps = Preparation(normalize=True, centre=True, blocks=self.usual.blocks)
+        centred = FeaturePreparation().fit(steps, sorting.photos, torch.zeros(len(sorting.photos), dtype=torch.long))
+        probabilities = sorting.probabilities(centred, EXAMPLE_WEIGHT)
+        sizes = (probabilities * sorting.nearness).sum(0)
+        effective_classes = float(sizes.sum().square() / sizes.square().sum())
+        cohesion = _cohesion(centred(sorting.photos), probabilities)
+        trust = np.interp(sorting.belonging, *BY_BELONGING) * np.interp(cohesion, *BY_COHESION)
+        return Verdict(float(trust), (effective_classes - 1) / (len(sizes) - 1))
+
+    def lesson(
+        self, steps: Preparation | None, features: Tensor, labels: Tensor, examples: int | None, verdict: Verdict
+    ) -> Lesson | None:
+        """Learn from the pool as far as the ``verdict`` allows. ``steps`` is the preparation that is to follow it."""
+        if (sorting := self._sorted(features, labels, examples)) is None:
+            return None
+        followed = _followed(sorting.photos, verdict, len(sorting.labels), sorting.anchor.shape[1])
+        usual = FeaturePreparation().fit(self.usual, features, labels, followed)
+        weight = EXAMPLE_WEIGHT / max(verdict.evenness, 0.3)  # A skewed pool counts for less, up to a point.
+        shares = sorting.shares(sorting.probabilities(usual, weight))
+        pulls = verdict.trust * shares.sum(0) / (shares.sum(0) + STEADINESS * weight * sorting.labels.bincount())
+        if steps is not None and steps != self.usual:
+            usual = FeaturePreparation().fit(steps, features, labels, followed)
+        return Lesson(sorting.photos, usual, shares, pulls)
 
 
-def _strengths(evenness: float, photos: int, examples: int, classes: int) -> tuple[float, float]:
-    """Return how far the centre moves to the pool's mean, and how strongly the pool's main directions are shrunk.
+class _Sorting(NamedTuple):
+    """The ``F`` photos of a pool that are no strangers, beside ``N`` examples of ``P`` classes."""
+
+    photos: Tensor  # [F, n]
+    examples: Tensor  # [N, n]
+    labels: Tensor  # [N]
+    anchor: Tensor  # [F, P], the scores by the examples alone.
+    nearness: Tensor  # [F, P], 1 for the class that a photo is best connected to.
+    belonging: float
+
+    def shares(self, probabilities: Tensor) -> Tensor:
+        """Return how much each photo counts for each class, ``[F, P]``. A doubtful photo counts for little."""
+        return probabilities * probabilities.amax(1, keepdim=True) * self.nearness
+
+    def probabilities(self, prepare: FeaturePreparation, weight: float) -> Tensor:
+        """Label the photos by soft k-means in which each example has the given weight, ``[F, P]``."""
+        points, members = prepare(self.photos), one_hot(self.labels).to(self.examples)
+        sums = weight * members.sum(0)[:, None] * normalize(members.mT @ prepare(self.examples))
+        shares = probabilities = torch.zeros_like(self.anchor)
+        for _ in range(ROUNDS):
+            totals = sums + shares.mT @ points
+            cosines = (points @ totals.mT - shares) / norm(totals).mT  # No photo votes for itself.
+            probabilities = (SHARPNESS * _standardised(cosines).lerp(_standardised(self.anchor), ANCHOR)).softmax(1)
+            shares = shares.lerp(self.shares(probabilities), 0.5)  # Half steps, or two photos could swap for ever.
+        return probabilities
+
+
+def _cohesion(points: Tensor, probabilities: Tensor) -> float:
+    """Return how alike the photos ``[F, n]`` of a cluster are, as a share of how alike close neighbours are.
+
+    It is about 0.7 if the clusters are classes. It is lower if each mixes several classes, or if they cut one apart.
+    """
+    cosines, (count, classes) = (points @ points.mT).fill_diagonal_(0), probabilities.shape
+    clusters = probabilities.argmax(1)
+    together = (clusters[:, None] == clusters).fill_diagonal_(False)
+    within = cosines[together].sum() / together.sum().clamp_min(1)  # Every photo may be alone in its cluster.
+    neighbours = cosines.topk(max(count // (2 * classes), 1)).values.mean()  # They are half as many as a class.
+    return float(within / neighbours.clamp_min(TINY)) - BY_CHANCE / count
+
+
+def _followed(photos: Tensor, verdict: Verdict, examples: int, classes: int) -> Unlabelled:
+    """Return the photos with how far the centre moves to their mean, and how much their main directions are shrunk.
 
     In a skewed pool both belong to its large classes, which must not be lost. With few classes the main directions
     are those between the classes, and in a small pool every direction is a main one.
     """
-    reliance = evenness * min(photos / examples, 1)  # A pool that is smaller than the examples knows less than they do.
-    fullness = min(photos / FULL_POOL, 1) * min(classes / MANY_CLASSES, 1)
-    return reliance ** (1 + 6 / classes), WHITENING * reliance**4 * fullness
+    knowledge = min(len(photos) / examples, 1)  # A pool that is smaller than the examples knows less than they do.
+    reliance = verdict.trust * verdict.evenness * knowledge
+    fullness = min(len(photos) / FULL_POOL, 1) * min(classes / MANY_CLASSES, 1)
+    return Unlabelled(photos, reliance, WHITENING * reliance**4 * fullness)
 
 
-def _soft_labels(sums: Tensor, points: Tensor, anchor: Tensor, familiarity: Tensor) -> Tensor:
-    """Each class's sum of examples ``[P, n]`` and the pool ``[U, n]``, all of norm 1 → probabilities ``[U, P]``."""
-    shares = probabilities = torch.zeros_like(anchor)  # How much of each photo is in each class's sum.
-    for _ in range(ROUNDS):
-        totals = sums + shares.mT @ points
-        cosines = (points @ totals.mT - shares) / totals.norm(dim=1).clamp_min(TINY)  # No photo votes for itself.
-        votes = SHARPNESS * _standardised(cosines).lerp(_standardised(anchor), ANCHOR)
-        probabilities = votes.softmax(1)
-        weights = probabilities.amax(1) * familiarity
-        shares = shares.lerp(probabilities * weights[:, None], 0.5)  # Half steps, or two photos could swap for ever.
-    return probabilities
+def _weighted_means(weights: Tensor, points: Tensor) -> Tensor:
+    """Return a mean of the points ``[F, n]`` for each column of weights ``[F, P]``. A column may be all 0."""
+    return weights.mT @ points / weights.sum(0)[:, None].clamp_min(TINY)
 
 
 def _standardised(cosines: Tensor) -> Tensor:

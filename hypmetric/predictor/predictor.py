@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.errors import InputError, require
+from hypmetric.errors import InputError, listing, require
 from hypmetric.files import checkpoints
 from hypmetric.files.outputs import write_output
 from hypmetric.files.paths import with_relative_paths
 from hypmetric.files.storage import behind_links
-from hypmetric.heads.base import Scorer
+from hypmetric.heads.base import Scorer, Scores
 from hypmetric.heads.mining import ambiguity
 from hypmetric.models.checkpoint import as_classifier
 from hypmetric.models.migrations import upgraded_classifier
 from hypmetric.models.model import Model, Stored, restored_model, trusted_heads
 from hypmetric.models.settings import ModelSettings
-from hypmetric.predictor.novelty import Novelty, cut_for
+from hypmetric.predictor.names import NamePrior
+from hypmetric.predictor.novelty import Novelty, cut_for, familiarity
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.support import Support
 from hypmetric.predictor.tree import ClassTree
@@ -60,6 +61,7 @@ class Predictor(Model):
         support: The examples, where they were photos.
         held_out: What each of those was taken for while it was held out.
         borrowed: Whether the head and its preparation were trained elsewhere, so that fitting again keeps them.
+        names: What the class names add. With it, the head knows only those classes that have examples.
         origin: What is subtracted from features that were computed elsewhere, before they get here.
     """
 
@@ -71,31 +73,54 @@ class Predictor(Model):
         support: Support | None = None,
         held_out: HeldOutPredictions | None = None,
         borrowed: bool = False,
+        names: NamePrior | None = None,
     ) -> None:
         super().__init__(model.encoder, model.head, model.settings, model.dim, model.classes, model.calibration)
         self.options = model.options
         self.tree = ClassTree(self.classes, parents or [()] * len(self.classes))
         self.novelty, self.policy, self.borrowed = novelty, Policy(), borrowed
         self.support, self.held_out = support, held_out if support else None
+        self.names = names
         self.origin: Origin | None = None
         self.requires_grad_(False).eval()
 
+    def scorer(self, traceable: bool = False) -> Scorer:
+        """Return the head's scorer. With examples of fewer than two classes there is nothing for it to tell apart."""
+        if self.names is None or (seen := len(self.names.seen)) > 1:
+            return self.head.scorer(traceable)
+        return lambda points: Scores(torch.zeros_like(points[:, :seen]))
+
+    def probabilities(self, features: Tensor, logits: Tensor, familiar: Tensor) -> Tensor:
+        """Turn the head's logits into probabilities ``[B, P]``, given each query's familiarity, ``[B, 1]``."""
+        logits = self.calibration.sharpness * logits
+        return (familiar * logits if self.names is None else self.names(features, logits, familiar)).softmax(-1)
+
     def forward(self, features: Tensor, score: Scorer | None = None) -> tuple[Tensor, Tensor]:
-        """A caller that scores many batches may pass one of the head's scorers as ``score``."""
-        scores = (score or self.head.classify)(self.head.preparation(features))
-        probabilities = (self.calibration.sharpness * scores.logits).softmax(-1)
+        """A caller that scores many batches may pass the result of ``scorer`` as ``score``."""
+        scores, familiar = (score or self.scorer())(self.head.preparation(features)), torch.ones_like(features[:, 0])
+        if self.novelty is not None and self.calibration.doubtful:
+            familiar = familiarity(self.novelty(features), *self.calibration.doubtful)
+        probabilities = self.probabilities(features, scores.logits, familiar[:, None].to(scores.logits))
         threshold = self.calibration.review_threshold
-        if scores.fixed is not None and threshold is not None:
-            return probabilities, ambiguity(scores.fixed) > threshold
+        if scores.fixed is not None and threshold is not None and self.names is None:
+            return probabilities, (ambiguity(scores.fixed) > threshold) | (familiar < 1)
         best = probabilities.topk(2).values  # The odds of the two best classes stand in.
-        return probabilities, best[..., 1] > best[..., 0] * (UNTESTED_ODDS if threshold is None else ODDS)
+        odds = UNTESTED_ODDS if threshold is None or self.names is not None else ODDS
+        # A photo of a class that has only a name is far from all examples, and none the worse for it.
+        strange = familiar < (0 if self.names is not None and self.names.seen.numel() < len(self.classes) else 1)
+        return probabilities, (best[..., 1] > best[..., 0] * odds) | strange
+
+    @property
+    def only_named(self) -> list[Any]:
+        """The classes that have a name and no example."""
+        return [self.classes[number] for number in self.names.unseen] if self.names else []
 
     def _chunks(self, features: Tensor) -> Sequence[Tensor]:
         return tuple(features.split(max(PAIRS // max(len(self.classes), self.dim), 1)))
 
     def answers(self, features: Tensor, count: int) -> Answers:
         """Return the ``count`` likeliest classes of each query, in memory that does not grow with queries × classes."""
-        parts, score = [], self.head.scorer()
+        parts, score = [], self.scorer()
         for chunk in self._chunks(features):
             probabilities, needs_review = self(chunk, score)
             parts.append((*probabilities.topk(count), needs_review, *self.tree(probabilities, self.policy.confidence)))
@@ -104,6 +129,8 @@ class Predictor(Model):
     # Photos of no class
 
     def _novelty(self) -> Novelty:
+        remedy = "Add examples of them, or leave out --unknown."
+        require(not self.only_named, f"{listing(self.only_named)} have no examples to tell unknown photos by. {remedy}")
         if self.novelty is None:
             raise InputError("This model holds no examples to tell unknown photos by. Fit it to examples (--support).")
         return self.novelty
@@ -131,6 +158,7 @@ class Predictor(Model):
             "origin": self.origin,
             "parents": self.tree.parents,
             "novelty": self.novelty and self.novelty.state_dict(),
+            "names": self.names and self.names.state_dict(),
             "policy": asdict(self.policy),
             "support": self.support and self.support.stored(folder),
             "verdicts": self.held_out and self.held_out._asdict(),
@@ -147,10 +175,13 @@ class Predictor(Model):
         novelty = Novelty() if stored.get("novelty") else None
         if novelty is not None:
             novelty.load_state_dict(stored["novelty"])
+        names = NamePrior() if stored.get("names") else None
+        if names is not None:
+            names.load_state_dict(stored["names"])
         support = Support.from_stored(stored["support"], folder) if stored.get("support") else None
         held_out = HeldOutPredictions(**stored["verdicts"]) if stored.get("verdicts") else None
         model = restored_model(stored, settings, own, network)
-        predictor = cls(model, stored.get("parents"), novelty, support, held_out, stored.get("borrowed", False))
+        predictor = cls(model, stored.get("parents"), novelty, support, held_out, stored.get("borrowed", False), names)
         predictor.policy, predictor.origin = Policy(**stored.get("policy", {})), stored.get("origin")
         return predictor
 
@@ -176,4 +207,9 @@ class Predictor(Model):
         if not old.get("support"):  # One of photos that has kept only prototypes may be all that is left of them.
             return old["encoder"] is None and set(old["classes"]) <= set(self.classes)
         mine = set(zip(self.support.keys, map(str, self.support.labels), strict=True)) if self.support else set()
-        return set(zip(old["support"]["keys"], map(str, old["support"]["labels"]), strict=True)) <= mine
+        named = (
+            {(str(label), name.description) for label, name in self.support.names.items()} if self.support else set()
+        )
+        described = {(str(label), text) for label, (text, _) in old["support"].get("names", {}).items() if text}
+        examples = set(zip(old["support"]["keys"], map(str, old["support"]["labels"]), strict=True))
+        return examples <= mine and described <= named

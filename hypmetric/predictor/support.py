@@ -10,15 +10,26 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.join_names import ACCURATE
 from hypmetric.encoders.photos import PhotoEncoder
+from hypmetric.encoders.text import caption, caption_vectors
 from hypmetric.files.paths import relative_path
 from hypmetric.images.decoding import is_oblong
+from hypmetric.selection.occasions import Occasion
 
 VIEWED_UP_TO = 12  # In a larger class, other views of each example would not be worth their time.
 
 
+class Name(NamedTuple):
+    """What a class is called for a text model: the user's description, or ``""``, and the vector of its caption."""
+
+    description: str
+    vector: Tensor
+
+
 class Support(NamedTuple):
-    """``N`` examples.
+    """``N`` examples, and perhaps the names of the classes. With names, ``N`` may be 0.
 
     Attributes:
         features: ``[N, n]``, as the encoder gives them.
@@ -28,6 +39,8 @@ class Support(NamedTuple):
         views: Key → the features of other views of that photo, ``[V, n]``, where its class is small.
         parents: Class → the groups above it in the class tree, outermost first.
         unchecked: The keys of the photos whose label may be a guess of ``classify``.
+        occasions: When and where each example was taken. It may be empty if nothing is known.
+        names: Class → its name for the text model. If there are any, every class has one, and some may have no more.
     """
 
     features: Tensor
@@ -37,16 +50,42 @@ class Support(NamedTuple):
     views: dict[str, Tensor]
     parents: dict[Any, tuple[str, ...]]
     unchecked: frozenset[str] = frozenset()
+    occasions: Sequence[Occasion] = ()
+    names: Mapping[Any, Name] = {}
+
+    @classmethod
+    def empty(cls, encoder: Encoder) -> "Support":
+        """No examples at all."""
+        return cls(torch.zeros(0, encoder.dim), [], [], [], {}, {})
 
     @property
     def classes(self) -> list[Any]:
-        """In order."""
+        """Those that have examples, in order."""
         return sorted(set(self.labels))
 
-    def numbers(self) -> Tensor:
-        """Each example's position in ``classes``, ``[N]``."""
-        number = {name: index for index, name in enumerate(self.classes)}
-        return torch.tensor([number[label] for label in self.labels])
+    @property
+    def all_classes(self) -> list[Any]:
+        """Those that have examples or a name, in order."""
+        return sorted({*self.labels, *self.names})
+
+    def numbers(self, classes: Sequence[Any] | None = None) -> Tensor:
+        """Each example's position among the ``classes``, by default those that have examples, ``[N]``."""
+        number = {name: index for index, name in enumerate(self.classes if classes is None else classes)}
+        return torch.tensor([number[label] for label in self.labels], dtype=torch.long)
+
+    def with_names(self, encoder: Encoder, described: Mapping[Any, str]) -> "Support":
+        """With a name for each class that has examples or is ``described``, if names are in use.
+
+        They are if any are given or kept, and always with the encoder ``accurate``.
+        """
+        if not (described or self.names or encoder.spec.name == ACCURATE):
+            return self
+        texts = {label: self.names[label].description if label in self.names else "" for label in self.all_classes}
+        texts |= {label: text or texts.get(label, "") for label, text in described.items()}
+        names = {label: name for label, name in self.names.items() if name.description == texts[label]}
+        captions = {label: caption(label, text) for label, text in texts.items() if label not in names}
+        vectors = caption_vectors(encoder, list(captions.values()))
+        return self._replace(names=names | {label: Name(texts[label], vectors[c]) for label, c in captions.items()})
 
     def viewed_rows(self) -> list[int]:
         """The examples whose class is small enough to use other views."""
@@ -74,13 +113,17 @@ class Support(NamedTuple):
     def renamed(self, names: Mapping[Any, Any]) -> "Support":
         """With each class under its name in ``names``, if it has one there."""
         parents = {names.get(label, label): above for label, above in self.parents.items()}
-        return self._replace(labels=[names.get(label, label) for label in self.labels], parents=parents)
+        named = {names.get(label, label): name for label, name in self.names.items()}
+        return self._replace(labels=[names.get(label, label) for label in self.labels], parents=parents, names=named)
 
     def followed_by(self, later: "Support") -> "Support":
         """Both sets of examples. A photo that is in both has its later label, unless only the earlier is checked."""
         settled = (set(self.keys) - self.unchecked) & later.unchecked
         later = later.without(settled)
         earlier = self.without(set(later.keys))
+        known = dict(zip(self.keys, self._every_occasion(), strict=True))  # A correction need not repeat the group.
+        pairs = zip(later.keys, later._every_occasion(), strict=True)
+        occasions = [known[key] if key in known and not one.given else one for key, one in pairs]
         return Support(
             torch.cat([earlier.features, later.features]),
             earlier.labels + later.labels,
@@ -89,7 +132,12 @@ class Support(NamedTuple):
             self.views | later.views,
             later.parents | {name: above for name, above in self.parents.items() if above},
             earlier.unchecked | later.unchecked,
+            [*earlier._every_occasion(), *occasions],
+            {**self.names, **later.names},
         )
+
+    def _every_occasion(self) -> Sequence[Occasion]:
+        return self.occasions or [Occasion()] * len(self.labels)
 
     def without(self, keys: AbstractSet[str]) -> "Support":
         """The other photos."""
@@ -97,16 +145,22 @@ class Support(NamedTuple):
         columns: dict[str, Any] = {
             name: [getattr(self, name)[row] for row in rows] for name in ("labels", "keys", "paths")
         }
+        columns["occasions"] = [self.occasions[row] for row in rows] if self.occasions else ()
         return self._replace(features=self.features[rows], unchecked=self.unchecked - keys, **columns)
 
     def stored(self, folder: Path) -> dict[str, Any]:
         """As tensors and plain values, for a file in ``folder``. The paths start from there."""
         paths = [path and relative_path(path, folder) for path in self.paths]
-        return self._asdict() | {"paths": paths, "unchecked": sorted(self.unchecked)}
+        occasions, names = list(map(tuple, self.occasions)), {label: tuple(n) for label, n in self.names.items()}
+        plain = {"paths": paths, "unchecked": sorted(self.unchecked), "occasions": occasions, "names": names}
+        return self._asdict() | plain
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], folder: Path) -> "Support":
-        """The inverse of ``stored``. Format 2 has absolute paths, one view of a photo, and no unchecked photos."""
+        """The inverse of ``stored``. Format 2 has absolute paths, one view of a photo, and no later field."""
         views = {key: features.view(-1, features.shape[-1]) for key, features in stored["views"].items()}
         paths = [path and os.path.normpath(folder.resolve() / path) for path in stored["paths"]]
-        return cls(**stored)._replace(paths=paths, views=views, unchecked=frozenset(stored.get("unchecked", ())))
+        occasions = [Occasion(*one) for one in stored.get("occasions", ())]
+        names = {label: Name(*name) for label, name in stored.get("names", {}).items()}
+        unchecked = frozenset(stored.get("unchecked", ()))
+        return cls(**stored)._replace(paths=paths, views=views, unchecked=unchecked, occasions=occasions, names=names)

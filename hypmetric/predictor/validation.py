@@ -1,34 +1,45 @@
 """Cross-validation on a support set, and what it can and cannot tell."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from hypmetric.predictor.support import Support
 from hypmetric.runtime.console import log, progress
-from hypmetric.selection.calibration import Calibration, Weighting, calibrate, sharpness
+from hypmetric.selection.calibration import Calibration, Weighting, calibrate, sharpness, wilson_interval
 from hypmetric.selection.copies import copy_groups
 from hypmetric.selection.folds import make_folds
+from hypmetric.selection.occasions import GIVEN, grouping
 from hypmetric.selection.search import Candidate, Fold, Trial, search
 
 # The share of the classes that must have something held out. Any choice favours those that have, and an estimate
 # would be read as holding for the rest, which have one example each and do far worse.
 TESTED_TO_CHOOSE, TESTED_TO_ESTIMATE = 0.5, 0.75
+CLEARLY = 1.65  # Standard errors: a gain that chance gives once in twenty times.
 SLOW = 10**6  # Feature values.
 ENOUGH_TO_SCREEN = 200  # Held-out answers. Only what leads on the first folds that hold so many meets the others.
 
 
+class Choice(NamedTuple):
+    """A candidate, with its held-out answers where there are any."""
+
+    candidate: Candidate
+    trial: Trial | None
+
+
 class CrossValidation:
-    """A support set with its views, and folds in which copies and views stay with their original.
+    """A support set with its views, and folds that keep together the copies, views and occasion of each example.
 
     Attributes:
         features: The examples, and then their views, ``[N + V, n]``.
         examples: ``N``.
         labels: Their class numbers, ``[N + V]``.
         rows: The examples that are held out, in the order of a trial's answers, ``[H]``.
-        untested: The classes that have only one example, copies aside.
         unchecked: How many examples may carry a guess as their label. The folds leave them out.
     """
 
@@ -42,7 +53,10 @@ class CrossValidation:
         viewed = [row for row, features in views.items() for _ in features]  # The example that each view shows.
         self.features = torch.cat([support.features, *views.values()])
         self.labels = torch.cat([labels, labels[viewed]])
-        self._all_groups = torch.cat([groups, groups[viewed]])
+        self._occasions = grouping(support.occasions, labels, groups)
+        together = self._occasions.firsts if self._occasions else groups
+        self._all_groups = torch.cat([together, together[viewed]])
+        self._had_groups = any(occasion.given for occasion in support.occasions)
         guessed = torch.tensor([key in support.unchecked for key in support.keys] or [False] * examples)
         self.unchecked = int(guessed.sum())
         self.folds = make_folds(
@@ -51,7 +65,6 @@ class CrossValidation:
 
         self.rows = torch.cat([labels[:0], *(fold.held_out.rows for fold in self.folds)])
         tested = set(labels[self.rows].tolist())
-        self.untested = tuple(number for number in range(len(support.classes)) if number not in tested)
         self._tested_share = len(tested) / len(support.classes) if len(tested) > 1 else 0
         self._groups = groups[self.rows]
         if self.can_choose:
@@ -93,6 +106,10 @@ class CrossValidation:
             candidates = [self._search(candidates, folds[: self._screening]).candidate]
         return self._search(candidates, folds)
 
+    def tried(self, candidate: Candidate, prepared: Callable[[Fold], Fold] = lambda fold: fold) -> Choice:
+        """Return the candidate with its answers on the folds, each of which is first ``prepared``."""
+        return Choice(candidate, self.best([candidate], list(map(prepared, self.folds))) if self.can_choose else None)
+
     def may_beat(self, rival: Candidate, leader: Trial) -> bool:
         """Whether the rival is worth trying on all folds."""
         if self._screening >= len(self.folds):
@@ -106,6 +123,17 @@ class CrossValidation:
             found = Calibration(method, sharpness=untried.sharpness, review_threshold=untried.review_threshold)
         else:
             found = calibrate(method, trial.scores, trial.labels, self.weighting)
-        if self._tested_share < TESTED_TO_ESTIMATE:
-            found = replace(found, accuracy=None, interval=None)
-        return replace(found, untested=self.untested, copies=self.copies, unchecked=self.unchecked)
+        return replace(found, copies=self.copies, unchecked=self.unchecked)
+
+    def with_estimate(self, found: Calibration, hits: Tensor | None) -> Calibration:
+        """Return the calibration with the accuracy of the held-out answers, given whether each is right, ``[H]``."""
+        if hits is None or self._tested_share < TESTED_TO_ESTIMATE:
+            return replace(found, accuracy=None, interval=None)
+        accuracy, effective = round(self.weighting.mean(hits), 12), self.weighting.effective  # Never 1.0000000000002.
+        if self._occasions:
+            groups = self._occasions.firsts[self.rows]
+            effective = self.weighting.effective_among(hits.double(), groups)
+            found = replace(found, groups=len(groups.unique()), grouped_by=self._occasions.kind)
+        elif self._had_groups:
+            found = replace(found, grouped_by=GIVEN)
+        return replace(found, accuracy=accuracy, interval=wilson_interval(accuracy, effective))

@@ -21,11 +21,23 @@ FEATURES = ("features", "feature", "embeddings", "embedding", "vector", "x", "fe
 
 
 class Wanted(NamedTuple):
-    """The columns that the user has named with flags. The others are recognised by their names and contents."""
+    """What the user has said with flags of how the data is laid out. The rest is recognised by names and contents."""
 
     path_column: str | None = None
     label_column: str | None = None
     feature_column: str | None = None
+    group_column: str | None = None
+    group_level: int | None = None
+
+    @classmethod
+    def of(cls, settings: object) -> "Wanted":
+        """Take the fields from parsed flags or from ``DataSettings``, as far as they have them."""
+        return cls(*(getattr(settings, name, None) for name in cls._fields))
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether the user has said that the examples are in a table."""
+        return any((self.path_column, self.label_column, self.feature_column))
 
 
 def plain(name: str) -> str:

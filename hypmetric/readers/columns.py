@@ -31,17 +31,20 @@ class Roles(NamedTuple):
         features: One column of vectors, or one column for each feature.
         labels: Usually one column. A one-hot table has one for each class, and an unlabelled table has none.
         split: The column that assigns rows to train, val and test.
+        occasion: The column that names each row's station, patient or day.
     """
 
     path: str | None
     features: list[str]
     labels: list[str]
     split: str | None
+    occasion: str | None = None
 
     def __str__(self) -> str:
         inputs = f"images from '{self.path}'" if self.path else f"features from {_quoted(self.features)}"
         labels = f"{'one-hot ' * (len(self.labels) > 1)}labels from {_quoted(self.labels)}" if self.labels else ""
-        return ", ".join(filter(None, (inputs, labels, self.split and f"splits from '{self.split}'")))
+        others = (self.split and f"splits from '{self.split}'", self.occasion and f"groups from '{self.occasion}'")
+        return ", ".join(filter(None, (inputs, labels, *others)))
 
 
 def _quoted(columns: list[str]) -> str:
@@ -161,7 +164,8 @@ def choose_roles(table: Table, wanted: Wanted, images_only: bool) -> Roles | Unc
         labels = ["1" if _holds(table, "2", names_image) else "2"]
     else:
         labels = [label] if label else list(table.class_names) if len(table.class_names) == 1 else []
-    free = [column for column in table.columns if column not in (*labels, split)]
+    occasion = next(iter(_named(table, wanted.group_column)), None) if wanted.group_column else None
+    free = [column for column in table.columns if column not in (*labels, split, occasion)]
     if not free:
         return unclear(table, "images' paths", "path_column")
     inputs = _inputs(table, free, wanted, images_only)
@@ -169,9 +173,9 @@ def choose_roles(table: Table, wanted: Wanted, images_only: bool) -> Roles | Unc
         return inputs
     path, features = inputs
     if wanted.label_column is None and labels in ([], ["y"], ["Y"]):  # In a one-hot table of letters, y is a class.
-        one_hot = _one_hot_columns(table, [c for c in table.columns if c not in (path, split, *features)])
+        one_hot = _one_hot_columns(table, [c for c in table.columns if c not in (path, split, occasion, *features)])
         labels = one_hot if not labels or (len(one_hot) > 2 and labels[0] in one_hot) else labels
-    return Roles(path, features, labels, split)
+    return Roles(path, features, labels, split, occasion)
 
 
 # The cells of the chosen columns
@@ -202,6 +206,13 @@ def parts_of(table: Table, roles: Roles, count: int) -> list[str]:
     cells = np.asarray(table.columns[roles.split], dtype=object).tolist()
     require(len(cells) == count, f"{table.path} must have one split for each example.")
     return [part_name(as_text(cell), table.where(row)) for row, cell in enumerate(cells)]
+
+
+def occasions_of(table: Table, roles: Roles, count: int) -> list[str]:
+    """Return the group that the user has put each of the ``count`` rows under, or ``""``."""
+    cells = np.asarray(table.columns[roles.occasion], dtype=object).tolist() if roles.occasion else [""] * count
+    require(len(cells) == count, f"{table.path} must have one group for each example.")
+    return [clean_name(as_text(cell)) for cell in cells]
 
 
 def _numbers(table: Table, column: str) -> NDArray[Any]:

@@ -137,7 +137,7 @@ def _refuse_unclear_manifests(place: Place, found: Listing) -> bool:
     if place.unclear:
         several = len({path.parent for path in place.images}) >= 3
         has_classes = bool(place.homes) and several and _has_class_folders(place.path)
-        require(has_classes and not any(found.wanted), place.unclear.reason)
+        require(has_classes and not found.wanted.names_columns, place.unclear.reason)
     return False
 
 
@@ -148,7 +148,8 @@ def _read_hub_repository(place: Place, found: Listing) -> bool:
 
 def _read_class_folders(place: Place, found: Listing) -> bool:
     """Claim any folder that is left, and label each image by the name of the folder that holds it."""
-    files = without_guesses_as_labels(folders.labelled_images(place.path, found.skipped), place.path)
+    level = found.wanted.group_level
+    files = without_guesses_as_labels(folders.labelled_images(place.path, found.skipped, level), place.path)
     found.examples += [Example(file, place.part) for file in files]
     found.read.setdefault("class folders", []).append(place.path)
     return True
@@ -203,7 +204,11 @@ def _candidates(place: Place, found: Listing) -> list[Path]:
     of_features = [] if place.images else of_arrays + [path for path in of_rows if path.suffix == ".parquet"]
     named = [f for f in of_rows if part_in(f.stem) or f.stem.lower() in MANIFEST_NAMES or f.name == "_classes.csv"]
     in_classes = sum(not part_in(home.name) for home in place.homes) > 1
-    unnamed = [] if in_classes and not any(found.wanted) else [f for f in of_rows if f.suffix not in (".txt", ".json")]
+    unnamed = (
+        []
+        if in_classes and not found.wanted.names_columns
+        else [f for f in of_rows if f.suffix not in (".txt", ".json")]
+    )
     chosen = of_features or named or unnamed
     return [path for path in chosen if part_in(path.stem)] or chosen
 
@@ -271,6 +276,7 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
         images_only: Whether the caller needs images, and cannot use features.
     """
     require(root.exists(), f"{root} does not exist. Give class folders, a manifest or a file of features.")
+    require((wanted.group_level or 0) >= 0, "--group_level counts the folders from 1. It is 0 if none is a group.")
     found = Listing(wanted, images_only)
     _read(Place(root), found)
     _settle_labels(found)
@@ -283,3 +289,13 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
     require(not (found.examples and found.features), f"{root} holds both images and features. Name the file to use.")
     found.announce()
     return found
+
+
+def require_groups(wanted: Wanted, grouped: bool, roots: object) -> None:
+    """Refuse a flag for groups that has found none. One of several sets of examples may well lack them."""
+    if wanted.group_column is not None:
+        remedy = "Check its name. For a level of folders, use --group_level."
+        require(grouped, f"No table in {roots} has groups in a column '{wanted.group_column}'. {remedy}")
+    elif wanted.group_level:
+        remedy = "It needs a folder of the group and one of the class. For a table, use --group_column."
+        require(grouped, f"--group_level {wanted.group_level} is deeper than the folders of {roots}. {remedy}")

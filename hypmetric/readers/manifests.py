@@ -49,6 +49,7 @@ class Features(NamedTuple):
     labels: list[str]
     parts: list[str]
     groups: list[tuple[str, ...]]
+    occasions: list[str]
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Listing:
     """The examples that the readers have found under one root, before any image is opened.
 
     Attributes:
-        wanted: The columns that the user has named.
+        wanted: What the user has said of the layout.
         images_only: Whether a table of features is an error.
         examples: The labelled images.
         features: The tables of features.
@@ -130,9 +131,10 @@ def _groups(table: Table, count: int) -> list[tuple[str, ...]]:
 
 
 def _image_examples(
-    table: Table, column: str, labels: list[list[str]], parts: list[str], worth: list[Standing], found: Listing
+    table: Table, roles: Roles, labels: list[list[str]], parts: list[str], worth: list[Standing], found: Listing
 ) -> None:
     """Add the images of a table to the listing, and note those whose files are absent."""
+    column, occasions = roles.path or "", columns.occasions_of(table, roles, len(labels))
     home, parents, packed = table.path.parent, _groups(table, len(labels)), column in table.images
     rows = [row for row, given in enumerate(labels) if given or worth[row] in (Standing.GUESS, *WITHDRAWALS)]
     written, paths = _files(table, column, rows, parts)
@@ -146,7 +148,9 @@ def _image_examples(
         if path and worth[row] in WITHDRAWALS:
             found.withdrawn[file_hash(path)] = Withdrawn(path, worth[row] is Standing.NO_CLASS)
         for label in labels[row]:
-            file = LabelledFile(path or home / name, label, parents[row], worth[row] is Standing.UNCHECKED)
+            file = LabelledFile(
+                path or home / name, label, parents[row], worth[row] is Standing.UNCHECKED, occasions[row]
+            )
             (found.examples if path else found.missing).append(Example(file, parts[row], name * packed))
     absent = [name for name, path in zip(written, paths, strict=True) if path is None]
     found.skipped.add(f"files that {table.path} lists and {home} lacks", *absent)
@@ -198,7 +202,7 @@ def add_table(table: Table, found: Listing) -> Unclear | None:
     found.read.setdefault(str(roles), []).append(table.path)
     found.tables.append(table.path)
     if roles.path is not None:
-        _image_examples(table, roles.path, labels, parts, worth, found)
+        _image_examples(table, roles, labels, parts, worth, found)
     else:
         _feature_rows(table, roles, labels, parts, found)
     return None
@@ -212,8 +216,9 @@ def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], parts: li
         found.feature_columns = first = found.feature_columns or roles.features
         odd = listing(sorted(set(first) ^ set(roles.features)))
         require(not odd, f"{table.path} and the file before it differ in the features {odd}. Make them alike.")
-        roles, used = roles._replace(features=first), {*first, *roles.labels, roles.split, "parents"}
+        roles, used = roles._replace(features=first), {*first, *roles.labels, roles.split, roles.occasion, "parents"}
         found.skipped.add(f"columns of {table.path}", *(name for name in table.columns if name not in used))
     values, groups = columns.features_of(table, roles), _groups(table, len(labels))
     require(len(groups) == len(labels), f"{table.path} must have one entry of `parents` for each example.")
-    found.features.append(Features(values, table.path, ["".join(given) for given in labels], parts, groups))
+    names, occasions = ["".join(given) for given in labels], columns.occasions_of(table, roles, len(labels))
+    found.features.append(Features(values, table.path, names, parts, groups, occasions))

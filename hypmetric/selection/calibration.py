@@ -31,6 +31,9 @@ class Calibration:
         loss: The held-out cross-entropy under ``sharpness``.
         unchecked: How many examples may carry a guess as their label, and had no part in any of this.
         head: The head alone, in words.
+        groups: How many groups of examples were held out whole, or 0 if the examples were held out one by one.
+        grouped_by: What those groups are, as ``occasions.py`` calls them. With no groups it names any that failed.
+        doubtful: The range of novelties over which a query's probabilities flatten, if they do.
     """
 
     method: str
@@ -45,6 +48,9 @@ class Calibration:
     loss: float = 0.0
     unchecked: int = 0
     head: str = ""
+    groups: int = 0
+    grouped_by: str = ""
+    doubtful: tuple[float, float] | None = None
 
 
 class Weighting(NamedTuple):
@@ -65,6 +71,20 @@ class Weighting(NamedTuple):
     def mean(self, values: Tensor) -> float:
         """Return the weighted mean of one value for each answer."""
         return float(self.weights @ values.double())
+
+    def effective_among(self, hits: Tensor, groups: Tensor) -> float:
+        """Return how many independent answers would tell as much about the accuracy on groups yet unseen.
+
+        It follows from how much the ``groups`` differ, and from how few of them show that (Korn and Graubard 1998).
+        The number is then halved, since the new groups will be a sample too, and the folds share their examples.
+        """
+        from scipy.special import ndtri, stdtrit  # A saved classifier answers without SciPy.
+
+        accuracy, group = self.mean(hits), groups.unique(return_inverse=True)[1]
+        freedom = max(int(group.max()), 1)
+        variance = float(group.bincount(self.weights * (hits - accuracy)).square().sum()) * (freedom + 1) / freedom
+        answers = min(accuracy * (1 - accuracy) / variance, self.effective) if variance > 1e-12 else self.effective
+        return float(answers / 2 * (ndtri(0.975) / stdtrit(freedom, 0.975)) ** 2)
 
     def gain(self, hits: Tensor, other_hits: Tensor) -> float:
         """Return the paired gain in accuracy of one head over another, in standard errors."""

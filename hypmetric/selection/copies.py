@@ -70,6 +70,17 @@ def copy_groups(features: Tensor, labels: Tensor, of_photos: bool) -> Tensor:
     return by_share(WITHIN_AUGMENTED) if len(groups.unique()) <= (1 - AUGMENTED) * len(labels) else groups
 
 
+def without_near_copies(pool: Tensor, examples: Tensor, labels: Tensor) -> Tensor:
+    """Return the rows of ``pool [U, n]`` with one of each set of near copies, and none that copies an example."""
+    if not len(pool) or live_width(examples) < LEAST_WIDTH:
+        return pool
+    reach, centre = ACROSS * distance_between_classes(examples, labels), examples.mean(0)
+    points = pool - centre  # So that small distances do not drown in rounding.
+    to_examples = torch.stack([torch.cdist(points, some - centre).amin(1) for some in examples.split(LARGEST_CLASS)])
+    copies_earlier = (torch.cdist(points, points) <= reach).tril(-1).any(1)
+    return pool[~copies_earlier & (to_examples.amin(0) > reach)]
+
+
 def distance_between_classes(features: Tensor, labels: Tensor) -> float:
     """Return the median distance between rows of different classes, from a few rows of each class."""
     rows = torch.cat([members[:8] for members in members_of_each_class(labels)[:256]])

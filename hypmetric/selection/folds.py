@@ -17,27 +17,31 @@ def shuffled_by_class(labels: Tensor) -> Tensor:
 
 
 def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int, unchecked: Tensor) -> list[Fold]:
-    """Return folds that keep each group whole. A class of one group is never held out.
+    """Return folds that keep each group whole. A class is held out only as far as it keeps something to learn from.
 
     Args:
         features: ``[N, n]``.
         labels: ``[N]``.
-        groups: For each row, the first row that it is a copy or a view of, ``[N]``.
+        groups: For each row, the first row that it is a copy or a view of, or shares an occasion with, ``[N]``.
         examples: How many of the first rows are examples. The others are views, which no fold is judged by.
         unchecked: Whether each row's label may be a guess, ``[N]``. Such a row is not held out. Nor is it learned from,
             since the guess was made with the held-out examples in hand, unless its class has no others.
     """
     unused = unchecked & torch.isin(labels, labels[~unchecked])
+    classes, their_groups = torch.stack([labels, groups])[:, ~unchecked].unique(dim=1)
     firsts = groups[~unchecked].unique()
     firsts = firsts[shuffled_by_class(labels[firsts])]
-    spare = firsts[labels[firsts].bincount()[labels[firsts]] > 1]
+    spare = firsts[torch.isin(firsts, their_groups[classes.bincount()[classes] > 1])]
     folds = []
     for number in range(min(FOLDS, len(spare))):
         dealt = spare[number::FOLDS]
         turn = _place_in_class(labels[dealt])  # Taken class after class, so that the cap spares the small ones.
         out = torch.isin(groups, dealt[turn.argsort(stable=True)[:MOST_HELD_OUT]])
+        out &= torch.isin(labels, labels[~out & ~unused])
         held, kept = (out & ~unchecked)[:examples].nonzero()[:, 0], ~out & ~unused
-        folds.append(Fold(features[kept], labels[kept], Examples(features[held], labels[held], held, held)))
+        if len(held):
+            held_out = Examples(features[held], labels[held], held, held)
+            folds.append(Fold(features[kept], labels[kept], held_out, examples=int(kept[:examples].sum())))
     return folds
 
 

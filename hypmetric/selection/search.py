@@ -26,7 +26,13 @@ class Fold:
     labels: Tensor  # [N]
     held_out: Batch  # Its inputs are features too.
     blocks: Blocks = ()
+    examples: int | None = None  # If the features end in other views of the examples, how many rows come first.
     spectra: Spectra = field(default_factory=dict, init=False)  # Kept from one preparation and one search to the next.
+
+    def prepared(self, preparation: FeaturePreparation) -> "Fold":
+        """Return the fold with all its features prepared."""
+        held_out = self.held_out._replace(inputs=preparation(self.held_out.inputs))
+        return Fold(preparation(self.features), self.labels, held_out)
 
     def to(self, device: torch.device) -> "Fold":
         """Return the fold on that device."""

@@ -54,7 +54,7 @@ def test_every_query_gets_its_row(cli):
         "1 of 13 support images",
         "1 of 7 queries",
         "Head: the fixed",
-        "Estimated accuracy: 100",
+        "Agreement among your examples: 100",
     ):
         assert words in outcome.err
 

@@ -85,6 +85,44 @@ def test_a_pile_helps_or_does_no_harm(sizes, gain):
     assert np.mean(gains) >= gain
 
 
+@pytest.mark.parametrize("shots", [1, 5])
+def test_of_digits_a_pool_of_the_classes_helps_and_an_awkward_one_does_no_harm(shots):
+    (pixels, digits), scores = load_digits(return_X_y=True), []
+    for seed in range(10 if shots == 1 else 4):
+        random = np.random.default_rng(seed)
+        x, y = pixels[order := random.permutation(len(digits))], random.permutation(10)[digits[order]]
+        rows = np.concatenate([np.flatnonzero(y == label)[:shots] for label in range(4)])
+        known, burst = x[y < 4][-120:], x[y == 1][-1] + random.normal(size=(100, 64))
+        pools = [None, known, np.concatenate([known, burst]), x[y >= 4][:300], x[y == 0][-100:]]
+        fits = [FewShotClassifier().fit(x[rows], y[rows], unlabelled=pool) for pool in pools]
+        scores.append([fit.score(x[y < 4], y[y < 4]) for fit in fits])
+    none, clean, with_burst, strangers, one_class = np.mean(scores, 0)
+    assert min(clean, with_burst) > none + (0.05 if shots == 1 else 0)
+    assert min(strangers, one_class) > none - 0.01
+
+
+def test_a_burst_counts_once_and_far_strangers_have_no_say():
+    (x, y), (pool, _), random = embeddings([2] * 4, 0), embeddings([15] * 4, 1), np.random.default_rng(0)
+    burst, far = pool[0] + 0.05 * random.normal(size=(100, DIM)), random.normal(size=(200, DIM)) - 2
+    classifier = FewShotClassifier().fit(x, y, unlabelled=np.concatenate([pool, burst, far]))
+    assert 50 <= int(classifier.method_.split("refined by ")[1].split()[0]) <= 60
+    assert "without the unlabelled" in FewShotClassifier().fit(x, y, unlabelled=far).method_
+
+
+@pytest.mark.parametrize("shots", [1, 4])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_sure_labels_are_right_and_a_photo_far_from_every_class_is_doubtful(shots, pooled):
+    sure, strangers = [], np.random.default_rng(0).normal(size=(100, DIM)) * 3
+    for seed in range(4):
+        (x, y), (queries, truth) = embeddings([shots] * 4, seed, 1.2, 0.3), embeddings([30] * 4, 10 + seed, 1.2, 0.3)
+        classifier = FewShotClassifier().fit(x, y, unlabelled=queries if pooled else None)
+        probabilities = classifier.predict_proba(queries)
+        sure += (probabilities.argmax(1) == truth)[probabilities.max(1) >= 0.9].tolist()
+        assert classifier.predict_proba(strangers).max(1).mean() < 0.5
+    assert len(sure) > 40
+    assert np.mean(sure) >= 0.9
+
+
 def test_a_small_pile_of_two_classes_does_not_fall_into_one():
     for seed in range(4):
         (x, y), (pool, truth) = embeddings([2, 2], seed, noise=1), embeddings([12, 12], 10 + seed, noise=1)

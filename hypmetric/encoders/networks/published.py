@@ -252,6 +252,14 @@ def transformers_network(config: dict[str, Any], blank: bool = False) -> nn.Modu
         return TransformersNetwork(built())
 
 
+def load_whole(name: str) -> Any:
+    """Load a Hugging Face model as it was published, with its text half if it has one."""
+    import transformers
+
+    with BUILDING:
+        return transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+
+
 def load_transformers(name: str) -> tuple[nn.Module, dict[str, Any], Preprocessing, bool]:
     """Load a published model.
 
@@ -261,8 +269,7 @@ def load_transformers(name: str) -> tuple[nn.Module, dict[str, Any], Preprocessi
     import transformers
 
     with _loading(name):
-        with BUILDING:
-            model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+        model = load_whole(name)
         preprocessing = processors_steps(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
         model.config.update(TransformersNetwork(model).marks(preprocessing.size))
     config = json.loads(model.config.to_json_string(use_diff=False))

@@ -1,0 +1,77 @@
+"""Opening a project on a folder of photos, and writing into it the classes and examples that a command names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hypmetric.encoders.photos import content_key
+from hypmetric.encoders.text import spelt_as
+from hypmetric.errors import require
+from hypmetric.files import targets
+from hypmetric.files.decisions import NO_CLASS
+from hypmetric.files.project import Project, is_project, start_project
+from hypmetric.images.folders import UNCHECKED, LabelledFile
+from hypmetric.labelling import inputs, steps
+from hypmetric.readers.column_names import Wanted
+from hypmetric.runtime.console import log
+
+
+def photos_to_label(roots: Sequence[Path], project: Path | None) -> list[Path]:
+    """List the photos, with absolute paths. A project may lie among them, and its sorted copies are left out."""
+    paths = [path.absolute() for path in inputs.loose_photos(roots, "to label")]
+    if project is not None:
+        home = project.resolve()
+        inside = {folder for folder in {path.parent for path in paths} if folder.resolve().is_relative_to(home)}
+        paths = [path for path in paths if path.parent not in inside]
+    require(bool(paths), "Name photos to label that lie outside the project's own folder.")
+    return paths
+
+
+def open_project(photos: Sequence[Path], folder: Path | None) -> Project:
+    """Open a project, or start it. By default it lies beside the photos' folder, as ``NAME.labels``."""
+    if folder is None:
+        require(len(photos) == 1 and photos[0].is_dir(), "Name a project, since the photos are not one folder.")
+        folder = Path(os.path.normpath(photos[0].absolute()) + ".labels")
+    targets.require_writable_folder("the project", folder)
+    targets.require_outside_results(folder / "export", "the project")
+    log.info("%s the project %s.", "Opening" if is_project(folder) else "Starting", folder)
+    start_project(folder)
+    return Project(folder)
+
+
+def take_examples(project: Project, roots: Sequence[Path], columns: Wanted) -> None:
+    """Write the labels of class folders or manifests into the project, apart from any that may be a model's guess."""
+    sources = inputs.example_sources(roots, columns)
+    known = {name: tuple(above) for name, above in project.decisions().classes.items()}
+    examples: dict[str, LabelledFile] = {}
+    for source, files in zip(sources, inputs.named_alike(sources, known), strict=True):
+        if unchecked := sum(file.unchecked for file in files):
+            log.warning("%d examples are left out. %s", unchecked, UNCHECKED)
+        given: dict[str, LabelledFile] = {}
+        for file in (file for file in files if not file.unchecked):
+            require(os.access(file.path, os.R_OK), f"Cannot read {file.path}. Replace or remove the image.")
+            twin = given.setdefault(content_key(file.path), file)
+            require(twin.label == file.label, f"{twin.path} and {file.path} are one photo with two labels. Remove one.")
+        examples = {key: file for key, file in examples.items() if key not in source.withdrawn} | given
+        examples |= {key: LabelledFile(Path(), NO_CLASS) for key, one in source.withdrawn.items() if one.no_class}
+    decisions = project.decisions()
+    if examples.keys() - decisions.handled.keys():
+        decisions = project.record(lambda now: steps.taking(now, examples))
+        log.info("%s.", decisions.last)
+    said: dict[str, str | None] = {key: None for source in sources for key in source.withdrawn}
+    said |= {key: steps.present_name(decisions, file.label) for key, file in examples.items()}
+    if differing := sum(decisions.labels.get(key) != label for key, label in said.items()):
+        log.warning("The project has decided otherwise on %d of the examples, and its decisions stand.", differing)
+    paths = {key: file.path for key, file in examples.items() if file.label != NO_CLASS}
+    project.note_places(paths, [root for root in roots if root.is_dir() and not is_project(root)])
+
+
+def take_classes(project: Project, described: Mapping[Any, str]) -> dict[str, str]:
+    """Make those of the classes that the project lacks. Return their descriptions under the project's names."""
+    decisions = project.decisions()
+    given = {steps.class_name(name): text for name, text in described.items()}
+    named = spelt_as([*decisions.renamed, *decisions.classes], given)
+    if new := [name for name in named if steps.present_name(decisions, name) not in decisions.classes]:
+        project.record(lambda now: steps.adding_classes(now, new))
+    return named
