@@ -139,6 +139,8 @@ def fit_predictor(
             Training(steps, features, labels, spectra), validation.folds or validation.folds_of_all()
         )
     calibration = replace(calibration, head=choice.candidate.name, doubtful=novelty.doubtful_range())
+    if isinstance(pooled, Refined) and choice.trial is None and steps.normalize:  # Nothing has tested the pool.
+        calibration = replace(calibration, second_opinion=True)
     model = Model(encoder, head, choice.candidate.options["settings"], dim, support.all_classes, calibration)
     predictor = _assembled(support, model, novelty, borrowed=trained is not None)
     _add_estimate(predictor, support, validation, choice.trial)

@@ -15,6 +15,8 @@ from hypmetric.selection.search import Fold, Training
 LEAST_FAMILIARITY = 0.05  # Above 0, so that even a stranger's classes keep their order.
 DOUBTFUL = 0.45  # Doubt begins where the cosine to the nearest class is this share of what known photos have,
 USUAL_COSINE = 0.45  # which is about this for the default encoder, where no example can be held out.
+LEVEL, SLOPE = 0.8, 3.0  # The factor of `backing` where the examples see a tie, and its rise with the lead in cosine.
+BACKING = (0.5, 1.5)  # Its bounds, since the examples alone are often wrong too.
 
 
 class Novelty(Fitted):
@@ -44,10 +46,14 @@ class Novelty(Fitted):
             self.held_out = torch.cat([fit(fold.held_out.inputs) for fit, fold in zip(fitted, folds, strict=True)])
         return self
 
-    def forward(self, features: Tensor) -> Tensor:
+    def to_classes(self, features: Tensor) -> Tensor:
+        """Return half the squared distance to each class, ``[B, P]``."""
         points: Tensor = self.preparation(features)
-        nearest = (self.prototypes.square().sum(-1) / 2 - points @ self.prototypes.mT).amin(-1)
-        return (nearest + points.square().sum(-1) / 2).clamp_min(0)  # Rounding can take an example's own below 0.
+        halves = (self.prototypes.square().sum(-1) + points.square().sum(-1, keepdim=True)) / 2
+        return (halves - points @ self.prototypes.mT).clamp_min(0)  # Rounding can take an example's own below 0.
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.to_classes(features).amin(-1)
 
     def doubtful_range(self) -> tuple[float, float]:
         """Return the novelty at which doubt about a photo begins, and that at which nothing is known about it."""
@@ -63,6 +69,16 @@ class Novelty(Fitted):
 def familiarity(novelties: Tensor, start: float, end: float) -> Tensor:
     """Return the factor on each photo's logits, which falls from 1 to nearly 0 over a ``doubtful_range``."""
     return ((end - novelties) / (end - start)).clamp(LEAST_FAMILIARITY, 1.0)
+
+
+def backing(to_classes: Tensor, logits: Tensor) -> Tensor:
+    """Return a factor ``[B, 1]`` on a refined head's logits, by how far the examples alone agree with its answer.
+
+    A pool can give a whole cluster the wrong class, and the cluster's photos then look very sure.
+    """
+    answer = logits.argmax(-1, keepdim=True)
+    lead = to_classes.scatter(1, answer, torch.inf).amin(-1, keepdim=True) - to_classes.gather(1, answer)
+    return (LEVEL + SLOPE * lead).clamp(*BACKING)
 
 
 def cut_for(known: Tensor, share: float) -> float:

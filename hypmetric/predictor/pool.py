@@ -38,6 +38,7 @@ BY_BELONGING = (0.3, 0.65), (0.0, 1.0)
 BY_COHESION = (0.45, 0.6), (0.2, 1.0)
 BY_CHANCE = 1.6  # A few photos fall into clusters by chance, which adds about this over their number to the cohesion.
 
+CENTRING = (0.45, 0.85), (0.0, 1.0)  # Two values of evenness, and how far the centre moves at them.
 WHITENING = 0.3  # The strength of shrinking for a pool whose classes are even,
 FULL_POOL, MANY_CLASSES = 200, 15  # and that has at least so many photos and classes.
 
@@ -187,9 +188,10 @@ def _followed(photos: Tensor, verdict: Verdict, examples: int, classes: int) -> 
     are those between the classes, and in a small pool every direction is a main one.
     """
     knowledge = min(len(photos) / examples, 1)  # A pool that is smaller than the examples knows less than they do.
-    reliance = verdict.trust * verdict.evenness * knowledge
+    reliance = verdict.trust * knowledge
     fullness = min(len(photos) / FULL_POOL, 1) * min(classes / MANY_CLASSES, 1)
-    return Unlabelled(photos, reliance, WHITENING * reliance**4 * fullness)
+    centring = reliance * float(np.interp(verdict.evenness, *CENTRING))
+    return Unlabelled(photos, centring, WHITENING * (reliance * verdict.evenness) ** 4 * fullness)
 
 
 def _weighted_means(weights: Tensor, points: Tensor) -> Tensor:

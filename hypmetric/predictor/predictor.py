@@ -21,7 +21,7 @@ from hypmetric.models.migrations import upgraded_classifier
 from hypmetric.models.model import Model, Stored, restored_model, trusted_heads
 from hypmetric.models.settings import ModelSettings
 from hypmetric.predictor.names import NamePrior
-from hypmetric.predictor.novelty import Novelty, cut_for, familiarity
+from hypmetric.predictor.novelty import Novelty, backing, cut_for, familiarity
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.support import Support
 from hypmetric.predictor.tree import ClassTree
@@ -98,9 +98,12 @@ class Predictor(Model):
     def forward(self, features: Tensor, score: Scorer | None = None) -> tuple[Tensor, Tensor]:
         """A caller that scores many batches may pass the result of ``scorer`` as ``score``."""
         scores, familiar = (score or self.scorer())(self.head.preparation(features)), torch.ones_like(features[:, 0])
+        logits = scores.logits
         if self.novelty is not None and self.calibration.doubtful:
-            familiar = familiarity(self.novelty(features), *self.calibration.doubtful)
-        probabilities = self.probabilities(features, scores.logits, familiar[:, None].to(scores.logits))
+            to_classes = self.novelty.to_classes(features)
+            familiar = familiarity(to_classes.amin(-1), *self.calibration.doubtful)
+            logits = logits * backing(to_classes, logits) if self.calibration.second_opinion else logits
+        probabilities = self.probabilities(features, logits, familiar[:, None].to(logits))
         threshold = self.calibration.review_threshold
         if scores.fixed is not None and threshold is not None and self.names is None:
             return probabilities, (ambiguity(scores.fixed) > threshold) | (familiar < 1)

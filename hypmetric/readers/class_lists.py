@@ -27,7 +27,7 @@ def _line(line: str, separators: re.Pattern[str]) -> tuple[str, str]:
     return name, delimiter.join(rest).strip(f"{delimiter} ").strip('"')
 
 
-def _read(path: Path) -> list[tuple[str, str, str]]:
+def _read(path: Path) -> list[tuple[Any, str, str]]:
     """Return each line's name and description, and what a message calls that line. Blank lines are nothing."""
     require(path.suffix.lower() not in TABLES - {".txt", ".csv", ".tsv"}, f"{path} is not a list of classes. {LINES}")
     is_table = path.suffix.lower() in (".csv", ".tsv")

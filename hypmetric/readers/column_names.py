@@ -35,6 +35,11 @@ class Wanted(NamedTuple):
         return cls(*(getattr(settings, name, None) for name in cls._fields))
 
     @property
+    def columns(self) -> list[str]:
+        """The columns that are named."""
+        return [name for field, name in self._asdict().items() if field.endswith("_column") and name]
+
+    @property
     def names_columns(self) -> bool:
         """Whether the user has said that the examples are in a table."""
         return any((self.path_column, self.label_column, self.feature_column))

@@ -97,7 +97,7 @@ def _top(lines: list[Line], wanted: Wanted, spaced: bool = False) -> _Top:
     above = list(takewhile(lambda cells: not any(map(names_image, cells)), rows))
     names_images, widths = len(above) < len(rows), [sum(map(bool, cells)) for cells in rows]
     usual = widths[len(above)] if names_images else sorted(widths)[len(widths) // 2]
-    asked_for = [[plain(name)] for name in wanted if name and not name.isdecimal()]
+    asked_for = [[plain(name)] for name in wanted.columns if name and not name.isdecimal()]
     roles = (PATHS, LABELS, SPLIT_COLUMNS, FEATURES, *asked_for)
     known = [sum(not set(map(plain, cells)).isdisjoint(role) for role in roles) for cells in above]
     # Where spaces separate, a title is several cells too, so only a row of exactly the usual width can be the header.
