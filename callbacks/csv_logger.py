@@ -12,15 +12,22 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from hypmetric.errors import reading
 from hypmetric.files.storage import write_text
+from hypmetric.runtime.console import log
 
 BINS = "/curvature_bin_"  # Columns with this in their name are many, so they go to a file of their own.
 FILES = {"metrics.csv": False, "curvature.csv": True}
 
 
+def waiting_copy(path: Path) -> Path:
+    """Return the file that has the newest metrics while ``path`` cannot be replaced."""
+    return path.with_suffix(".new.csv")
+
+
 def read_metrics(folder: Path) -> dict[int, dict[str, float]]:
     """Read a folder's CSV files, and return the metrics logged at each step, in the order of the steps."""
     rows: dict[int, dict[str, float]] = {}
-    for path in filter(Path.exists, map(folder.joinpath, FILES)):
+    files = list(map(folder.joinpath, FILES))
+    for path in filter(Path.exists, [*files, *map(waiting_copy, files)]):
         with reading(path, "Remove it."), path.open(newline="", encoding="utf-8-sig") as file:
             for row in csv.DictReader(file):
                 rows.setdefault(int(row.pop("step")), {}).update({name: float(v) for name, v in row.items() if v})
@@ -65,7 +72,17 @@ class MetricsFile(Logger):
                 if values := {name: f"{row[name]:.8g}" for name in names if name in row}:
                     writer.writerow({"step": step, **values})
             if names or not holds_bins:
-                write_text(self._folder / file, text.getvalue())
+                self._replace(self._folder / file, text.getvalue())
+
+    def _replace(self, path: Path, text: str) -> None:
+        """Write a file. On Windows a spreadsheet that shows it forbids that, which must not end the training."""
+        try:
+            write_text(path, text)
+            waiting_copy(path).unlink(missing_ok=True)
+        except PermissionError:
+            if not waiting_copy(path).exists():
+                log.warning("%s is open in another program, so %s has the metrics for now.", path, waiting_copy(path))
+            write_text(waiting_copy(path), text)
 
     def finalize(self, status: str) -> None:
         if self._rows:

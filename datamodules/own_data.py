@@ -9,7 +9,7 @@ from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
 from hypmetric.images.decoding import UnreadableImage, load_image, remark_lines, shot_of
 from hypmetric.readers.column_names import Wanted
-from hypmetric.readers.layouts import list_examples, require_groups
+from hypmetric.readers.layouts import list_examples, require_flags_used
 from hypmetric.readers.manifests import Example
 from hypmetric.runtime.console import progress
 from hypmetric.runtime.loading import in_threads
@@ -52,7 +52,7 @@ def read_own(root: Path, wanted: Wanted) -> Found:
     listed = list_examples(root, wanted)
     skipped = [f"Skipped {listed.skipped}."] if listed.skipped else []
     given = [name for some in listed.features for name in some.occasions]
-    require_groups(wanted, any(given) or any(example.file.occasion for example in listed.examples), root)
+    require_flags_used(wanted, [listed], root)
     if listed.features:
         collections = [Labelled(Vectors(some.values, some.path), some.labels, some.parts) for some in listed.features]
         widths = {some.values.shape[1] for some in listed.features}

@@ -41,6 +41,9 @@ class DataSettings:
         feature_column: In a table of yours, the column of the features, or a pattern such as 'embedding_*'.
         group_column: In a table of yours, the column of stations, patients or days, which no cut divides.
         group_level: The level of your folders that names those, counted from 1. 0 says that every level is a class's.
+        split_column: In a table of yours, the column of the splits. By default it is told by its name and contents.
+        parents_column: In a table of yours, the column of the groups above each class, such as fruit/apple.
+        encoding: The encoding of your text files that are not Unicode, such as cp1250. By default it is guessed.
     """
 
     dataset: str = "digits"
@@ -70,6 +73,9 @@ class DataSettings:
     imbalance: float | None = None
     group_column: str | None = None
     group_level: int | None = None
+    split_column: str | None = None
+    parents_column: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         floors = dict.fromkeys(("ways", "train_ways", "val_episodes", "test_episodes"), 2)

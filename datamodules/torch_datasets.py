@@ -31,10 +31,15 @@ def _input(value: Any, where: str, toning: Tones) -> Image.Image | NDArray[Any]:
     if array.ndim == 1:
         return array
     if array.dtype.kind == "f":
+        low, high = float(array.min()), float(array.max())
+        remedy = (
+            "divide it by 255."
+            if low >= -2.55 and 16 < high < 258
+            else "leave out Normalize, since the encoder applies its own."
+        )
         require(
-            bool(array.min() >= -0.01 and array.max() <= 1.01),
-            f"{where} has values from {array.min():.3g} to {array.max():.3g}. A float image must run from 0 to 1: "
-            "leave out Normalize, since the encoder applies its own.",
+            low >= -0.01 and high <= 1.01,
+            f"{where} has values from {low:.3g} to {high:.3g}. A float image must run from 0 to 1: {remedy}",
         )
         # Resizing overshoots 0 and 1 a little, and such values would wrap around in uint8.
         array = (255 * array.astype(np.float32)).round().clip(0, 255).astype(np.uint8)

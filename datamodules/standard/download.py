@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import pyarrow.parquet as pq
 import requests
-from filelock import FileLock
 
 from hypmetric.datamodules.standard.benchmarks import shipped_table
 from hypmetric.datamodules.standard.opening import load_pickle
 from hypmetric.errors import InputError, impostor, reading
-from hypmetric.files.storage import file_hash
+from hypmetric.files.storage import file_hash, locked
 from hypmetric.runtime.console import log, progress
 
 CHUNK = 2**16
@@ -107,7 +106,7 @@ def download(wanted: list[Remote], folder: Path) -> None:
     """Download the files that ``folder`` lacks, resuming whatever an earlier attempt left."""
     staging = folder / ".download"
     staging.mkdir(parents=True, exist_ok=True)
-    with FileLock(staging / "lock"):
+    with locked(staging / "lock"):
         parts = {remote: staging / remote.path for remote in wanted if not (folder / Path(remote.path).name).exists()}
         for remote, part in parts.items():
             _fetch(remote, staging, folder)

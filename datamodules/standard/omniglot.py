@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from filelock import FileLock
 from PIL import Image
 
 from hypmetric.datamodules.corpus import Found, Labelled
 from hypmetric.datamodules.sources import Files, Source
 from hypmetric.datamodules.standard.benchmarks import TURNS, Benchmark, turned_class
 from hypmetric.errors import InputError, first_line
-from hypmetric.files.storage import digest
+from hypmetric.files.storage import digest, locked
 from hypmetric.images.folders import find_images, subfolders
 from hypmetric.images.tones import USUAL, Tones
 
@@ -52,7 +51,7 @@ def download_omniglot(folder: Path) -> None:
 
     staging = folder / ".download"
     staging.mkdir(parents=True, exist_ok=True)
-    with FileLock(staging / "lock"):
+    with locked(staging / "lock"):
         if (folder / Omniglot.folder).exists():  # Another process has just done it.
             return
         for archive in staging.glob("*/*.zip"):  # torchvision takes a sound archive as proof that it was unpacked.

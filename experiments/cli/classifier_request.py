@@ -124,7 +124,7 @@ class Request:
         limits.require_seed("--seed", options.seed)
         limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
         self.device = choose_device(options.device)
-        self.columns, self.described = Wanted.of(options), described_classes(options.classes)
+        self.columns, self.described = Wanted.of(options), described_classes(options.classes, options.encoding)
         self.sources = inputs.example_sources(options.support or options.add, self.columns)
         self._examples = [file.path for source in self.sources for file in source.files]
         unlabelled_rows = [path for source in self.sources for path in source.unlabelled]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hypmetric.errors import require
+from hypmetric.readers.column_names import Wanted
 
-# Other spellings of a key. The columns are spelled as `classify` has them.
-ALIASES = {"-c": "config", "-h": "help"} | {
-    f"--{kind}_column": f"data.{kind}_column" for kind in ("path", "label", "feature")
-}
+# Other spellings of a key. The data's layout is spelled as `classify` has it.
+ALIASES = {"-c": "config", "-h": "help"} | {f"--{name}": f"data.{name}" for name in Wanted._fields}
 
 
 class Flag(NamedTuple):

@@ -162,5 +162,5 @@ def main(arguments: Sequence[str]) -> str:
         _measure(planned, options, device, findings)
     if not findings.rows:
         raise InputError(f"Nothing could be scored. {findings.said[-1]}")
-    findings.write(options.output)
+    findings.write(options.output, [model.path for model in options.model])
     return "\n".join([*findings.plain(), f"Tables and page: {options.output}"])

@@ -42,7 +42,7 @@ def main(arguments: Sequence[str]) -> str:
     limits.require_seed("--seed", options.seed)
     limits.require_at_most("--size", options.size, limits.IMAGE_SIDE)
     device, paths = choose_device(options.device), photos_to_label(options.paths, options.project)
-    described = described_classes(options.classes)
+    described = described_classes(options.classes, options.encoding)
     with listening(options.port) as listener, only_server(project := open_project(options.paths, options.project)):
         take_examples(project, options.support, Wanted.of(options))
         log.info("Loading the encoder.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hypmetric.experiments.cli.classifier_request import Request, add_classifier_flags
 from hypmetric.experiments.pages.score import write_score
+from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.targets import require_safe_files
 from hypmetric.labelling.inputs import labelled_photos
 from hypmetric.labelling.messages import announce
@@ -27,4 +28,10 @@ def main(arguments: Sequence[str]) -> str:
         require_safe_files({"--output": folder / name}, [*request.model_file, *options.labelled], request.model_file)
     predictor = request.build()
     announce(predictor)
-    return write_score(folder, measure(predictor, request.encoder, sources, folder), predictor)
+    made_from = [path for path in (options.model, *options.support, *options.add) if path]
+    subject = {
+        "data": [relative_path(path, folder) for path in options.labelled],
+        "classifier": [relative_path(path, folder) for path in made_from] + ["class names"] * bool(options.classes),
+        "encoder": with_relative_paths(request.encoder.encoder.spec.name, folder),
+    }
+    return write_score(folder, measure(predictor, request.encoder, sources, folder) | subject, predictor)

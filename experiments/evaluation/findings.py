@@ -6,15 +6,16 @@ from pathlib import Path
 
 from torch import Tensor
 
+from hypmetric.errors import listing
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore
 from hypmetric.experiments.evaluation.latex import latex
-from hypmetric.experiments.evaluation.page import tables
+from hypmetric.experiments.evaluation.page import answer, tables
 from hypmetric.experiments.evaluation.retrieval import Retrieval
 from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, Setting, compared, pooled
 from hypmetric.experiments.pages.report import write_page
 from hypmetric.files.outputs import write_outputs, written_in
-from hypmetric.files.paths import with_relative_paths
+from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.spreadsheet import csv_file
 
 FILES = ("report.html", "table.csv", "table.tex", "episodes.csv", "retrieval.csv")
@@ -74,7 +75,7 @@ class Findings:
             for episode in range(len(next(iter(hits.values())))):
                 yield [*setting, episode, *(columns[label][episode] if label in hits else None for label in labels)]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, runs: Sequence[Path]) -> None:
         """Write the ``FILES``. What is measured holds no absolute path, and what is quoted stays as it was given."""
         rows = [Row(*with_relative_paths(list(row), folder)) for row in self.rows] + self.quoted
         retrievals = [Retrieval(*with_relative_paths(list(row), folder)) for row in self.retrievals]
@@ -88,9 +89,11 @@ class Findings:
         }
         files |= {"retrieval.csv": _csv(Retrieval._fields, retrievals)} if retrievals else {}
         write_outputs(folder, files, stale=[name for name in written_in(folder) if name == "retrieval.csv"])
-        summary = f"Each figure is over {captions.protocol(rows[0])}. {captions.encoders(rows)}"
-        page = tables(rows, retrievals)
-        write_page(folder / "report.html", page, (), title="Evaluation", summary=summary, notes=notes)
+        datasets = listing(dict.fromkeys(row.dataset for row in rows if not row.quoted))
+        about = f"Tested on {datasets}. Each figure is over {captions.protocol(rows[0])}. {captions.encoders(rows)}"
+        about += f" Runs: {listing(relative_path(run, folder) for run in runs)}." if runs else " No run was given."
+        text = {"title": "Evaluation", "answer": answer(rows), "about": about, "notes": notes}
+        write_page(folder / "report.html", tables(rows, retrievals), (), (), **text)
 
     def plain(self) -> list[str]:
         """Return the tables and the notes for a terminal."""

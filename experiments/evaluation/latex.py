@@ -6,7 +6,7 @@ from functools import partial
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.retrieval import Retrieval
 from hypmetric.experiments.evaluation.rows import Row, Setting
-from hypmetric.experiments.pages.tables import latex_text
+from hypmetric.experiments.pages.tex import latex_file, latex_text
 
 ACROSS = 4  # Settings side by side. More would leave a page, so they continue below.
 
@@ -27,7 +27,7 @@ def _accuracy(row: Row, among: list[Row]) -> str:
 
 
 def _difference(row: Row) -> str:
-    return rf"${row.difference:+.2f} \pm {row.difference_ci95:.2f}$"
+    return rf"${row.difference:+z.2f} \pm {row.difference_ci95:.2f}$"
 
 
 def _line(cells: list[str]) -> str:
@@ -120,4 +120,4 @@ def latex(rows: list[Row], retrievals: list[Retrieval], notes: list[str], warnin
         alike = [row for row in rows if row.transductive == transductive]
         heading = kind if any(row.transductive for row in rows) else ""
         lines += _of_one_kind(alike, heading, captions.reference(rows), warnings)
-    return "\n".join([*lines, *(_retrieval(retrievals, warnings) if retrievals else ()), ""])
+    return latex_file([*lines, *(_retrieval(retrievals, warnings) if retrievals else ())])

@@ -9,7 +9,7 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import listing, require
 from hypmetric.experiments.configs.layers import flatten
 from hypmetric.experiments.evaluation.targets import Target
-from hypmetric.experiments.records.pooling import Provenance, described, differences, without_repeats
+from hypmetric.experiments.records.pooling import Provenance, differences, told_apart, without_repeats
 from hypmetric.experiments.records.run_folder import SUPERSEDED, identity, is_unfinished, run_folders
 from hypmetric.experiments.runs.assembly import TASKS
 from hypmetric.experiments.runs.origin import Origin
@@ -137,8 +137,11 @@ def _labels(runs: list[Provenance], groups: Sequence[tuple[str, TrainedFor | Non
     labels = {at: name for at, (name, _) in enumerate(groups)}
     for group in set(groups):
         places = [at for at in labels if groups[at] == group]
-        for at, entry in zip(places, differences([runs[at] for at in places]), strict=True):
-            words = [described({key: value for key, value in entry.items() if key != "unfinished"})]
+        entries = [
+            {k: v for k, v in entry.items() if k != "unfinished"} for entry in differences([runs[at] for at in places])
+        ]
+        for at, label in zip(places, told_apart(entries), strict=True):
+            words = [label]
             words += ["unfinished"] * ("unfinished" in runs[at].settings)
             labels[at] += f" ({', '.join(filter(None, words))})" * any(words)
     return list(labels.values())

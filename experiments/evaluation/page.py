@@ -1,5 +1,6 @@
 """The tables of the page and of the terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from hypmetric.experiments.evaluation import captions
@@ -35,6 +36,21 @@ def _retrieval(name: str, rows: list[Retrieval]) -> Table:
     header = ["distance", *captions.RETRIEVAL_HEADER, "runs", "queries", "images"]
     cells: list[list[Cell]] = [[row.title, *row.figures, row.runs, row.queries, row.images] for row in rows]
     return Table(f"{name}_retrieval", f"{rows[0].dataset}, retrieval", captions.RETRIEVAL, header, cells)
+
+
+def answer(rows: list[Row]) -> str:
+    """Say in one sentence which method is the most accurate. Transductive ones count only if there are no others."""
+    measured = [row for row in rows if not row.quoted]
+    alike = [row for row in measured if not row.transductive] or measured
+    kind = "inductive method" if alike != measured else "method"
+    settings = dict.fromkeys(row.setting for row in alike)
+    bests = [max((row for row in alike if row.setting == one), key=lambda row: row.accuracy) for one in settings]
+    if len(bests) > 1:
+        title, wins = Counter(row.title for row in bests).most_common(1)[0]
+        return f"The most accurate {kind} in {wins} of the {len(bests)} settings is {title}."
+    (best,) = bests
+    interval = f"({best.wide_range})" if best.wide_range else f"± {best.ci95:.2f}"
+    return f"On {best.setting}, the most accurate {kind} is {best.shown}, with {best.accuracy:.2f}% {interval}."
 
 
 def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:

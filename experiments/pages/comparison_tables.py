@@ -1,9 +1,12 @@
 """The tables that compare the settings of a sweep, or of several runs."""
 
+import os
 from collections.abc import Iterator
 from statistics import fmean, stdev
+from urllib.parse import quote
 
-from hypmetric.experiments.pages.tables import Cell, Table
+from hypmetric.experiments.pages.tables import Cell, Link, Table
+from hypmetric.experiments.records.noise import difference
 from hypmetric.experiments.records.reading import Setting, by_test
 
 
@@ -15,19 +18,48 @@ def _ranking_row(setting: Setting) -> list[Cell]:
     return [setting.name + setting.mark, len(setting.runs), *accuracies, spread, *gain, controls]
 
 
+def ranked(settings: list[Setting]) -> list[Setting]:
+    """Return the settings of one test from the best validation accuracy down."""
+    return sorted(settings, key=lambda setting: -(setting.mean("validation.accuracy") or 0))
+
+
 def ranking_table(settings: list[Setting]) -> Table:
     """Rank the settings by validation accuracy. If their tests differ, each test is ranked apart and named."""
-    blocks, rows = by_test(settings), []
+    blocks = by_test(settings)
     apart = len(blocks) > 1
-    for test, block in blocks.items():
-        for setting in sorted(block, key=lambda setting: -(setting.mean("validation.accuracy") or 0)):
-            rows.append(_ranking_row(setting) + [test] * apart)
+    rows = [_ranking_row(setting) + [test] * apart for test, block in blocks.items() for setting in ranked(block)]
     caption = (
         f"Ranked by validation accuracy{', within each test' * apart}. Figures are means over seeds. ± is one run's "
         "95% interval. The gain is the head's accuracy minus its best control's, paired."
     )
     header = ["setting", "seeds", "validation (%)", "test (%)", "±", "s.d. over seeds", "gain (points)", "± gain"]
     return Table("comparison", "Settings", caption, [*header, "over"] + ["tested on"] * apart, rows)
+
+
+def _links(setting: Setting) -> tuple[Link, ...]:
+    """Return a link to each run's report. Starting with ``./``, no folder's name can pass for a scheme."""
+    runs = [(run.folder.as_posix(), run.results["seed"]) for run in setting.runs]
+    return tuple(
+        Link(f"{folder} (seed {seed})", f"./{quote(os.fsencode(folder))}/report.html") for folder, seed in runs
+    )
+
+
+def _differences_table(settings: list[Setting]) -> Table:
+    """Compare each setting with the first of its test, and lead to its runs."""
+    rows: list[list[Cell]] = []
+    for first, *others in map(ranked, by_test(settings).values()):
+        rows.append([first.name + first.mark, first.mean("head.accuracy"), None, None, "the first", _links(first)])
+        for setting in others:
+            found = difference(setting, first)
+            verdict = f"{found.verdict}, {'paired' if found.paired else 'unpaired'}"
+            figures = setting.mean("head.accuracy"), found.points, found.ci95
+            rows.append([setting.name + setting.mark, *figures, verdict, _links(setting)])
+    caption = (
+        "Each setting's test accuracy minus that of the first by validation, with a 95% interval. It is paired where "
+        "both met the same images or episodes. The noise of training counts only where both have several seeds."
+    )
+    header = ["setting", "test (%)", "minus the first", "±", "that is", "runs"]
+    return Table("differences", "Differences and runs", caption, header, rows)
 
 
 def _cost_row(setting: Setting) -> list[Cell]:
@@ -53,7 +85,8 @@ def _level(setting: Setting, number: int) -> float:
 
 
 def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
-    """Yield the ranking, the costs and, for the settings with the deepest class tree, the accuracy at each level."""
+    """Yield the differences, the ranking, the costs and, for the deepest class tree, the accuracy at each level."""
+    yield _differences_table(settings)
     yield ranking_table(settings)
     yield _cost_table(settings)
     depth = max(len(run.results.get("levels", ())) for setting in settings for run in setting.runs)

@@ -4,16 +4,17 @@ import errno
 import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hypmetric.errors import InputError, require
 from hypmetric.files.project import Project
+from hypmetric.files.storage import locked
 
 LOOPBACK = "127.0.0.1"
 HEADERS = {
@@ -75,12 +76,12 @@ def listening(port: int) -> socket.socket:
 @contextmanager
 def only_server(project: Project) -> Iterator[None]:
     """Hold the project's lock. The system frees it when the process ends, however it ends."""
-    try:
-        held = FileLock(project.folder / ".server.lock").acquire(timeout=0)
-    except Timeout as error:
-        remedy = "Use the address that it printed, or stop it first."
-        raise InputError(f"Another `hypmetric label` is serving {project.folder}. {remedy}") from error
-    with held:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(project.folder / ".server.lock", 0))
+        except Timeout as error:
+            remedy = "Use the address that it printed, or stop it first."
+            raise InputError(f"Another `hypmetric label` is serving {project.folder}. {remedy}") from error
         yield
 
 

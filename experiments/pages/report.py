@@ -2,22 +2,26 @@
 
 import base64
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from hypmetric.errors import reading, require
+from hypmetric.errors import listing, reading, require
 from hypmetric.experiments.pages.comparison_figures import comparison_pictures
-from hypmetric.experiments.pages.comparison_tables import comparison_tables
+from hypmetric.experiments.pages.comparison_tables import comparison_tables, ranked
 from hypmetric.experiments.pages.drawing import Picture, style
 from hypmetric.experiments.pages.run_figures import run_pictures
 from hypmetric.experiments.pages.run_tables import run_tables
-from hypmetric.experiments.pages.tables import Table
+from hypmetric.experiments.pages.tables import Table, shown
 from hypmetric.experiments.pages.templates import write_html
 from hypmetric.experiments.records.code_record import code_hashes
-from hypmetric.experiments.records.pooling import without_repeats
-from hypmetric.experiments.records.reading import Record, by_test, group, read_record
+from hypmetric.experiments.records.noise import difference
+from hypmetric.experiments.records.pooling import described, without_repeats
+from hypmetric.experiments.records.reading import Record, Setting, by_test, group, read_record
 from hypmetric.experiments.records.results import UNTRAINED, kept_untrained, protocol, standing
 from hypmetric.experiments.records.run_folder import run_folders
 from hypmetric.files.outputs import Contents, numbered, write_outputs, written_in
@@ -28,11 +32,52 @@ from hypmetric.runtime.console import log
 PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", "timings", "versions", "code")
 
 
-def write_page(path: Path, tables: Iterable[Table], pictures: Iterable[Picture], **text: object) -> dict[str, bytes]:
+# The sections of a page, each as patterns of the names of its figures and tables. What is not named comes last.
+Layout = Sequence[tuple[str, ...]]
+RUN_LAYOUT: Layout = (
+    ("gains", "heads"),
+    ("curvature", "training"),
+    ("hard_ratio", "mining"),
+    ("wrong",),
+    ("confusions", "classes"),
+    ("hard_cases",),
+    ("tsne_level_0", "levels"),
+    ("tsne*",),
+    ("disk", "low_rank", "hyperbolicity"),
+)
+COMPARISON_LAYOUT: Layout = (
+    ("accuracy*", "differences"),
+    ("comparison",),
+    ("against*", "cost"),
+    ("training", "levels"),
+)
+
+
+def _sections(pictures: list[tuple[Picture, str]], tables: list[Table], layout: Layout) -> list[tuple[Any, Any]]:
+    """Return each section's figures, which come with their SVG, and its tables."""
+
+    def place(name: str) -> tuple[int, int]:
+        matching = (
+            (at, nth) for at, some in enumerate(layout) for nth, one in enumerate(some) if fnmatchcase(name, one)
+        )
+        return next(matching, (len(layout), 0))
+
+    sections: dict[int, tuple[list[tuple[Picture, str]], list[Table]]] = defaultdict(lambda: ([], []))
+    for drawn in sorted(pictures, key=lambda drawn: place(drawn[0].name)):
+        sections[place(drawn[0].name)[0]][0].append(drawn)
+    for number, table in enumerate(sorted(tables, key=lambda table: place(table.name))):
+        section = place(table.name)[0]
+        sections[section if section < len(layout) else section + number][1].append(table)
+    return [sections[number] for number in sorted(sections)]
+
+
+def write_page(
+    path: Path, tables: Iterable[Table], pictures: Iterable[Picture], layout: Layout = (), **text: object
+) -> dict[str, bytes]:
     """Write a report, and a folder beside it with each table as CSV and LaTeX and each figure as PDF.
 
-    ``text`` holds the page's ``title``, ``summary``, ``notes`` and, optionally, ``details``. The figures are returned
-    as PNG bytes, by name.
+    ``text`` holds the page's ``title``, its ``answer`` in one sentence, what it is ``about``, its ``notes`` and,
+    optionally, ``details``. The figures are returned as PNG bytes, by name.
     """
     folder = numbered(path.with_name(f"{path.stem}.x"), "_files").with_suffix("")
     tables, embedded, pngs = list(tables), [], {}
@@ -45,7 +90,8 @@ def write_page(path: Path, tables: Iterable[Table], pictures: Iterable[Picture],
             embedded.append((picture, base64.b64encode(picture.render("svg")).decode()))
             parts[f"{picture.name}.pdf"] = picture.render("pdf")
     write_outputs(folder, parts, stale=written_in(folder), replaceable=_is_our_figure)
-    write_html(path, "page.html.jinja", tables=tables, pictures=embedded, folder=folder.name, **text)
+    sections = _sections(embedded, tables, layout)
+    write_html(path, "page.html.jinja", sections=sections, shown=shown, folder=folder.name, **text)
     return pngs
 
 
@@ -59,28 +105,51 @@ def _is_our_figure(path: Path) -> bool:
 
 def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict[str, bytes]:
     """Write the report of one run, and return its figures as PNG bytes, by name."""
-    run = run.seen_from(path.parent)
+    experiment, own_data = run.results["experiment"], run.results["data"]["dataset"] == "folder"
+    title = Path(run.data_name).absolute().name if experiment == "folder" and own_data else experiment
+    name, run = run.folder.resolve().name, run.seen_from(path.parent)
     results, gain = run.results, run.results["gain"]
-    head = results["heads"][results["head"]]
-    untrained = kept_untrained(results)
-    summary = (
-        f"{f'{UNTRAINED} ' * untrained}The {'untrained ' * untrained}{results['head']} head scores "
-        f"{head['accuracy']:.2f} ± {head['ci95']:.2f}% on {protocol(results)}, with the encoder "
-        f"{results['encoder']['name']}. It is {standing(gain)} the best control, {gain['over']}: its accuracy minus "
-        f"the control's is {gain['points']:+z.2f} ± {gain['ci95']:.2f} points, paired."
+    head, untrained = results["heads"][results["head"]], kept_untrained(results)
+    answer = (
+        f"The {'untrained ' * untrained}{results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}%, "
+        f"and is {standing(gain)} the best control, {gain['over']} "
+        f"({gain['points']:+z.2f} ± {gain['ci95']:.2f} points)."
+    )
+    about = (
+        f"{f'{UNTRAINED} ' * untrained}This is the run {name} with the seed {results['seed']}. It was tested on "
+        f"{run.data_name}, {protocol(results)}, with the encoder {results['encoder']['name']}."
     )
     # Passing through JSON copies any object that occurs twice, which YAML would otherwise write as an alias.
     provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
-    text = {"title": results["experiment"], "summary": summary, "notes": results["notes"], "details": details}
-    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), **text)
+    text = {"title": title, "answer": answer, "about": about, "notes": results["notes"], "details": details}
+    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), RUN_LAYOUT, **text)
+
+
+def _answer(settings: list[Setting]) -> str:
+    """Say in one sentence which setting is the best by validation, and how it stands to the others on the test."""
+    if len(blocks := by_test(settings)) > 1:
+        firsts = (f"{ranked(block)[0].name} on {test}" for test, block in blocks.items())
+        return f"The best by validation are {listing(firsts, 3)}."
+    first, *others = ranked(settings)
+    answer = f"{first.name}{first.mark} {'validates best and ' * bool(others)}scores {first.mean('head.accuracy'):.2f}%"
+    if not others:
+        return f"{answer}."
+    clear = [found.points for setting in others if (found := difference(setting, first)).verdict == "beyond noise"]
+    counts = {
+        "ahead of": sum(p < 0 for p in clear),
+        "level with": len(others) - len(clear),
+        "behind": sum(p > 0 for p in clear),
+    }
+    standings = " and ".join(f"{word} {count}" for word, count in counts.items() if count)
+    return f"{answer}, which is {standings} of the other settings, once noise is counted."
 
 
 def _write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
     """Write the report of several runs, grouped by the settings in ``keys``, or else by all that differ."""
     runs = [run.seen_from(path.parent) for run in runs]
     settings = group(runs, keys)
-    tested = list(dict.fromkeys(f"{run.results['data']['dataset']}, {protocol(run.results)}" for run in runs))
+    tested = list(dict.fromkeys(f"{run.data_name}, {protocol(run.results)}" for run in runs))
     notes = with_relative_paths(notes, path.parent)
     if len(by_test(settings)) > 1:
         reason = "These runs were not all tested on the same data or episodes"
@@ -92,9 +161,13 @@ def _write_comparison(path: Path, title: str, runs: list[Record], keys: list[str
             changes = " with changes" if code["dirty"] else ""
             notes.append(f"code={code_hashes(code)['code']} ran at commit {code['commit'][:7]}{changes}.")
     notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.results["notes"])]))
-    summary = f"{len(runs)} runs of {len(settings)} settings on {'; '.join(tested)}."
-    tables, pictures = comparison_tables(settings), comparison_pictures(settings)
-    write_page(path, tables, pictures, title=title, summary=summary, notes=notes)
+    heads, encoders = zip(*((run.results["head"], run.results["encoder"]["name"]) for run in runs), strict=True)
+    about = (
+        f"These are {len(runs)} runs of {len(settings)} settings on {'; '.join(tested)}. "
+        f"Head: {listing(dict.fromkeys(heads))}. Encoder: {listing(dict.fromkeys(encoders))}."
+    )
+    text = {"title": title, "answer": _answer(settings), "about": about, "notes": notes}
+    write_page(path, comparison_tables(settings), comparison_pictures(settings), COMPARISON_LAYOUT, **text)
 
 
 def _is_tested(folder: Path) -> bool:
@@ -113,7 +186,7 @@ def _write_sweep_report(path: Path, folder: Path) -> None:
     failed = {run: trial for run, trial in trials.items() if trial["error"]}
     runs = [read_record(run) for run in trials if run not in failed and _is_tested(run)]
     require(bool(runs), f"No trial in {folder} has finished. Run the sweep again.")
-    notes = [f"The trial {trial['parameters']} failed: {trial['error']}" for trial in failed.values()]
+    notes = [f"The trial {described(trial['parameters'])} failed: {trial['error']}" for trial in failed.values()]
     notes += [_left_out(run) for run in run_folders(folder / "trials") if run not in failed and not _is_tested(run)]
     _write_comparison(path, sweep["name"], runs, sweep["varied"], notes)
 

@@ -64,7 +64,7 @@ def _levels(results: Results) -> Table:
 def _classes(classes: list[dict[str, Any]], results: Results) -> Table:
     header = ["class", "queries", f"{shown_name(results, results['head'])} (%)", f"{results['gain']['over']} (%)"]
     rows = [[row["name"], row["queries"], row["head"], row["control"]] for row in classes]
-    return Table("classes", "Accuracy by class", "The hardest class first, beside the best control.", header, rows)
+    return Table("classes", "Accuracy by class", "The hardest class first, beside the best control.", header, rows, 10)
 
 
 def _confusions(confusions: list[dict[str, Any]]) -> Table:
@@ -90,9 +90,18 @@ def _choice(case: dict[str, Any], distance: str) -> Any:
 
 def _hard_cases(cases: list[dict[str, Any]]) -> Table:
     caption = "The queries of the figure of hard cases, with each distance's choice."
-    header = ["query", "true class", "fixed distance", "adapted distance"]
-    rows = [[case["name"], case["truth"], _choice(case, "fixed"), _choice(case, "adapted")] for case in cases]
-    return Table("hard_cases", "Hard cases", caption, header, rows)
+    header = ["query", "true class", "fixed distance", "adapted distance", "in the figure"]
+    rows = [
+        [case["name"], case["truth"], _choice(case, "fixed"), _choice(case, "adapted"), number]
+        for number, case in enumerate(cases, 1)
+    ]
+    return Table("hard_cases", "Their names and classes", caption, header, rows)
+
+
+def _wrong(wrong: list[dict[str, Any]]) -> Table:
+    rows = [[number, case["name"], case["truth"], case["predicted"]] for number, case in enumerate(wrong, 1)]
+    header = ["no.", "image", "true class", "taken for"]
+    return Table("wrong", "Their names and classes", "The images of the figure of wrong images.", header, rows)
 
 
 def run_tables(run: Record) -> Iterator[Table]:
@@ -107,6 +116,8 @@ def run_tables(run: Record) -> Iterator[Table]:
         yield _classes(analysis["classes"], results)
     if analysis.get("confusions"):
         yield _confusions(analysis["confusions"])
+    if analysis.get("wrong"):
+        yield _wrong(analysis["wrong"])
     if analysis.get("delta"):
         yield _hyperbolicity(analysis["delta"])
     if analysis.get("hard_cases") and not kept_untrained(results):

@@ -1,22 +1,31 @@
 """Writing a score as ``score.json``, as ``score.html``, and as a few sentences for the terminal."""
 
-from collections import Counter
+from collections import defaultdict
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
+from hypmetric.experiments.pages.matrices import SIDE, matrices, pairs_of, whole_map
 from hypmetric.experiments.pages.templates import write_html
 from hypmetric.experiments.pages.thumbnails import thumbnails
 from hypmetric.files.outputs import write_output
 from hypmetric.files.storage import json_text
+from hypmetric.labelling.class_names import classes_of
 from hypmetric.labelling.score import Score
 from hypmetric.predictor.predictor import Predictor
 
-MOST_CLASSES, MOST_WRONG = 120, 600  # The page shows at most this many. `score.json` has them all.
+MOST_WRONG = 600  # The page shows at most this many photos. `score.json` lists them all.
+MOST_ROWS = 1000  # Likewise for confusions and classes.
+
+Photo = dict[str, Any]  # An entry of the score's `wrong`.
+Gallery = dict[str, dict[str, list[tuple[Photo, str]]]]  # A true class → an answer → photos with their thumbnails.
 
 
 def _summary(score: Score, nested: bool) -> list[str]:
     """Return sentences on what a score says beyond its accuracy. The coarse answer has one if ``nested``."""
     lines = [
-        f"With classes weighted equally: {score['balanced_accuracy']:.1f}%. The chosen class has a mean probability of "
+        f"With classes weighted equally: {score['balanced_accuracy']:.1f}%, with a precision of "
+        f"{score['precision']:.1f} and an F1 of {score['f1']:.1f}. The chosen class has a mean probability of "
         f"{score['mean_probability']:.1f}%, and the calibration error is {score['calibration_error']:.1f} points."
     ]
     if nested and (group := score["group"])["right"]:
@@ -33,24 +42,68 @@ def _summary(score: Score, nested: bool) -> list[str]:
     return lines
 
 
-def _matrix(score: Score) -> dict[str, dict[str, int]]:
-    """Return the confusion matrix as ``matrix[true class][answer]``, for the classes with the most mistakes."""
-    counts = Counter((photo["true_label"], photo["label"]) for photo in score["wrong"])
-    mistakes = Counter(name for pair in counts.elements() for name in pair)
-    for name, found in score["per_class"].items():
-        counts[name, name] = round(found["photos"] * found["accuracy"] / 100)
-    worst = sorted(dict.fromkeys([*score["per_class"], *mistakes]), key=lambda name: -mistakes[name])
-    names = sorted(worst[:MOST_CLASSES])
-    return {true: {answer: counts[true, answer] for answer in names} for true in names}
+def _answer(score: Score) -> str:
+    """Return the accuracy and the most frequent mistake, in one sentence."""
+    low, high = score["interval"]
+    answer = f"{score['accuracy']:.1f}% of {score['photos']:,} photos are right (95% interval {low:.0f} to {high:.0f})"
+    for worst in score["confusions"][:1]:
+        answer += f", and the most frequent mistake is to take {worst['true_label']} for {worst['label']}"
+    return f"{answer}."
+
+
+def _shown(score: Score, worst: list[str]) -> list[Photo]:
+    """Choose the wrong photos to show, so that the leading confusions and the worst classes all lead to some."""
+    by_pair, by_class = defaultdict(list), defaultdict(list)
+    for photo in score["wrong"]:
+        by_pair[photo["true_label"], photo["label"]].append(photo)
+        by_class[photo["true_label"]].append(photo)
+    pairs = [by_pair[one["true_label"], one["label"]] for one in score["confusions"]]
+    lists = [some for both in zip_longest(pairs, map(by_class.get, worst)) for some in both if some]
+    leading = (photo for some in lists[: MOST_WRONG // 20] for photo in some[:8])
+    in_turn = (some[turn] for turn in range(MOST_WRONG) for some in lists[:MOST_WRONG] if turn < len(some))
+    return list({id(photo): photo for photo in chain(leading, in_turn)}.values())[:MOST_WRONG]
+
+
+def _gallery(folder: Path, score: Score, worst: list[str], predictor: Predictor) -> Gallery:
+    """Arrange the shown photos by their true class, the worst first, and then by the answer, the commonest first."""
+    shown = sorted(_shown(score, worst), key=lambda photo: -photo["probability"])
+    files = [(folder.resolve() / photo["path"]).resolve() for photo in shown]  # The folder may not exist yet.
+    gallery: Gallery = {name: defaultdict(list) for name in worst}
+    for photo, thumbnail in zip(shown, thumbnails(files, predictor), strict=True):
+        gallery[photo["true_label"]][photo["label"]].append((photo, thumbnail))
+    return {name: dict(sorted(some.items(), key=lambda pair: -len(pair[1]))) for name, some in gallery.items() if some}
 
 
 def write_score(folder: Path, score: Score, predictor: Predictor) -> str:
-    """Write ``score.html`` and ``score.json`` into ``folder``, and return the score's summary for the terminal."""
-    summary, shown = _summary(score, predictor.tree.nested or predictor.policy.groups), score["wrong"][:MOST_WRONG]
-    files = [(folder.resolve() / photo["path"]).resolve() for photo in shown]  # The folder may not exist yet.
-    wrong = list(zip(shown, thumbnails(files, predictor), strict=True))
-    values = {"summary": summary, "matrix": _matrix(score), "left_out": len(score["wrong"]) - len(shown)}
-    write_html(folder / "score.html", "score.html.jinja", score=score, wrong=wrong, **values)
+    """Write ``score.html`` and ``score.json`` into ``folder``, and return the score's summary for the terminal.
+
+    The score says what was measured under ``data``, and with what under ``classifier``.
+    """
+    summary, classes = _summary(score, predictor.tree.nested or predictor.policy.groups), classes_of(predictor)
+    worst = sorted(score["per_class"], key=lambda name: [score["per_class"][name][key] for key in ("accuracy", "f1")])
+    pairs, gallery = pairs_of(score), _gallery(folder, score, worst, predictor)
+    about = (
+        f"The photos are those of {', '.join(score['data'])}. The classifier has {len(classes):,} classes, and is made "
+        f"from {', '.join(score['classifier'])}, with the encoder {score['encoder']} and {score['method']}."
+    )
+    write_html(
+        folder / "score.html",
+        "score.html.jinja",
+        title="Score",
+        answer=_answer(score),
+        about=about,
+        notes=score["notes"],
+        score=score,
+        summary=summary,
+        worst=worst[:MOST_ROWS],
+        confusions=score["confusions"][:MOST_ROWS],
+        number={name: number for number, name in enumerate(classes)},
+        pairs=pairs,
+        gallery=gallery,
+        left_out=len(score["wrong"]) - sum(len(photos) for some in gallery.values() for photos in some.values()),
+        whole=whole_map(pairs, classes) if len(classes) > SIDE else None,
+        matrices=matrices(pairs, classes),
+    )
     write_output(folder / "score.json", json_text(score))
     low, high = score["interval"]
     headline = f"Accuracy: {score['accuracy']:.1f}% (95% interval {low:.1f} to {high:.1f}) on {score['photos']} photos."

@@ -2,27 +2,19 @@
 
 from typing import NamedTuple
 
-Cell = str | int | float | None
+from hypmetric.experiments.pages.tex import latex_file, latex_text
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # At the start of a row, these two would be read as options of the line break before.
-    "*": "{*}",
-    "±": r"$\pm$",
-    "δ": r"$\delta$",
-    "\n": " ",
-}
+TIE = 5e-5  # A smaller figure is what rounding leaves of 0.
 
 
-def latex_text(text: str) -> str:
-    """Escape text so that LaTeX prints it as it is."""
-    return text.translate(str.maketrans(_LATEX))
+class Link(NamedTuple):
+    """Words that lead to another page. ``address`` is relative, and ready for a URL."""
+
+    words: str
+    address: str
+
+
+Cell = str | int | float | tuple[Link, ...] | None
 
 
 def aligned(rows: list[list[str]]) -> str:
@@ -32,17 +24,25 @@ def aligned(rows: list[list[str]]) -> str:
 
 
 class Table(NamedTuple):
-    """A table with its title and caption. It is saved as ``NAME.csv`` and ``NAME.tex``."""
+    """A table with its title and caption. It is saved as ``NAME.csv`` and ``NAME.tex``.
+
+    On the page, the rows past ``folded_after`` are shown only on request.
+    """
 
     name: str
     title: str
     caption: str
     header: list[str]
     rows: list[list[Cell]]
+    folded_after: int | None = None
+
+    def is_text(self, column: int) -> bool:
+        """Return whether a column holds words, which are aligned to the left."""
+        return any(isinstance(row[column], str | tuple) for row in self.rows)
 
     def text(self) -> list[list[str]]:
         """Return the header and the rows, with every cell formatted as text."""
-        return [self.header, *([_shown(cell) for cell in row] for row in self.rows)]
+        return [self.header, *([shown(cell) for cell in row] for row in self.rows)]
 
     def plain(self) -> str:
         """Return the table in aligned columns, for a terminal."""
@@ -51,13 +51,15 @@ class Table(NamedTuple):
     def latex(self) -> str:
         """Return the table as a LaTeX ``tabular`` that needs no package."""
         header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in self.text())
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
+        columns = "".join("l" if self.is_text(column) else "r" for column in range(len(self.header)))
         body = [r"\hline", header, r"\hline", *rows, r"\hline"]
-        return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""])
+        return latex_file([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"])
 
 
-def _shown(cell: Cell) -> str:
+def shown(cell: Cell) -> str:
     """Format a cell. A float has two decimals, or an exponent if it would otherwise be rounded to zero."""
     if isinstance(cell, float):
-        return f"{cell:.2f}" if abs(cell) >= 0.005 or cell == 0 else f"{cell:.1e}"
+        return f"{cell:.1e}" if TIE < abs(cell) < 0.005 else f"{cell:z.2f}"
+    if isinstance(cell, tuple):
+        return "; ".join(link.words for link in cell)
     return "" if cell is None else str(cell)

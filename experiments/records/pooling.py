@@ -1,7 +1,7 @@
 """Deciding which runs may be averaged as seeds of one setting, and naming what tells the others apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -81,21 +81,30 @@ def _vary(values: Iterable[object]) -> bool:
     return any(other != first for other in others)
 
 
-def described(entry: Config) -> str:
+def described(entry: Config, digits: int = 6) -> str:
     """Return one entry of ``differences`` as a label, such as ``rank=4, lr=0.001``."""
     words = [
-        str(value) if key in ("variant", "experiment") else f"{key.removeprefix('model.')}={_short(value)}"
+        str(value) if key in ("variant", "experiment") else f"{key.removeprefix('model.')}={_short(value, digits)}"
         for key, value in entry.items()
         if value is not None or "." in key
     ]
     return ", ".join(words)
 
 
-def _short(value: object) -> str:
+def told_apart(entries: Sequence[Config], least: int = 6) -> list[str]:
+    """Return a label for each entry, with as many digits as it takes for different entries to get different labels."""
+    wanted = len(set(map(repr, entries)))
+    for digits in range(least, 18):
+        if len(set(labels := [described(entry, digits) for entry in entries])) >= wanted:
+            return labels
+    return [", ".join(f"{key.removeprefix('model.')}={value!r}" for key, value in entry.items()) for entry in entries]
+
+
+def _short(value: object, digits: int) -> str:
     if isinstance(value, dict) and "class_path" in value:
-        arguments = ", ".join(f"{name}={_short(item)}" for name, item in (value.get("init_args") or {}).items())
-        return f"{value['class_path']}({arguments})"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+        arguments = (f"{name}={_short(item, digits)}" for name, item in (value.get("init_args") or {}).items())
+        return f"{value['class_path']}({', '.join(arguments)})"
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def untrained_mark(untrained: int, runs: int) -> str:

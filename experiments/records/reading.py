@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.errors import reading
 from hypmetric.experiments.configs.layers import Config, read_yaml
-from hypmetric.experiments.records.pooling import Provenance, described, differences, untrained_mark
+from hypmetric.experiments.records.pooling import Provenance, differences, told_apart, untrained_mark
 from hypmetric.experiments.records.results import Results, kept_untrained, protocol, read_results, shown_name
 from hypmetric.experiments.records.run_folder import identity
 from hypmetric.files.paths import relative_path, with_relative_paths
@@ -46,6 +46,13 @@ class Record(NamedTuple):
         parts = with_relative_paths([self.config, self.results, self.metrics, self.analysis], folder)
         return Record(Path(relative_path(self.folder, folder)), *parts)
 
+    @property
+    def data_name(self) -> str:
+        """The name of a standard set, or the path of the user's own data."""
+        dataset: str = self.results["data"]["dataset"]
+        root = self.config.get("data.root") if dataset == "folder" else None
+        return str(root or dataset)
+
     def series(self, name: str) -> tuple[list[int], list[float]]:
         """Return the steps at which a metric was logged, and its values at those steps."""
         rows = [(step, row[name]) for step, row in self.metrics.items() if name in row]
@@ -76,11 +83,7 @@ class Setting(NamedTuple):
 
     parameters: Config
     runs: list[Record]
-
-    @property
-    def name(self) -> str:
-        """The parameters in a few words, or the experiment's name if there are none."""
-        return described(self.parameters) or str(self.runs[0].results["experiment"])
+    name: str  # The parameters in a few words, or the experiment's name if there are none.
 
     @property
     def mark(self) -> str:
@@ -106,8 +109,10 @@ class Setting(NamedTuple):
 def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]:
     """Group the runs that differ only in their seed. A sweep passes the ``keys`` that it has varied."""
     settings: dict[str, Setting] = {}
-    for record, parameters in zip(records, differences([record.provenance() for record in records], keys), strict=True):
-        settings.setdefault(repr(parameters), Setting(parameters, [])).runs.append(record)
+    entries = differences([record.provenance() for record in records], keys)
+    for record, parameters, label in zip(records, entries, told_apart(entries), strict=True):
+        setting = Setting(parameters, [], label or str(record.results["experiment"]))
+        settings.setdefault(repr(parameters), setting).runs.append(record)
     return list(settings.values())
 
 
@@ -125,9 +130,7 @@ def tests_of(runs: list[Results]) -> list[str]:
 
 
 def _test_name(run: Record) -> str:
-    dataset = run.results["data"]["dataset"]
-    root = run.config.get("data.root") if dataset == "folder" else None
-    return f"{root or dataset}, {protocol(run.results)}"
+    return f"{run.data_name}, {protocol(run.results)}"
 
 
 def by_test(settings: list[Setting]) -> dict[str, list[Setting]]:

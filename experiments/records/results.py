@@ -155,7 +155,13 @@ def shown_name(results: Results, name: str) -> str:
 
 def standing(gain: dict[str, Any]) -> str:
     """Where a paired gain leaves the trained head: ahead of, behind, or level with the control."""
-    return "level with" if abs(gain["points"]) <= gain["ci95"] else "ahead of" if gain["points"] > 0 else "behind"
+    return (
+        "level with"
+        if round(abs(gain["points"]), 6) <= gain["ci95"]
+        else "ahead of"
+        if gain["points"] > 0
+        else "behind"
+    )
 
 
 def closing_table(results: Results) -> str:

@@ -5,12 +5,12 @@ from itertools import count
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.errors import InputError, listing
 from hypmetric.experiments.configs.layers import Config, flatten, read_yaml
-from hypmetric.files.storage import digest, remove_leftovers, write_text
+from hypmetric.files.storage import digest, locked, remove_leftovers, write_text
 from hypmetric.files.targets import RUN_HEADER, results_in
 
 RUNS = Path("runs")
@@ -66,7 +66,7 @@ def _try(folder: Path, config: Config, stack: ExitStack, unused: set[str]) -> st
     if obstacle := _obstacle(folder, config, unused):
         return obstacle
     try:
-        stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        stack.enter_context(locked(folder / ".lock", 0))
     except Timeout:
         return "is in use by another run"
     remove_leftovers(folder)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.splitting import by_class
+from hypmetric.files.storage import digest
 from hypmetric.geometry import relative_delta
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.runtime.loading import Indices
@@ -79,6 +80,7 @@ def _mistakes(task: HeadTask, data: Data, control: str) -> dict[str, Any]:
         "classes": mistakes.by_class(truth, predicted, rival, names),
         "confusions": mistakes.confusions(truth, predicted, names),
         "wrong": [case | _shown(data, case["row"]) for case in wrong],
+        "wrong_count": len(rows[truth != predicted].unique()),
     }
 
 
@@ -101,6 +103,14 @@ def _shared_name(classes: list[str], above: dict[str, tuple[str, ...]]) -> str:
     paths = zip(*(above.get(name, ()) for name in classes), strict=False)
     shared = [level[0] for level in paths if len(set(level)) == 1 and not level[0].isdigit()]
     return shared[-1] if shared and len(classes) > 1 else ", ".join(classes[:4])
+
+
+def paired_record(task: HeadTask, data: Data) -> dict[str, Any]:
+    """Return the head's accuracy on each episode or image, and a hash of what those are, for pairing it with others."""
+    queries, hits = data.by_class(task.tested)[0], task.tested.hits()[task.settings.head]
+    drawn = [data.seed, data.settings.shots] if data.episodic else []
+    units = digest(data.corpus.fingerprint_of(queries.flatten().numpy()[:SAMPLE]), len(hits), drawn)
+    return {"units": units, "hits": [round(share, 5) for share in hits.tolist()]}
 
 
 @torch.no_grad()

@@ -28,7 +28,7 @@ from hypmetric.experiments.records.results import (
 )
 from hypmetric.experiments.records.tracking import log_report, wandb_logger
 from hypmetric.experiments.runs import assembly
-from hypmetric.experiments.runs.analysis import collect_analysis, head_memory
+from hypmetric.experiments.runs.analysis import collect_analysis, head_memory, paired_record
 from hypmetric.experiments.runs.origin import Origin, has_the_inputs, inputs_of
 from hypmetric.experiments.runs.predictions import write_predictions
 from hypmetric.experiments.runs.pretrain import obtain_encoder
@@ -196,9 +196,10 @@ class Run:
         log_now(self.trainer, {f"cost/{key}": value for key, value in results["cost"].items()})
         log.info("Writing the report.")
         analysis = collect_analysis(self.task, self.data, results["gain"]["over"]) if self.config["analysis"] else {}
+        paired = paired_record(self.task, self.data)
 
         def write() -> None:
-            write_text(self.folder / "analysis.json", json.dumps(analysis))
+            write_text(self.folder / "analysis.json", json.dumps(analysis | paired))
             pictures = write_run_report(self.folder / "report.html", read_record(self.folder, results), bool(analysis))
             if self.wandb is not None:
                 log_report(self.wandb, results, pictures)

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from hypmetric.errors import InputError, reading, require
 from hypmetric.experiments.cli.experiment import EVALUATION_ONLY, ExperimentCLI
@@ -27,7 +27,7 @@ from hypmetric.experiments.sweeps.spaces import choices, require_feasible, searc
 from hypmetric.experiments.sweeps.sweep_file import SweepFile
 from hypmetric.files.outputs import write_output
 from hypmetric.files.spreadsheet import csv_file
-from hypmetric.files.storage import digest, write_json, write_text
+from hypmetric.files.storage import digest, locked, write_json, write_text
 from hypmetric.files.targets import require_outside_results, results_in
 from hypmetric.runtime.console import log
 
@@ -108,7 +108,7 @@ class Sweep:
         """Run every trial that has not finished, write the report, and return the ranking as text."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(self.folder / ".lock", timeout=0):
+            with locked(self.folder / ".lock", 0):
                 search(self.file.method, self.spaces, self.count, self._score)
                 return self._conclude()
         except Timeout as error:

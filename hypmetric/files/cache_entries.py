@@ -57,7 +57,7 @@ def prune(entries: list[Path]) -> str:
     freed = 0.0
     for entry in entries:
         try:
-            with entry_lock(entry).acquire(timeout=0):
+            with entry_lock(entry, 0):
                 freed += _megabytes(entry)
                 shutil.rmtree(entry)
         except Timeout:

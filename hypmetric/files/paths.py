@@ -7,6 +7,8 @@ from typing import Any
 
 _IMAGE_KINDS = "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm avif heic heif"
 SUFFIXES = frozenset(f".{kind}" for kind in _IMAGE_KINDS.split())  # The extensions of readable images.
+ARCHIVES = frozenset({".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz"})
+UNPACK = "is an archive. Unpack it, and give what it holds."
 
 
 def relative_path(path: str | Path, folder: Path) -> str:

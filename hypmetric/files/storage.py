@@ -8,8 +8,8 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
@@ -42,15 +42,36 @@ def cache_entry(kind: str, key: str) -> Path:
     return folder
 
 
-def entry_lock(folder: Path) -> FileLock:
+@contextmanager
+def locked(path: Path, seconds: float = -1) -> Iterator[None]:
+    """Hold the lock file ``path``. Raise filelock's ``Timeout`` if another process keeps it for so many seconds.
+
+    Some network disks have no locks. Files are written atomically all the same, so the work goes on without.
+    """
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(path, seconds))
+        except (OSError, NotImplementedError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+                raise
+            _warn_of_no_locks()
+        yield
+
+
+@cache
+def _warn_of_no_locks() -> None:
+    log.warning("This disk has no locks, so do not let two commands write into one of its folders at once.")
+
+
+def entry_lock(folder: Path, seconds: float = -1) -> AbstractContextManager[None]:
     """Return the lock that must be held to write or remove a cache entry."""
-    return FileLock(folder.with_name(folder.name + ".lock"))
+    return locked(folder.with_name(folder.name + ".lock"), seconds)
 
 
 def _try_to_hold(folder: Path, stack: ExitStack, attempt: int) -> bool:
     """Try for ``LOCK_SECONDS`` to take the folder's lock into ``stack``, and return whether the caller may go on."""
     try:
-        stack.enter_context(entry_lock(folder).acquire(LOCK_SECONDS))
+        stack.enter_context(entry_lock(folder, LOCK_SECONDS))
     except Timeout:
         if attempt == 0:
             log.info("Waiting for another run, which is writing %s.", folder)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import reduce, wraps
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,10 +33,15 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        arrays = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor | np.ndarray)]
+        if not arrays:
+            raise InputError(f"{function.__name__} takes tensors or NumPy arrays.")
+        tensors = [value if isinstance(value, Tensor) else torch.tensor(value.copy()) for value in arrays]
         dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors], torch.float32)
 
         def widen(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                return torch.tensor(value.copy(), dtype=dtype, device=tensors[0].device)  # A copy has plain strides.
             return value.to(dtype) if isinstance(value, Tensor) else value
 
         with without_autocast(tensors[0].device):

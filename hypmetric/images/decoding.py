@@ -22,6 +22,16 @@ from hypmetric.images.tones import USUAL, Extent, Tones
 MAX_PIXELS = 300_000_000  # The largest phone sensors have 200 million.
 NEARLY_SQUARE = 1.05  # Up to this ratio of its sides, an image counts as square.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
+_TURNS = {  # What each EXIF orientation asks for.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_METADATA = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # Where an orientation may stand.
 
 # Remarks on images that are used all the same. Each completes the sentence "3 of the images ...".
 FLAT = "are of one colour throughout, and tell the encoder nothing"
@@ -123,7 +133,7 @@ def _deep_channels(file: BinaryIO, layout: str) -> NDArray[np.uint16]:
         with _open(file) as image:
             rests = [tile.args[1:] if isinstance(tile.args, tuple) else () for tile in image.tile]
             image.tile = [tile._replace(args=(layout, *rest)) for tile, rest in zip(image.tile, rests, strict=True)]
-            return np.asarray(ImageOps.exif_transpose(image), np.uint16)
+            return np.asarray(_upright(image), np.uint16)
 
     if layout.startswith("LA"):  # The four bytes of grey and alpha are read as four 8-bit channels.
         halves = read_as("RGBA")
@@ -237,13 +247,30 @@ def _naming(name: object, path: Path | None) -> Iterator[None]:
         raise UnreadableImage(f"Cannot read {name}: {reason}. Replace or remove the image.") from error
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """Return a copy that is turned as its EXIF says, and that says so no more.
+
+    Pillow's ``exif_transpose`` writes all the tags again, and so refuses a photo in which any one is mistyped.
+    """
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and image._im is None:
+        # Pillow applies its own lower limit on pixels when it has to make room for them.
+        image.im = Image.core.new(image.mode, image._tile_size)
+    image.load()
+    turn = None
+    with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the pixels are still of use.
+        turn = _TURNS.get(int(image.getexif()[ExifTags.Base.Orientation]))
+    upright = image.copy() if turn is None else image.transpose(turn)
+    upright.info = {key: value for key, value in upright.info.items() if key not in _METADATA}
+    return upright
+
+
 def to_rgb(image: Image.Image, toning: Tones = USUAL) -> Image.Image:
     """Apply the EXIF rotation, and reduce any mode to RGB."""
     tags = getattr(image, "tag_v2", {})
     unsigned = image.mode == "I" and tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,)) == (1,)
     unsigned = unsigned and image.format == "TIFF" and toning.rule > 1  # Pillow holds all 32-bit integers as signed.
     white_is_zero = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 and toning.rule >= tones.FITTED_RULE
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if is_deep(image):  # Pillow would clip these to 255.
         values, transparent = np.asarray(image), image.info.get("transparency")
         image = tones.eight_bits(values.view(np.uint32) if unsigned else values, toning)

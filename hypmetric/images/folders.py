@@ -1,6 +1,7 @@
 """Finding the images in a user's folders, and taking their classes from the folders' names."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.errors import listing, require
-from hypmetric.files.paths import SUFFIXES
+from hypmetric.files.paths import ARCHIVES, SUFFIXES
 from hypmetric.images.decoding import is_image
+from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 
@@ -24,9 +26,12 @@ WHY_NOT = {
     "RAW photos, which need developing to JPEG or TIFF": _suffixes("cr2 cr3 crw nef nrw arw dng orf raf rw2 pef srw"),
     "images in a format that is not read, such as JPEG XL": _suffixes("jxl jp2 j2k psd svg exr hdr dcm fits ico tga"),
     "label or split files that were not used (name one itself to use it)": TABLES | _suffixes("xls ods xml mat"),
+    "archives, which must be unpacked first": ARCHIVES,
 }
+VISITS = 8  # Links may lead to one folder so often. A web of them could have more paths than can ever be walked.
 CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "__pycache__", "thumbs.db", "desktop.ini"})
 CONTAINERS = ("images", "imgs")  # A subfolder with such a name only holds images, and is not a class.
+_CHARACTER = re.compile(r"character\d+")  # Omniglot numbers the classes within each alphabet, so the path names them.
 UNCHECKED = (
     "Their labels may be guesses of `classify`. Once you have checked them all, copy a sorting's class folders "
     "elsewhere, or keep only a table's paths and labels."
@@ -56,44 +61,66 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Return the folder's contents sorted by name, without hidden files and the clutter of file managers."""
-    with os.scandir(folder) as found:
-        kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in CLUTTER]
-    return sorted(kept, key=lambda entry: clean_name(entry.name))
+def _entries(folder: Path) -> list[tuple[Path, bool]] | None:
+    """Return the folder's contents sorted by name, each with whether it is a folder, or ``None`` if it is closed to us.
+
+    Hidden files and the clutter of file managers are left out.
+    """
+    try:
+        with os.scandir(folder) as found:
+            kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in CLUTTER]
+    except OSError:
+        return None
+    kept.sort(key=lambda entry: clean_name(entry.name))
+    # An entry's own test raises on a link that leads to itself.
+    return [(folder / e.name, os.path.isdir(e) if e.is_symlink() else e.is_dir()) for e in kept]  # noqa: PTH112
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Return the visible folders directly inside ``folder``."""
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+    return [path for path, is_folder in _entries(folder) or () if is_folder]
 
 
-def walk(folder: Path, depth: int = -1, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk(folder: Path, depth: int | None = None) -> Iterator[Path]:
     """Yield every visible file down to ``depth`` folders below, or at any depth by default, in a fixed order.
 
-    Links are followed, unless they lead back to a folder above.
+    Links are followed, unless they lead back to a folder above. A folder that cannot be entered is yielded in the place
+    of its files, so that the caller reports it as skipped.
     """
-    real = folder.resolve()
-    if real in _above:
-        return
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            yield folder / entry.name
-        elif depth:
-            yield from walk(folder / entry.name, depth - 1, _above | {real})
+    visits = Counter[str]()
+
+    def inside(place: Path, above: tuple[str, ...]) -> Iterator[Path]:
+        if (real := os.path.realpath(place)) in above:
+            return
+        visits[real] += 1
+        if len(above) > limits.DEPTH or visits[real] > VISITS or (entries := _entries(place)) is None:
+            yield place
+            return
+        for path, is_folder in entries:
+            if not is_folder:
+                yield path
+            elif depth is None or len(above) < depth:
+                yield from inside(path, (*above, real))
+
+    return inside(folder, ())
 
 
 def holds_image(path: Path) -> bool:
     """Return whether the file is an image, judging by its extension.
 
-    Only a file with no extension is judged by its header, since RAW photos have the header of a TIFF.
+    Only a file with no extension is judged by its header, since RAW photos have the header of a TIFF. A broken link
+    counts, so that it is reported as unreadable. A pipe does not, since reading it would never end.
     """
-    suffix = path.suffix.lower()
-    return suffix in SUFFIXES or (not suffix[1:2].isalpha() and path.is_file() and is_image(path))
+    suffix, is_file = path.suffix.lower(), os.path.isfile(path)  # noqa: PTH113  # Path's own test may raise.
+    if suffix in SUFFIXES:
+        return is_file or not os.path.exists(path)  # noqa: PTH110
+    return not suffix[1:2].isalpha() and is_file and is_image(path)
 
 
 def why_no_image(path: Path) -> str:
-    """Return the reason that the user is given for skipping a file that is not a readable image."""
+    """Return the reason that the user is given for skipping something that is not a readable image."""
+    if os.path.isdir(path):  # noqa: PTH112
+        return f"folders that cannot be opened, lie over {limits.DEPTH} deep, or are linked to over {VISITS} times"
     reasons = (why for why, suffixes in WHY_NOT.items() if path.suffix.lower() in suffixes)
     return next(reasons, "files that are no images")
 
@@ -132,7 +159,7 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
     places = {folder: _place(folder.relative_to(root)) for folder in folders}
     occasions = dict.fromkeys(folders, "")
     if group_level is None:
-        _refuse_repeated_names(root, set(places.values()))
+        _refuse_repeated_names(root, {place for place in places.values() if not _CHARACTER.fullmatch(place[-1])})
     elif group_level and (depths := set(map(len, places.values()))) != {1}:  # Plain class folders have no groups.
         shallow = min(places.values(), key=lambda place: (len(place), place))
         remedy = f"It needs a folder of the group and one of the class, and {root} has {'/'.join(shallow)}."
@@ -141,7 +168,8 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
         places = {folder: place[: group_level - 1] + place[group_level:] for folder, place in places.items()}
     _warn_of_two_depths(root, set(places.values()))
     uses = Counter(place[-1] for place in set(places.values()))
-    labels = {folder: place[-1] if uses[place[-1]] == 1 else "/".join(place) for folder, place in places.items()}
+    alone = {name for name, count in uses.items() if count == 1 and not _CHARACTER.fullmatch(name)}
+    labels = {folder: place[-1] if place[-1] in alone else "/".join(place) for folder, place in places.items()}
     return [LabelledFile(p, labels[p.parent], places[p.parent][:-1], occasion=occasions[p.parent]) for p in paths]
 
 

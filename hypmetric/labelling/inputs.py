@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.encoders.photos import Encoded, PhotoEncoder
-from hypmetric.errors import listing, require
+from hypmetric.errors import InputError, listing, require
+from hypmetric.files.paths import ARCHIVES, UNPACK
 from hypmetric.images.decoding import shot_of
 from hypmetric.images.folders import LabelledFile, find_images
 from hypmetric.labelling.class_names import Classes, aligned, respelt
 from hypmetric.predictor.support import Support
 from hypmetric.readers.column_names import Wanted
-from hypmetric.readers.layouts import list_examples, require_groups
-from hypmetric.readers.manifests import Withdrawn
+from hypmetric.readers.layouts import list_examples, require_flags_used
+from hypmetric.readers.manifests import Listing, Withdrawn
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 from hypmetric.selection.occasions import occasions_of
@@ -22,6 +23,8 @@ def loose_photos(paths: Sequence[Path], what: str) -> list[Path]:
     """Return the files among ``paths`` and the images under its folders. ``what`` names their purpose in the log."""
     absent = [path for path in paths if not path.exists() and not path.is_symlink()]
     require(not absent, f"There is no {listing(absent)}. Check the path.")
+    for archive in (path for path in paths if path.suffix.lower() in ARCHIVES and path.is_file()):
+        raise InputError(f"{archive} {UNPACK}")
     skipped = Skipped()
     found = [image for path in paths for image in (find_images(path, skipped) if path.is_dir() else [path])]
     found = list(dict.fromkeys(found))
@@ -54,7 +57,10 @@ class Source(NamedTuple):
 
 def labelled_photos(root: Path, preferred: Sequence[str], wanted: Wanted) -> Source:
     """List the photos of class folders or a manifest. If they are split, take the first ``preferred`` split found."""
-    listed = list_examples(root, wanted, images_only=True)
+    return _source(root, list_examples(root, wanted, images_only=True), preferred)
+
+
+def _source(root: Path, listed: Listing, preferred: Sequence[str]) -> Source:
     examples = listed.examples
     present = {example.part for example in examples}
     part = next((name for name in ("", *preferred) if name in present or not present), None)
@@ -69,11 +75,11 @@ def labelled_photos(root: Path, preferred: Sequence[str], wanted: Wanted) -> Sou
 
 
 def example_sources(roots: Sequence[Path], wanted: Wanted) -> list[Source]:
-    """List the examples of each root. A flag for groups must find some in at least one of them."""
-    sources = [labelled_photos(root, ["train"], wanted) for root in roots]
-    if sources:
-        require_groups(wanted, any(file.occasion for source in sources for file in source.files), listing(roots))
-    return sources
+    """List the examples of each root. A flag for their layout must find something in at least one of them."""
+    listings = [list_examples(root, wanted, images_only=True) for root in roots]
+    if listings:
+        require_flags_used(wanted, listings, listing(roots))
+    return [_source(root, listed, ["train"]) for root, listed in zip(roots, listings, strict=True)]
 
 
 def encode(encoder: PhotoEncoder, paths: Sequence[Path], what: str) -> Encoded:

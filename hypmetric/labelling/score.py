@@ -1,5 +1,6 @@
 """Measuring a classifier on labelled photos. The result is the contents of ``score.json``, with shares in percent."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
@@ -24,6 +25,7 @@ from hypmetric.runtime.console import log
 from hypmetric.selection.calibration import wilson_interval
 
 BINS = 10  # The number of bins over which the calibration error is taken.
+STEPS = 20  # Of the share of the photos that a person checks.
 
 Array = NDArray[Any]
 Score = dict[str, Any]
@@ -45,6 +47,39 @@ def calibration_error(probabilities: Array, hits: Array) -> float:
     """
     bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)  # A probability of 1 belongs in the last bin.
     return 100 * float(np.abs(np.bincount(bins, probabilities - hits)).sum()) / len(hits)
+
+
+def _per_class(names: list[str], truth: Array, answers: Array) -> Score:
+    """Return each measured class's accuracy, which is its recall, with its precision and F1.
+
+    A class that was never the answer has no precision, and an F1 of 0.
+    """
+    order, given = np.argsort(truth, kind="stable"), np.bincount(answers, minlength=len(names))
+    numbers, starts = np.unique(truth[order], return_index=True)
+    found = {}
+    for number, hits in zip(numbers, np.split((answers == truth)[order], starts[1:]), strict=True):
+        right, answered = int(hits.sum()), int(given[number])
+        precision, f1 = 100 * right / answered if answered else None, 200 * right / (len(hits) + answered)
+        found[names[number]] = _accuracy(hits) | {"precision": precision, "f1": f1}
+    return found
+
+
+def _checking(probabilities: Array, hits: Array) -> list[Score]:
+    """Return what a person gains by checking the least probable answers first, for each twentieth of the photos.
+
+    ``accuracy`` is that of all photos once the checked ones are corrected, and ``unchecked`` that of the others.
+    """
+    ordered, steps = hits[np.argsort(probabilities, kind="stable")], []
+    for count in dict.fromkeys(round(step * len(hits) / STEPS) for step in range(STEPS + 1)):
+        rest = ordered[count:]
+        accuracy, unchecked = (
+            100 * (count + int(rest.sum())) / len(hits),
+            100 * float(rest.mean()) if len(rest) else None,
+        )
+        steps.append(
+            {"checked": 100 * count / len(hits), "photos": count, "accuracy": accuracy, "unchecked": unchecked}
+        )
+    return steps
 
 
 def _levels(predictor: Predictor, truth: Array, answers: Array) -> list[Score]:
@@ -107,7 +142,7 @@ def _figures(predictor: Predictor, given: Support, folder: Path) -> Score:
     truth = np.array([number[name] for name in given.labels if name in number])
     answers, probabilities = map(np.array, zip(*(photo.ranking[0] for photo in photos), strict=True))
     hits, needs_review = answers == truth, np.array([photo.needs_review for photo in photos])
-    per_class = {names[true]: _accuracy(hits[truth == true]) for true in np.unique(truth)}
+    per_class = _per_class(names, truth, answers)
     wrong = [
         {
             "path": relative_path(photos[row].path, folder),
@@ -118,11 +153,14 @@ def _figures(predictor: Predictor, given: Support, folder: Path) -> Score:
         for row in np.argsort(-probabilities, kind="stable")
         if not hits[row]
     ]
+    pairs = Counter((photo["true_label"], photo["label"]) for photo in wrong)
     return {
         "format": 1,
         "method": predictor.calibration.method,
         **_accuracy(hits),
         "balanced_accuracy": float(np.mean([found["accuracy"] for found in per_class.values()])),
+        "precision": float(np.mean([found["precision"] or 0 for found in per_class.values()])),
+        "f1": float(np.mean([found["f1"] for found in per_class.values()])),
         "mean_probability": 100 * float(probabilities.mean()),
         "calibration_error": calibration_error(probabilities, hits),
         "hard": _accuracy(hits[needs_review]) if needs_review.any() else None,
@@ -131,7 +169,9 @@ def _figures(predictor: Predictor, given: Support, folder: Path) -> Score:
         "group": _coarse_answers(predictor, truth, photos),
         "strangers": len(strangers),
         "unknown": _unknowns(predictor, photos, strangers) if predictor.policy.unknown else None,
+        "checking": _checking(probabilities, hits),
         "per_class": per_class,
+        "confusions": [{"true_label": true, "label": label, "photos": n} for (true, label), n in pairs.most_common()],
         "wrong": wrong,
     }
 

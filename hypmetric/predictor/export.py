@@ -18,6 +18,7 @@ from hypmetric.files.outputs import Contents, write_outputs
 from hypmetric.files.storage import json_text
 from hypmetric.predictor.predictor import Predictor
 
+LARGEST_ONNX = 2**31 - 2**24  # The bytes of one protocol buffer, less some room for the graph.
 FITTING = {
     "crop": "scale its short side to `resize`",
     "squash": "scale both its sides to `resize`",
@@ -112,6 +113,9 @@ def export(predictor: Predictor, folder: Path, formats: list[str]) -> list[Path]
     require(
         predictor.head.can.export, f"The {predictor.settings.head} head cannot be exported. Use `classify --model`."
     )
+    size = sum(value.nbytes for value in predictor.state_dict().values() if isinstance(value, Tensor))
+    too_large = f"The model has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2.1 GB. Pass --format pt2."
+    require("onnx" not in formats or size < LARGEST_ONNX, too_large)
     about, files = description(predictor), dict[str, Contents]()
     features = torch.rand(2, predictor.dim, dtype=_input_type(predictor))
     example = features if predictor.encoder is None else predictor.encoder.probe(2)

@@ -66,6 +66,10 @@ def checked_labels(y: Any) -> NDArray[Any]:
     require(y is not None, "This classifier requires y to be passed, but the target y is None.")
     y = [y] if isinstance(y, str) else [*map(as_array, y)] if isinstance(y, Iterator | list | tuple) else as_array(y)
     given = np.asarray(y, dtype=object).ravel().tolist()  # Among text, NumPy would turn NaN into a class "nan".
+    several = any(isinstance(label, list | tuple | set | np.ndarray) for label in given) or np.shape(
+        np.asarray(y, dtype=object)
+    )[1:] not in ((), (1,))
+    require(not several, "y should be a 1d array, but it has a list of labels for each example. Give each one class.")
     # pandas's missing value is not equal to itself either, and refuses to be a bool.
     if absent := [row for row, label in enumerate(given) if label is None or str(label == label) != "True"]:
         raise InputError(f"y has NaN or no label in the rows {absent[:5]}. Drop them, or pass them as `unlabelled`.")

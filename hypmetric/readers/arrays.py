@@ -106,12 +106,12 @@ def _alone_in_split(path: Path) -> bool:
     return not part_in(path.stem) or len(parts - {""}) == 1
 
 
-def _label_list(path: Path) -> NDArray[Any]:
+def _label_list(path: Path, encoding: str | None) -> NDArray[Any]:
     """Read a text file with one label on each line, and skip its blank lines."""
-    return np.array([cell_text(line.strip()) for line in read_text(path).splitlines() if line.strip()])
+    return np.array([cell_text(line.strip()) for line in read_text(path, encoding).splitlines() if line.strip()])
 
 
-def read_arrays(path: Path) -> dict[str, Arrays]:
+def read_arrays(path: Path, encoding: str | None) -> dict[str, Arrays]:
     """Return the file's arrays by split and then by name. Where the names state no split, the split is ``""``.
 
     If the file holds a single array, its labels are loaded from the file beside it.
@@ -119,7 +119,9 @@ def read_arrays(path: Path) -> dict[str, Arrays]:
     found = LOADERS[path.suffix.lower()](path)
     if len(found) == 1 and (beside := next(_label_files(path), None)):
         with reading(beside, "Save it again."):
-            labels = [_label_list(beside)] if beside.suffix == ".txt" else LOADERS[beside.suffix](beside).values()
+            labels = (
+                [_label_list(beside, encoding)] if beside.suffix == ".txt" else LOADERS[beside.suffix](beside).values()
+            )
         found["labels"] = next(iter(labels))
     parts: dict[str, Arrays] = {}
     for name, array in found.items():

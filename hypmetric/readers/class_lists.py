@@ -27,13 +27,13 @@ def _line(line: str, separators: re.Pattern[str]) -> tuple[str, str]:
     return name, delimiter.join(rest).strip(f"{delimiter} ").strip('"')
 
 
-def _read(path: Path) -> list[tuple[Any, str, str]]:
+def _read(path: Path, encoding: str | None) -> list[tuple[Any, str, str]]:
     """Return each line's name and description, and what a message calls that line. Blank lines are nothing."""
     require(path.suffix.lower() not in TABLES - {".txt", ".csv", ".tsv"}, f"{path} is not a list of classes. {LINES}")
     is_table = path.suffix.lower() in (".csv", ".tsv")
     separators = IN_A_TABLE if is_table else SEPARATOR
     with reading(path, LINES):
-        lines = enumerate(read_text(path).splitlines(), 1)
+        lines = enumerate(read_text(path, encoding).splitlines(), 1)
         rows = [
             (*_line(line, separators), f"Line {at} of {path}") for at, line in lines if SEPARATOR.sub("", line).strip()
         ]
@@ -51,14 +51,14 @@ def class_file(items: Sequence[Any]) -> Path | None:
     return path if exists or path.suffix.lower() in TABLES else None
 
 
-def described_classes(given: ClassList | None) -> dict[Any, str]:
+def described_classes(given: ClassList | None, encoding: str | None = None) -> dict[Any, str]:
     """Return each class's description, which may be ``""``.
 
     ``given`` is names, a mapping from each class to its description, or a file. One name alone may be a file too.
     """
     items = [] if given is None else [given] if isinstance(given, str | os.PathLike) else list(given)
     if not isinstance(given, Mapping) and (file := class_file(items)):
-        rows = _read(file)
+        rows = _read(file, encoding)
     else:
         texts = given if isinstance(given, Mapping) else {}
         rows = [(name, texts.get(name) or "", f"Class {number}") for number, name in enumerate(items, 1)]

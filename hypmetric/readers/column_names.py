@@ -7,7 +7,13 @@ from typing import NamedTuple
 from hypmetric.errors import InputError
 
 SPLITS = ("train", "val", "test")
-_SPELLINGS = {"train": ("training",), "val": ("valid", "validation", "dev"), "test": ("testing",)}
+_SPELLINGS = {
+    "train": ("training", "base", "background", "support"),
+    "val": ("valid", "validation", "dev"),
+    "test": ("testing", "novel", "evaluation", "eval", "gallery", "query"),
+}
+ALSO_CLASSES = frozenset({"base", "background", "support", "novel", "evaluation", "eval", "gallery", "query"})
+UNASSIGNED = "unassigned"  # Such rows are left to whoever cuts the splits, as training rows are.
 PART_NAMES = {spelling: split for split in SPLITS for spelling in (split, *_SPELLINGS[split])}
 
 # The usual names of each kind of column, with the likeliest first. They are spelt as `plain` returns them.
@@ -15,8 +21,10 @@ PATHS = (
     *("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "img", "filenames", "imgpath"),
     *("imagefile", "imagefilename", "imageid", "imgid", "photo", "id"),
 )
-LABELS = ("label", "class", "classname", "category", "target", "labels", "y", "targets")
+LABELS = ("label", "class", "classname", "category", "target", "labels", "y", "targets", "classid")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+PARENTS = ("parents", "parent", "supercategory", "superclass", "superclassid", "coarselabel", "parentclass")
+FOLDERS = ("relativepath", "folder", "subfolder", "directory", "dir")
 FEATURES = ("features", "feature", "embeddings", "embedding", "vector", "x", "feats", "vectors")
 
 
@@ -28,6 +36,9 @@ class Wanted(NamedTuple):
     feature_column: str | None = None
     group_column: str | None = None
     group_level: int | None = None
+    split_column: str | None = None
+    parents_column: str | None = None
+    encoding: str | None = None
 
     @classmethod
     def of(cls, settings: object) -> "Wanted":
@@ -64,12 +75,14 @@ def words(name: str) -> list[str]:
 def part_in(name: str) -> str:
     """Return the split that a name such as ``train.csv`` or ``X_val`` states, or ``""`` for none or several."""
     parts = {PART_NAMES[word] for word in words(name) if word in PART_NAMES}
+    # A word such as `base` yields to a plain one, as in `resnet_base_test`.
+    parts = {PART_NAMES[word] for word in words(name) if word in PART_NAMES.keys() - ALSO_CLASSES} or parts
     return parts.pop() if len(parts) == 1 else ""
 
 
 def part_name(value: str, where: str) -> str:
     """Return ``train``, ``val`` or ``test`` for any usual spelling of it. ``where`` names the value in an error."""
-    part = PART_NAMES.get(value.strip().lower())
+    part = "train" if plain(value) == UNASSIGNED else PART_NAMES.get(value.strip().lower())
     if part is None:
         raise InputError(f"{where} has the split '{value}'. Use train, val or test.")
     return part

@@ -1,4 +1,4 @@
-"""Deciding which columns of a table hold the inputs, the labels and the splits, and reading their cells."""
+"""Deciding which columns of a table hold the inputs, the labels and the splits. ``cells`` reads them."""
 
 import os
 import re
@@ -7,20 +7,19 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hypmetric.errors import InputError, listing, require
-from hypmetric.images.folders import clean_name
+from hypmetric.errors import listing
 from hypmetric.readers import column_names as names
-from hypmetric.readers.column_names import Wanted, find_column, part_name
+from hypmetric.readers.column_names import Wanted, find_column
 from hypmetric.readers.grids import as_text, names_image
+from hypmetric.readers.locating import count_at_hand, leading_to_images
 from hypmetric.readers.tables import Table
 
 SAMPLE = 50  # A column's kind is judged from this many rows at the top.
 LEAST_FAMILY = 8  # This many numbered columns count as features, whatever their name. Fewer may be a box's corners.
 _FEATURE_WORD = re.compile(r"emb|feat|vec|^(f|d|v|dim|pixel)?$")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_YES_OR_NO = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+YES_OR_NO = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
 
 class Roles(NamedTuple):
@@ -32,6 +31,8 @@ class Roles(NamedTuple):
         labels: Usually one column. A one-hot table has one for each class, and an unlabelled table has none.
         split: The column that assigns rows to train, val and test.
         occasion: The column that names each row's station, patient or day.
+        parents: The column with the groups above each class.
+        folder: The column with the folder in which each path starts.
     """
 
     path: str | None
@@ -39,12 +40,14 @@ class Roles(NamedTuple):
     labels: list[str]
     split: str | None
     occasion: str | None = None
+    parents: str | None = None
+    folder: str | None = None
 
     def __str__(self) -> str:
         inputs = f"images from '{self.path}'" if self.path else f"features from {_quoted(self.features)}"
         labels = f"{'one-hot ' * (len(self.labels) > 1)}labels from {_quoted(self.labels)}" if self.labels else ""
-        others = (self.split and f"splits from '{self.split}'", self.occasion and f"groups from '{self.occasion}'")
-        return ", ".join(filter(None, (inputs, labels, *others)))
+        others = {"folders": self.folder, "splits": self.split, "groups": self.occasion, "parents": self.parents}
+        return ", ".join(filter(None, (inputs, labels, *(f"{what} from '{c}'" for what, c in others.items() if c))))
 
 
 def _quoted(columns: list[str]) -> str:
@@ -65,6 +68,13 @@ def unclear(table: Table, what: str, flag: str) -> Unclear:
     columns = listing((f"'{name}'" for name in table.columns), 12)
     remedy = f"Name it with --{flag} (in a config, data.{flag})."
     return Unclear(f"Cannot tell which column of {table.path} holds the {what}. It has {columns}. {remedy}")
+
+
+def no_labels(table: Table, wanted: Wanted) -> Unclear:
+    """Say why no column of labels was found."""
+    return unclear(
+        table, f"labels, as '{wanted.label_column}' is none" if wanted.label_column else "labels", "label_column"
+    )
 
 
 def _named(table: Table, name: str) -> list[str]:
@@ -114,11 +124,53 @@ def _path_column(table: Table, free: list[str]) -> str | None:
     return find_column(sure or free, names.PATHS) or (sure[0] if len(sure) == 1 else None)
 
 
+def _texts(table: Table, column: str) -> list[str]:
+    """Return the cells at the top of the column as text, empty ones too."""
+    return ["" if np.ndim(cell) else as_text(cell) for cell in table.columns[column][:SAMPLE]]
+
+
+def _leading_to_images(table: Table, free: list[str]) -> list[str]:
+    """Return the columns of ids that are the names of images near the table."""
+    ids = {c: _texts(table, c) for c in free if not _holds(table, c, np.ndim) and not _holds(table, c, _is_fraction)}
+    return leading_to_images(table.path.parent, ids) if ids else []
+
+
+def _folder_column(table: Table, path: str, others: list[str]) -> str | None:
+    """Return the column that leads to the files if it is put before their names, as camera traps' tables have it."""
+    home, written = table.path.parent, _texts(table, path)
+
+    def found_under(column: str) -> int:
+        pairs = zip(_texts(table, column), written, strict=False)
+        return count_at_hand(home, (f"{folder}/{name}" for folder, name in pairs if folder.strip("./\\")))
+
+    bare, named = not any("/" in name or "\\" in name for name in written), find_column(others, names.FOLDERS)
+    if bare and named and (found_under(named) or len(set(map(str, table.columns[path]))) < len(table.columns[path])):
+        return named
+    if 2 * count_at_hand(home, written) > len(written):
+        return None
+    best = max(others[:SAMPLE], key=found_under, default=None)
+    return best if best and 2 * found_under(best) > len(written) else None
+
+
+def _split_column(table: Table, free: list[str]) -> str | None:
+    """Return the column that is called a split, or else one whose cells are the names of several splits."""
+
+    def holds_splits(column: str) -> bool:
+        known = {*names.PART_NAMES, names.UNASSIGNED}
+        if not set(map(str.lower, _texts(table, column))) <= known:
+            return False
+        cells = {as_text(cell).lower() for cell in table.columns[column]}
+        return len(cells) > 1 and cells <= known
+
+    return find_column(free, names.SPLIT_COLUMNS) or next(filter(holds_splits, free), None)
+
+
 def _inputs(table: Table, free: list[str], wanted: Wanted, images_only: bool) -> tuple[str | None, list[str]] | Unclear:
     """Choose among the ``free`` columns, and return ``(path column, [])`` or ``(None, feature columns)``.
 
     A flag decides first. If a table has both paths and features, a column of vectors that is named as features wins.
-    Otherwise the paths win, unless their files are absent and the other columns clearly look like features.
+    Otherwise the paths win, unless their files are absent and the other columns clearly look like features. Plain
+    numbers, such as coordinates, are features only if no column leads to images.
     """
     for flag, name in (("feature_column", wanted.feature_column), ("path_column", wanted.path_column)):
         if name is not None:
@@ -138,6 +190,9 @@ def _inputs(table: Table, free: list[str], wanted: Wanted, images_only: bool) ->
     mere_id = path is not None and names.plain(path) == "id" and not _holds(table, path, names_image)
     if path and (at_hand or not (numbered or called_so or (mere_id and (vectors or len(numbers) > 1)))):
         return path, []
+    if not (numbered or called_so) and (leading := _leading_to_images(table, free)):
+        chosen = find_column(leading, names.PATHS) or (leading[0] if len(leading) == 1 else None)
+        return (chosen, []) if chosen else unclear(table, "images' paths", "path_column")
     if len(vectors) > 1:
         return unclear(table, "features", "feature_column")
     if not (vectors or numbers):
@@ -148,93 +203,42 @@ def _inputs(table: Table, free: list[str], wanted: Wanted, images_only: bool) ->
 def _one_hot_columns(table: Table, free: list[str]) -> list[str]:
     """Return the columns that hold only 0 and 1, provided that most rows have exactly one 1 among them."""
     texts = {c: [as_text(cell).lower() for cell in table.columns[c]] for c in free if not _holds(table, c, np.ndim)}
-    flags = [column for column, cells in texts.items() if any(cells) and set(cells) <= _YES_OR_NO.keys()]
-    ones = [sum(map(_YES_OR_NO.__getitem__, row)) for row in zip(*(texts[column] for column in flags), strict=True)]
+    flags = [column for column, cells in texts.items() if any(cells) and set(cells) <= YES_OR_NO.keys()]
+    ones = [sum(map(YES_OR_NO.__getitem__, row)) for row in zip(*(texts[column] for column in flags), strict=True)]
     return flags if len(flags) > 1 and 2 * ones.count(1) > len(ones) else []
 
 
 def choose_roles(table: Table, wanted: Wanted, images_only: bool) -> Roles | Unclear:
     """Decide what the table's columns mean, from the user's flags and from the columns' names and contents."""
     if not table.columns:
-        return Unclear(f"{table.path} is empty. Add a row for each example.")
-    label, split = (find_column(table.columns, known) for known in (names.LABELS, names.SPLIT_COLUMNS))
+        return Unclear(table.problem or f"{table.path} is empty. Add a row for each example.")
     if wanted.label_column is not None:
         labels = _named(table, wanted.label_column)
     elif list(table.columns) == ["1", "2"]:  # A list with no header has numbered columns.
         labels = ["1" if _holds(table, "2", names_image) else "2"]
     else:
+        label = find_column(table.columns, names.LABELS)
         labels = [label] if label else list(table.class_names) if len(table.class_names) == 1 else []
-    occasion = next(iter(_named(table, wanted.group_column)), None) if wanted.group_column else None
-    free = [column for column in table.columns if column not in (*labels, split, occasion)]
+    # A table may lack a column that a flag names, since the flag may be meant for another table.
+    asked = (wanted.group_column, wanted.split_column, wanted.parents_column)
+    occasion, split, parents = (next(iter(_named(table, name)), None) if name else None for name in asked)
+    free = [column for column in table.columns if column not in (*labels, occasion, split, parents)]
+    split, parents = split or _split_column(table, free), parents or find_column(free, names.PARENTS)
+    free = [column for column in free if column not in (split, parents)]
     if not free:
         return unclear(table, "images' paths", "path_column")
     inputs = _inputs(table, free, wanted, images_only)
     if isinstance(inputs, Unclear):
         return inputs
     path, features = inputs
+    used = {path, *features}
+    free = [column for column in free if column not in used]
     if wanted.label_column is None and labels in ([], ["y"], ["Y"]):  # In a one-hot table of letters, y is a class.
-        one_hot = _one_hot_columns(table, [c for c in table.columns if c not in (path, split, occasion, *features)])
+        one_hot = _one_hot_columns(table, [column for column in table.columns if column in (*free, *labels)])
         labels = one_hot if not labels or (len(one_hot) > 2 and labels[0] in one_hot) else labels
-    return Roles(path, features, labels, split, occasion)
-
-
-# The cells of the chosen columns
-
-
-def labels_of(table: Table, roles: Roles, count: int) -> list[list[str]]:
-    """Return the labels of each of the ``count`` rows. A row usually has one, but may have none or several."""
-    if len(roles.labels) != 1:
-        ticks = {name: [_YES_OR_NO.get(as_text(c).lower()) for c in table.columns[name]] for name in roles.labels}
-        return [[clean_name(name) for name in ticks if ticks[name][row]] for row in range(count)]
-    cells, known = table.columns[roles.labels[0]], table.class_names.get(roles.labels[0])
-    if isinstance(cells, np.ndarray):
-        one_hot = cells.ndim == 2 and cells.shape[1] > 1 and np.isin(cells, (0, 1)).all()
-        cells = [np.flatnonzero(row).tolist() for row in cells] if one_hot else cells.tolist()
-    require(len(cells) == count, f"{table.path} has {count} examples but {len(cells)} labels. Check that they belong.")
-    given = [[as_text(label) for label in np.ravel(c).tolist()] if np.ndim(c) else [as_text(c)] for c in cells]
-    for row, labels in enumerate(given):
-        if any(re.search("[\r\n]", label) and re.search("[,;\t]", label) for label in labels):
-            raise InputError(f"{table.where(row)} opens a quotation mark that swallows the next rows. Close it.")
-    name_of = {str(number): name for number, name in enumerate(known)} | {"-1": ""} if known else {}
-    return [[name for label in labels if (name := clean_name(name_of.get(label, label)))] for labels in given]
-
-
-def parts_of(table: Table, roles: Roles, count: int) -> list[str]:
-    """Return the split of each of the ``count`` rows, which is ``""`` where the table states none."""
-    if roles.split is None:
-        return [table.part] * count
-    cells = np.asarray(table.columns[roles.split], dtype=object).tolist()
-    require(len(cells) == count, f"{table.path} must have one split for each example.")
-    return [part_name(as_text(cell), table.where(row)) for row, cell in enumerate(cells)]
-
-
-def occasions_of(table: Table, roles: Roles, count: int) -> list[str]:
-    """Return the group that the user has put each of the ``count`` rows under, or ``""``."""
-    cells = np.asarray(table.columns[roles.occasion], dtype=object).tolist() if roles.occasion else [""] * count
-    require(len(cells) == count, f"{table.path} must have one group for each example.")
-    return [clean_name(as_text(cell)) for cell in cells]
-
-
-def _numbers(table: Table, column: str) -> NDArray[Any]:
-    """Return a column of numbers as ``[N]``, or a column of vectors as ``[N, n]``."""
-    cells = table.columns[column]
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
-        return cells
-    rows: list[Any] = []
-    for row, cell in enumerate(cells):
-        try:
-            if isinstance(cell, str):
-                listed = cell.startswith("[")
-                cell = cell.strip("[]").replace(",", " ").split() if listed else float(cell.replace(",", "."))
-            rows.append(cell if isinstance(cell, float) else np.asarray("" if cell is None else cell, np.float64))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{table.where(row)} has no number in '{column}': {cells[row]!r:.40}. Mend it.") from error
-        if not isinstance(cell, float) and np.shape(rows[-1]) != np.shape(rows[0]):
-            raise InputError(f"{table.where(row)} has another number of values in '{column}' than the first. Mend it.")
-    return np.array(rows)
-
-
-def features_of(table: Table, roles: Roles) -> NDArray[Any]:
-    """Return the table's features as ``[N, n]``."""
-    columns = [_numbers(table, column) for column in roles.features]
-    return columns[0] if len(columns) == 1 and columns[0].ndim > 1 else np.column_stack(columns)
+    if not labels and wanted.label_column is None and set(table.columns) == {"1", "2", "3"} and split and path:
+        labels = free  # With no header, the one column that is left.
+    by_path = path is not None and path not in table.images and find_column(table.columns, ["fullpath"]) is None
+    others = [column for column in table.columns if column != path]
+    folder = _folder_column(table, path, others) if path and by_path else None
+    return Roles(path, features, labels, split, occasion, parents, folder)

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+import zipfile
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +14,8 @@ from hypmetric.errors import InputError, require
 from hypmetric.files.paths import SUFFIXES
 from hypmetric.files.spreadsheet import cell_text
 from hypmetric.files.text import read_text
-from hypmetric.readers.column_names import FEATURES, LABELS, PATHS, SPLIT_COLUMNS, Wanted, plain
+from hypmetric.readers.column_names import FEATURES, LABELS, PATHS, SPLIT_COLUMNS, Wanted, find_column, plain
+from hypmetric.runtime import limits
 from hypmetric.runtime.skipped import Skipped
 
 Line = tuple[int, list[str]]  # A line's number in the file, and its cells.
@@ -37,13 +40,21 @@ def names_image(cell: object) -> bool:
 
 
 def _spaced(text: str) -> Iterator[Line]:
-    """Split each line at its spaces. A leading path may hold spaces, since its extension shows where it ends."""
+    """Split each line at its spaces. A path may hold spaces, since its extension shows where it ends.
+
+    It starts the line, unless a header has put the paths in a later column.
+    """
+    before, in_header = 0, True
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        match = _PATH_THEN_WORDS.fullmatch(line.strip())
+        *first, last = line.strip().split(None, before) or [""]
+        match = _PATH_THEN_WORDS.fullmatch(last)
         rest = (match[2] or "") if match else line
         cells = [quoted or word for quoted, word in re.findall(r'"([^"]*)"|(\S+)', rest)]
         if match or not line.startswith("#"):
-            yield number, [match[1], *cells] if match else cells
+            yield number, [*first, match[1], *cells] if match else cells
+        in_header = in_header and not match
+        if in_header and not line.startswith("#") and (name := find_column(cells, PATHS)):
+            before = cells.index(name)
 
 
 def _separated(text: str, separator: str, path: Path) -> Iterator[Line]:
@@ -138,7 +149,7 @@ def _with_whole_labels(grid: Grid) -> Grid:
 
 def from_text(path: Path, wanted: Wanted, skipped: Skipped) -> Grid:
     """Read a CSV file or a plain list, with the separator that makes the most sense of its first rows."""
-    text, tops = read_text(path), {}
+    text, tops = read_text(path, wanted.encoding), {}
     if not text.strip():
         return Grid([], [])
     for separator in SEPARATORS:
@@ -150,6 +161,7 @@ def from_text(path: Path, wanted: Wanted, skipped: Skipped) -> Grid:
         tops[separator] = _top(top, wanted, separator == " ") if top else _Top(False, 0, False, None)
     # Names often hold spaces, so the space is the separator only where no other makes columns.
     separator = max(SEPARATORS, key=lambda s: (tops[s].names_images, tops[s].has_columns and s != " ", tops[s].known))
+    limits.require_within(text.count(separator), limits.TABLE_CELLS, path, "cells")
     lines = list(_lines(text, separator, path))
     require(bool(lines), f"{path} lists nothing. Add a row for each example.")
     grid = _grid(path, lines, tops[separator].header, skipped)
@@ -165,32 +177,49 @@ def as_text(value: object) -> str:
     return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
-def _sheet_lines(sheet: Any) -> list[Line]:
-    """Return the rows of a sheet that are not blank. A cell that is merged downwards gives its value to each row."""
+def _sheet_lines(sheet: Any, count: Callable[[int], None]) -> list[Line]:
+    """Return the rows of a sheet that are not blank. A cell that is merged downwards gives its value to each row.
+
+    ``count`` is told of all the cells that are made, since a tiny file can state one far away.
+    """
     from openpyxl.utils import range_boundaries
 
     sheet.reset_dimensions()  # Some programs state a wrong size.
-    rows = enumerate(([*map(as_text, cells)] for cells in sheet.iter_rows(values_only=True)), 1)
-    lines = {number: cells for number, cells in rows if any(cells)}
+    lines: list[Line] = []
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        count(len(values) or 1)
+        if values.count(None) < len(values) and any(cells := ["" if v is None else as_text(v) for v in values]):
+            lines.append((number, cells))
     with sheet._get_source() as source:  # In read-only mode, openpyxl does not report merged cells.
         merges = re.findall(rb"<(?:\w+:)?mergeCell [^>]*?ref=[\"']([A-Z0-9:]+)", source.read())
+    numbers, by_number = [number for number, _ in lines], dict(lines)
     for merge in merges:
         column, first, _, last = (bound or 1 for bound in range_boundaries(merge.decode()))
-        shown = "".join(lines.get(first, [])[column - 1 : column])
-        for cells in filter(None, map(lines.get, range(first + 1, last + 1))):
+        shown = "".join(by_number.get(first, [])[column - 1 : column])
+        for _, cells in lines[bisect_right(numbers, first) : bisect_right(numbers, last)]:
+            count(max(column - len(cells), 1))
             cells.extend([""] * (column - len(cells)))
             cells[column - 1] = shown
-    return list(lines.items())
+    return lines
 
 
 def from_workbook(path: Path, wanted: Wanted, skipped: Skipped) -> Grid:
     """Read the visible sheet that looks most like a table of examples. A tie goes to the sheet that was left open."""
     import openpyxl
 
+    made = 0
+
+    def count(cells: int) -> None:
+        nonlocal made
+        limits.require_within(made := made + cells, limits.WORKBOOK_CELLS, path, "cells", "Save the table as CSV.")
+
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))
+    limits.require_within(unpacked, limits.TABLE_BYTES, path, "bytes when unpacked", "Save the table as CSV.")
     with path.open("rb") as file:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         visible = [sheet for sheet in book if sheet.sheet_state == "visible"]
-        sheets = {sheet.title: lines for sheet in visible if (lines := _sheet_lines(sheet))}
+        sheets = {sheet.title: lines for sheet in visible if (lines := _sheet_lines(sheet, count))}
     skipped.add("hidden sheets", *(sheet.title for sheet in book if sheet not in visible))
     require(bool(sheets), f"{path} lists nothing on a visible sheet. Add a row for each example.")
     opened = book.active and book.active.title

@@ -6,10 +6,12 @@ A reader is a function ``(place, found) -> bool``. If the place has the reader's
 enter it in ``READERS`` above any reader that would mistake the layout for its own.
 """
 
+import codecs
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
@@ -19,12 +21,13 @@ from hypmetric.files.spreadsheet import as_spreadsheets_save
 from hypmetric.files.text import read_text
 from hypmetric.images import folders
 from hypmetric.images.sortings import without_guesses_as_labels
-from hypmetric.readers import arrays, tables
+from hypmetric.readers import arrays, doubts, tables
 from hypmetric.readers.answers import HOW_TO_LABEL, written_by_classify
-from hypmetric.readers.column_names import PART_NAMES, Wanted, part_in, words
+from hypmetric.readers.column_names import ALSO_CLASSES, PART_NAMES, Wanted, part_in, plain, words
 from hypmetric.readers.columns import Unclear
 from hypmetric.readers.manifests import Example, Listing, add_table
 from hypmetric.readers.projects import add_project
+from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 
 MANIFEST_NAMES = {"manifest", "metadata", "labels", "annotations"}
@@ -81,7 +84,7 @@ def _read_cub(place: Place, found: Listing) -> bool:
     if not all(map(Path.is_file, files)):
         return False
     with reading(files[0], "Check that the four lists belong together."):
-        lists = (filter(None, map(str.strip, read_text(file).splitlines())) for file in files)
+        lists = (filter(None, map(str.strip, read_text(file, found.wanted.encoding).splitlines())) for file in files)
         paths, labels, names, trains = (dict(line.split(None, 1) for line in lines) for lines in lists)
         splits = ["train" if trains[number] == "1" else "test" for number in paths]
         columns = {"path": [*paths.values()], "label": [names[labels[number]] for number in paths], "split": splits}
@@ -112,6 +115,21 @@ def _read_manifests(place: Place, found: Listing) -> bool:
     return bool(used)
 
 
+def _refuse_unread_labels(place: Place, found: Listing) -> bool:
+    """Stop if the folder has label files that no reader above has claimed, unless its splits have readable ones."""
+    if found.wanted.group_level is None and not place.unclear and not _split_tables(place.path):
+        doubts.refuse_unread_labels(place.path, place.images)
+    return False
+
+
+def _read_wrapped_splits(place: Place, found: Listing) -> bool:
+    """Claim a folder whose images all lie in one subfolder that is divided into splits, such as ``images/train``."""
+    tops = {path.relative_to(place.path).parts[0] for path in place.images}
+    if place.part or len(tops) != 1 or not (inner := place.path / tops.pop()).is_dir() or not _split_folders(inner):
+        return False
+    return _read(Place(inner), found)
+
+
 def _read_split_folders(place: Place, found: Listing) -> bool:
     """Claim a folder that is divided into train, val and test folders, and offer each of them to the readers."""
     splits = [] if place.part else _split_folders(place.path)
@@ -121,7 +139,7 @@ def _read_split_folders(place: Place, found: Listing) -> bool:
         if not any(map(path.is_relative_to, splits)):
             why = "images outside the splits" if folders.holds_image(path) else folders.why_no_image(path)
             found.skipped.add(why, path)
-    return all(_read(Place(split, PART_NAMES[split.name.lower()]), found) for split in splits)
+    return all(_read(Place(split, part_in(split.name)), found) for split in splits)
 
 
 def _skip_unlabelled_split(place: Place, found: Listing) -> bool:
@@ -148,7 +166,10 @@ def _read_hub_repository(place: Place, found: Listing) -> bool:
 
 def _read_class_folders(place: Place, found: Listing) -> bool:
     """Claim any folder that is left, and label each image by the name of the folder that holds it."""
-    level = found.wanted.group_level
+    if (level := found.wanted.group_level) is None:
+        doubts.refuse_unread_labels(place.path, place.images)
+        doubts.refuse_other_folders(place.path, place.homes)
+    limits.require_within(len(place.homes), limits.CLASSES, place.path, "class folders")
     files = without_guesses_as_labels(folders.labelled_images(place.path, found.skipped, level), place.path)
     found.examples += [Example(file, place.part) for file in files]
     found.read.setdefault("class folders", []).append(place.path)
@@ -160,10 +181,12 @@ READERS: tuple[Callable[[Place, Listing], bool], ...] = (
     _read_project,
     _read_cub,
     _read_manifests,
+    _refuse_unread_labels,
     _read_split_folders,
     _skip_unlabelled_split,
     _refuse_unclear_manifests,
     _read_hub_repository,
+    _read_wrapped_splits,
     _read_class_folders,
 )
 
@@ -190,19 +213,39 @@ def _add_file(path: Path, part: str | None, found: Listing) -> Unclear | None:
     return None
 
 
+def _tables_in(folder: Path) -> list[Path]:
+    return [path for path in folders.walk(folder, 0) if path.suffix.lower() in tables.SUFFIXES and path.is_file()]
+
+
+def _is_named_as_manifest(path: Path) -> bool:
+    of_all_splits = path.suffix == ".json" and "split" in words(path.stem)  # As CoOp's are.
+    return (
+        bool(part_in(path.stem)) or path.stem.lower() in MANIFEST_NAMES or path.name == "_classes.csv" or of_all_splits
+    )
+
+
+def _split_tables(root: Path) -> list[Path]:
+    """Return the manifests at the top of the root's split folders, which are read when those folders are."""
+    homes = [folder for folder in folders.subfolders(root) if part_in(folder.name)]
+    return [path for home in homes for path in _tables_in(home) if path.suffix != ".txt" or _is_named_as_manifest(path)]
+
+
 def _candidates(place: Place, found: Listing) -> list[Path]:
     """Return the files at the top of the folder that may list its examples.
 
     Files of features come first, where the folder has no images. Next come tables that are named as manifests are.
     Any other table counts only if the folder has no class folders, or if the user has named a column.
     """
-    files = [path for path in folders.walk(place.path, 0) if path.suffix.lower() in tables.SUFFIXES]
+    files = _tables_in(place.path)
+    if not any(part_in(path.stem) for path in files):  # FEAT, for one, keeps the tables of its splits in `split/`.
+        homes = [folder for folder in folders.subfolders(place.path) if folder.name.lower() in ("split", "splits")]
+        files += [path for home in homes for path in _tables_in(home) if part_in(path.stem)]
     if guesses := [path for path in files if path.suffix.lower() in tables.TEXT and written_by_classify(path)]:
         log.warning("%s holds the answers of `classify`, and is not read. To use it, name it itself.", listing(guesses))
     of_arrays = [path for path in files if path.suffix.lower() in arrays.LOADERS and not arrays.is_label_file(path)]
     of_rows = [path for path in files if path.suffix.lower() not in arrays.LOADERS and path not in guesses]
     of_features = [] if place.images else of_arrays + [path for path in of_rows if path.suffix == ".parquet"]
-    named = [f for f in of_rows if part_in(f.stem) or f.stem.lower() in MANIFEST_NAMES or f.name == "_classes.csv"]
+    named = list(filter(_is_named_as_manifest, of_rows))
     in_classes = sum(not part_in(home.name) for home in place.homes) > 1
     unnamed = (
         []
@@ -225,14 +268,27 @@ def _note_the_unlisted(place: Place, tried: Collection[Path], found: Listing) ->
 def _split_folders(root: Path) -> list[Path]:
     """Return the root's train, val and test folders, or an empty list if it is not divided into splits."""
     filled = [folder for folder in folders.subfolders(root) if any(folders.walk(folder))]
-    parts = [folder for folder in filled if folder.name.lower() in PART_NAMES]
-    others = [folder for folder in filled if folder not in parts and any(folders.find_images(folder))]
+    with_images = [folder for folder in filled if any(folders.find_images(folder))]
+    if _are_splits_by_other_names([folder for folder in with_images if not _NO_LABEL.fullmatch(folder.name)]):
+        return [folder for folder in with_images if part_in(folder.name)]
+    parts = [folder for folder in filled if folder.name.lower() in PART_NAMES.keys() - ALSO_CLASSES]
+    others = [folder for folder in with_images if folder not in parts]
     if len(parts) == 1 and others and not any(map(folders.subfolders, parts)):
         return []  # One folder called `train` among many others is a class of railway trains.
     unlabelled = [folder for folder in others if _NO_LABEL.fullmatch(folder.name)]
     strays = listing(folder.name for folder in others if folder not in unlabelled)
     require(not parts or not strays, f"{root} has {strays} beside its train, val and test folders. Move them.")
     return parts
+
+
+def _are_splits_by_other_names(siblings: list[Path]) -> bool:
+    """Return whether the folders differ only in naming a split, as ``images_background`` and ``images_evaluation`` do.
+
+    Each of ``base`` and ``gallery`` could be a class, so the folders must hold classes or tables in their turn.
+    """
+    rests = {tuple(word for word in words(folder.name) if word not in PART_NAMES) for folder in siblings}
+    named = all(part_in(folder.name) for folder in siblings) and len(rests) == 1 < len(siblings)
+    return named and any(folders.subfolders(folder) or _tables_in(folder) for folder in siblings)
 
 
 def _has_class_folders(folder: Path) -> bool:
@@ -261,8 +317,8 @@ def _settle_labels(found: Listing) -> None:
         log.warning("These count as classes: %s. If one stands for no label, take its examples out.", listing(doubtful))
     spellings: dict[object, set[str]] = {}
     for label in labels:
-        plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
-        spellings.setdefault(as_spreadsheets_save(plain), set()).add(label)
+        folded = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+        spellings.setdefault(as_spreadsheets_save(folded), set()).add(label)
     if alike := sorted(" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1):
         log.warning("These count as different classes, though they differ only in spelling: %s", listing(alike))
 
@@ -277,6 +333,12 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
     """
     require(root.exists(), f"{root} does not exist. Give class folders, a manifest or a file of features.")
     require((wanted.group_level or 0) >= 0, "--group_level counts the folders from 1. It is 0 if none is a group.")
+    try:
+        codecs.lookup(wanted.encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(
+            f"There is no encoding '{wanted.encoding}'. Name one such as cp1250, gbk or shift_jis."
+        ) from error
     found = Listing(wanted, images_only)
     _read(Place(root), found)
     _settle_labels(found)
@@ -291,11 +353,18 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
     return found
 
 
-def require_groups(wanted: Wanted, grouped: bool, roots: object) -> None:
-    """Refuse a flag for groups that has found none. One of several sets of examples may well lack them."""
-    if wanted.group_column is not None:
-        remedy = "Check its name. For a level of folders, use --group_level."
-        require(grouped, f"No table in {roots} has groups in a column '{wanted.group_column}'. {remedy}")
-    elif wanted.group_level:
+def require_flags_used(wanted: Wanted, listings: Sequence[Listing], roots: object) -> None:
+    """Refuse a flag that has found nothing in any of the sets of examples. One among several may well lack it."""
+    roles = [some for found in listings for some in found.roles]
+    for role, name in (
+        ("occasion", wanted.group_column),
+        ("split", wanted.split_column),
+        ("parents", wanted.parents_column),
+    ):
+        used = [getattr(some, role) or "" for some in roles]
+        found = name is None or any(plain(column) == plain(name) or fnmatchcase(column, name) for column in used)
+        require(found, f"No table in {roots} has a column '{name}'. Check its name.")
+    if wanted.group_level:
         remedy = "It needs a folder of the group and one of the class. For a table, use --group_column."
+        grouped = any(example.file.occasion for some in listings for example in some.examples)
         require(grouped, f"--group_level {wanted.group_level} is deeper than the folders of {roots}. {remedy}")

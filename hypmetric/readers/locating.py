@@ -3,8 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -12,7 +14,7 @@ from urllib.parse import unquote
 from hypmetric.errors import listing, require
 from hypmetric.files.paths import SUFFIXES
 from hypmetric.files.storage import file_hash
-from hypmetric.images.folders import holds_image, subfolders, walk
+from hypmetric.images.folders import holds_image, walk
 from hypmetric.readers.column_names import part_in
 from hypmetric.runtime.console import log
 
@@ -23,6 +25,7 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts such a prefix
 _CHECKSUM = re.compile(r"sha256:([0-9a-f]{16,})")
 NAMESAKES = "A file that only has the same name, under another folder or with another `checksum`, is not taken for one."
 Names = tuple[str, ...]
+Image = tuple[Names, Path]
 
 
 class Listed(NamedTuple):
@@ -50,7 +53,7 @@ def _as_written(home: Path, name: str) -> Path | None:
     paths = (name, name.replace("\\", "/"))
     spellings = dict.fromkeys([*paths, *(unicodedata.normalize(form, p) for p in paths for form in ("NFC", "NFD"))])
     for place in (start / spelt for start in (home, home / "images") for spelt in spellings):
-        with suppress(OSError):  # A name may be too long to ask for.
+        with suppress(OSError, ValueError):  # A name may be too long to ask for, or no name at all.
             if place.is_file():
                 return place
     return None
@@ -62,24 +65,37 @@ def _names(path: str) -> Names:
     return (*pure.parent.parts, pure.stem if pure.suffix in SUFFIXES else pure.name)
 
 
-def _images_near(home: Path) -> dict[str, list[tuple[Names, Path]]]:
-    """Index the images under ``home`` by file name. Each entry has the image's ``_names`` from there, and its path."""
-    found: dict[str, list[tuple[Names, Path]]] = {}
-    for start, depth in ((home, 0), *((folder, DEPTH - 1) for folder in subfolders(home))):
-        with suppress(PermissionError):  # A table may lie beside other people's folders.
-            for path in filter(holds_image, walk(start, depth)):
-                names = _names(path.relative_to(home).as_posix())
-                found.setdefault(names[-1], []).append((names, path))
-    return found
+class _Index:
+    """The images under a folder, by the endings of their paths. Each is kept with its ``_names`` from the folder."""
 
+    def __init__(self, home: Path) -> None:
+        above = _names(f"{home.resolve().as_posix()}/_")[:-1]
+        self._ending_in: dict[Names, list[Image]] = defaultdict(list)
+        self._exactly: dict[Names, list[Image]] = defaultdict(list)
+        self._hashed: dict[str, dict[str, list[Path]]] = {}
+        for path in filter(holds_image, walk(home, DEPTH)):
+            at = _names(path.relative_to(home).as_posix())
+            known = (*above, *at)[-max(len(at), 2) :]  # If a written path has folders, at least the last must match.
+            self._exactly[known].append((at, path))
+            for start in range(len(known)):
+                self._ending_in[known[start:]].append((at, path))
 
-def _ends_alike(names: Names, at: Names, home: Names) -> bool:
-    """Return whether the written path ``names`` can mean the file whose path from ``home`` is ``at``.
+    def named(self, name: str) -> list[Image]:
+        """Return the images with this file name, in any folder."""
+        return self._ending_in.get((name,), [])
 
-    If the written path has folders, at least the last of them must match too.
-    """
-    whole, shared = (*home, *at), min(len(names), max(len(at), 2))
-    return whole[-shared:] == names[-shared:]
+    def alike(self, names: Names) -> list[Image]:
+        """Return the images that a written path can mean. It may start further in than theirs, or further out."""
+        longer = (self._exactly.get(names[-count:], []) for count in range(2, min(len(names), DEPTH + 2)))
+        return [*self._ending_in.get(names, []), *chain(*longer)]
+
+    def with_checksum(self, name: str, stated: str) -> list[Path]:
+        """Return the images with this file name whose hash starts as stated. Each is hashed only once."""
+        if name not in self._hashed:
+            self._hashed[name] = defaultdict(list)
+            for _, path in self.named(name):
+                self._hashed[name][checksum(file_hash(path)) if os.access(path, os.R_OK) else ""].append(path)
+        return self._hashed[name].get(stated[: len(checksum(stated))], [])
 
 
 def _search(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
@@ -89,24 +105,38 @@ def _search(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
     several files is an error.
     """
     rows = [row._replace(path=row.path.replace("\\", "/")) for row in rows]
-    images, found, above = _images_near(home), [], _names(f"{home.resolve().as_posix()}/_")[:-1]
+    images, found = _Index(home), list[Path | None]()
     wanted = [_names(unquote(r.path.rpartition("?d=")[2]) if _FOREIGN.match(r.path) else r.path) for r in rows]
     name_tells = len({names[-1] for names in wanted}) == len(set(wanted))  # No two rows differ only in their folder.
     for row, names in zip(rows, wanted, strict=True):
         served = bool(_SERVED.match(row.path))
-        named = images.get(names[-1]) or (images.get(_UPLOAD_PREFIX.sub("", names[-1]), []) if served else [])
-        alike = [(at, path) for at, path in named if _ends_alike(names, at, above)]
+        name = _UPLOAD_PREFIX.sub("", names[-1]) if served and not images.named(names[-1]) else names[-1]
         if _CHECKSUM.fullmatch(row.checksum):
-            found.append(next((path for _, path in alike + named if row.may_be(path)), None))
+            same = images.with_checksum(name, row.checksum)
+            alike = (path for _, path in images.alike(names) if row.may_be(path)) if len(same) > 1 else ()
+            found.append(next(chain(alike, same), None))
             continue
-        alike = alike or (named if served and name_tells else [])
+        candidates = images.alike(names) or (images.named(name) if served and name_tells else [])
         # Each split may count its ids from 0, in a folder of its own.
-        split_of = {path: next(filter(None, map(part_in, at[:-1])), "") for at, path in alike}
+        split_of = {path: next(filter(None, map(part_in, at[:-1])), "") for at, path in candidates}
         paths = [path for path in split_of if split_of[path] == (row.part or "train")] or list(split_of)
         paths = [path for path in paths if path.suffix == PurePosixPath(row.path).suffix] or paths
-        require(len(paths) < 2, f"'{row.path}' could be {listing(paths, 3)}. Write the paths with their folders.")
+        remedy = "Write the paths with their folders, or put those in a column `folder`."
+        require(len(paths) < 2, f"'{row.path}' could be {listing(paths, 3)}. {remedy}")
         found.append(paths[0] if paths else None)
     return found
+
+
+def leading_to_images(home: Path, columns: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return those of the columns, each given by some of its cells, whose cells name different images near ``home``."""
+    images = _Index(home)
+    found = {name: {cell for cell in cells if images.named(_names(cell)[-1])} for name, cells in columns.items()}
+    return [name for name, cells in columns.items() if 2 * len(found[name]) > len(cells)]
+
+
+def count_at_hand(home: Path, paths: Iterable[str]) -> int:
+    """Return how many of the paths lead to a file just as they are written."""
+    return sum(_as_written(home, path) is not None for path in paths)
 
 
 def locate(home: Path, rows: Sequence[Listed]) -> list[Path | None]:

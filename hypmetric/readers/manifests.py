@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.spreadsheet import is_error_cell
 from hypmetric.files.storage import atomic_path, cache_entry, file_hash, files_digest, write_json
-from hypmetric.images.folders import LabelledFile, clean_name
-from hypmetric.readers import columns
+from hypmetric.images.folders import LabelledFile
+from hypmetric.readers import cells, columns
 from hypmetric.readers.answers import HOW_TO_LABEL, Standing, standings
 from hypmetric.readers.column_names import SPLITS, Wanted
 from hypmetric.readers.columns import Roles, Unclear
 from hypmetric.readers.locating import NAMESAKES, Listed, locate
 from hypmetric.readers.tables import Table, image_cells
+from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 
+LIST_FOLDERS = ("split", "splits", "lists", "annotations", "labels", "meta")  # Their tables' images lie beside them.
 WITHDRAWALS = (Standing.NO_CLASS, Standing.REMOVED)
 
 
@@ -63,6 +65,7 @@ class Listing:
         features: The tables of features.
         feature_columns: The order of the features in the first table that has one column for each.
         tables: The files of all the tables that were used.
+        roles: The columns that were used in each of those tables.
         read: The files or folders that were read, under a description of their columns or layout.
         missing: The examples that a table lists, but whose file is absent.
         unlabelled: The photos whose row in a table of ``classify`` still holds the model's guess.
@@ -76,6 +79,7 @@ class Listing:
     features: list[Features] = field(default_factory=list)
     feature_columns: list[str] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
+    roles: list[Roles] = field(default_factory=list)
     read: dict[str, list[Path]] = field(default_factory=dict)
     missing: list[Example] = field(default_factory=list)
     unlabelled: list[Path] = field(default_factory=list)
@@ -113,31 +117,29 @@ def _unpacked(table: Table, column: str) -> list[Path | None]:
     return list(paths)
 
 
-def _files(table: Table, column: str, rows: list[int], parts: list[str]) -> tuple[list[str], list[Path | None]]:
+def _files(table: Table, roles: Roles, rows: list[int], parts: list[str]) -> tuple[list[str], list[Path | None]]:
     """Return the name that each of these rows gives its image, and its file or ``None``."""
-    if column in table.images:
-        return [f"{table.path}#{row}" for row in rows], list(map(_unpacked(table, column).__getitem__, rows))
-    written, full, checksums = (table.texts(name, len(parts)) for name in (column, "fullpath", "checksum"))
+    if roles.path in table.images:
+        return [f"{table.path}#{row}" for row in rows], list(map(_unpacked(table, roles.path).__getitem__, rows))
+    written = cells.paths_of(table, roles, len(parts))
+    full, checksums = (table.texts(name, len(parts)) for name in ("fullpath", "checksum"))
     listed = [Listed(written[row], full[row], checksums[row], parts[row]) for row in rows]
     for row, one in zip(rows, listed, strict=True):
         require(bool(one.path), f"{table.where(row)} has a label and no path. Fill it in or remove the row.")
-    return [one.path for one in listed], locate(table.path.parent, listed)
-
-
-def _groups(table: Table, count: int) -> list[tuple[str, ...]]:
-    """Return the groups above each row's class, outermost first, from a ``parents`` column such as ``fruit/apple``."""
-    cells = table.texts("parents", count)
-    return [tuple(clean_name(group) for group in cell.split("/") if group.strip()) for cell in cells]
+    paths = locate(home := table.path.parent, listed)
+    if not any(paths) and home.absolute().name.lower() in LIST_FOLDERS:
+        paths = locate(home.parent if home.name else Path(".."), listed)
+    return [one.path for one in listed], paths
 
 
 def _image_examples(
     table: Table, roles: Roles, labels: list[list[str]], parts: list[str], worth: list[Standing], found: Listing
 ) -> None:
     """Add the images of a table to the listing, and note those whose files are absent."""
-    column, occasions = roles.path or "", columns.occasions_of(table, roles, len(labels))
-    home, parents, packed = table.path.parent, _groups(table, len(labels)), column in table.images
+    column, occasions = roles.path or "", cells.occasions_of(table, roles, len(labels))
+    home, parents, packed = table.path.parent, cells.parents_of(table, roles, len(labels)), column in table.images
     rows = [row for row, given in enumerate(labels) if given or worth[row] in (Standing.GUESS, *WITHDRAWALS)]
-    written, paths = _files(table, column, rows, parts)
+    written, paths = _files(table, roles, rows, parts)
     if not any(paths):
         raise InputError(
             f"None of the {len(rows):,} images that {table.path} lists in '{column}' is in {home} or the folders under "
@@ -177,12 +179,12 @@ def add_table(table: Table, found: Listing) -> Unclear | None:
     if not roles.labels:
         if list(table.columns) == roles.features:
             return Unclear(f"{table.path} has no labels. Put y.npy or labels.txt beside it.")
-        return columns.unclear(table, "labels", "label_column")
+        return columns.no_labels(table, found.wanted)
     if roles.path is None and found.images_only:
         raise InputError(f"{table.path} holds features, but images are needed here.")
     count = len(table.columns[roles.path or roles.features[0]])
-    parts = columns.parts_of(table, roles, count)
-    labels, failed = _without_errors(table, columns.labels_of(table, roles, count), found)
+    parts = cells.parts_of(table, roles, count)
+    labels, failed = _without_errors(table, cells.labels_of(table, roles, count), found)
     labels = _without_unlabelled_splits(labels, parts)
     worth = standings(table, roles.labels[0], labels) if roles.path else [Standing.LABEL] * count
     # A spreadsheet's error has left its row with no label, but nobody meant to take that away.
@@ -198,7 +200,12 @@ def add_table(table: Table, found: Listing) -> Unclear | None:
         require(any(counts), f"Every row of {table.path} has an error or is unknown. {HOW_TO_LABEL}")
         errors = ", apart from a spreadsheet's errors" * bool(failed)
         return Unclear(f"{table.path} has no labels in {listing(roles.labels)}{errors}. Fill them in.")
+    classes = len({label for given in labels for label in given})
+    limits.require_within(classes, limits.CLASSES, table.path, "classes", "Check that --label_column names the labels.")
     found.skipped.add("rows with no label", *(_line(table, row) for row in blank))
+    for hint in cells.hints(table, roles, labels):
+        log.warning("%s", hint)
+    found.roles.append(roles)
     found.read.setdefault(str(roles), []).append(table.path)
     found.tables.append(table.path)
     if roles.path is not None:
@@ -216,9 +223,11 @@ def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], parts: li
         found.feature_columns = first = found.feature_columns or roles.features
         odd = listing(sorted(set(first) ^ set(roles.features)))
         require(not odd, f"{table.path} and the file before it differ in the features {odd}. Make them alike.")
-        roles, used = roles._replace(features=first), {*first, *roles.labels, roles.split, roles.occasion, "parents"}
+        roles, used = (
+            roles._replace(features=first),
+            {*first, *roles.labels, roles.split, roles.occasion, roles.parents},
+        )
         found.skipped.add(f"columns of {table.path}", *(name for name in table.columns if name not in used))
-    values, groups = columns.features_of(table, roles), _groups(table, len(labels))
-    require(len(groups) == len(labels), f"{table.path} must have one entry of `parents` for each example.")
-    names, occasions = ["".join(given) for given in labels], columns.occasions_of(table, roles, len(labels))
+    values, groups = cells.features_of(table, roles), cells.parents_of(table, roles, len(labels))
+    names, occasions = ["".join(given) for given in labels], cells.occasions_of(table, roles, len(labels))
     found.features.append(Features(values, table.path, names, parts, groups, occasions))

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hypmetric.errors import InputError, listing, reading, require
-from hypmetric.files.text import read_text
-from hypmetric.readers import arrays, grids
+from hypmetric.files.paths import ARCHIVES, UNPACK
+from hypmetric.readers import arrays, grids, json_lists
 from hypmetric.readers.column_names import PART_NAMES, SPLITS, Wanted, find_column, part_in
+from hypmetric.runtime import limits
 from hypmetric.runtime.skipped import Skipped
 
 
@@ -30,6 +31,7 @@ class Table:
         lines: The line of the file on which each row starts, if the format has lines.
         class_names: For a column of class numbers, the names that the numbers stand for.
         images: The columns that hold encoded images. Their cells are ``None``, and ``image_cells`` reads them.
+        problem: Why a file that is not empty has no columns.
     """
 
     path: Path
@@ -38,12 +40,13 @@ class Table:
     lines: Sequence[int] | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
+    problem: str = ""
 
     def texts(self, name: str, count: int) -> list[str]:
         """Return the cells of the named column as text, or ``count`` empty strings if there is no such column."""
         column = name if name in self.columns else find_column(self.columns, [name])
         cells = [""] * count if column is None else self.columns[column]
-        return ["" if np.ndim(cell) else grids.as_text(cell) for cell in cells]
+        return [cell.strip() if type(cell) is str else "" if np.ndim(cell) else grids.as_text(cell) for cell in cells]
 
     def where(self, row: int) -> str:
         """Name a row for the start of a message, such as "Line 3 of list.csv"."""
@@ -53,28 +56,12 @@ class Table:
 def _from_grid(path: Path, grid: grids.Grid) -> Table:
     """Turn rows of text into columns. A blank or repeated name gets the column's number added."""
     require(bool(grid.rows) or not grid.header, f"{path} lists nothing. Add a row for each example.")
+    limits.require_within(len(grid.rows) * len(grid.header), limits.TABLE_CELLS, path, "cells")
     columns: dict[str, Any] = {}
     for place, name in enumerate(grid.header):
         name = name if name and name not in columns else f"{name} (column {place + 1})".strip()
         columns[name] = [cells[place] if place < len(cells) else "" for _, cells in grid.rows]
     return Table(path, columns, lines=[line for line, _ in grid.rows])
-
-
-def _records(path: Path) -> Table:
-    """Load JSON Lines, or one JSON list of objects."""
-    text = read_text(path)
-    records: dict[int, Any] = {}
-    whole = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if whole else text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
-        try:
-            records |= {number: json.loads(line)} if line.strip() else {}
-        except json.JSONDecodeError as error:
-            faulty_line = number + error.lineno - 1
-            raise InputError(f"Line {faulty_line} of {path} is not JSON: {error.msg}. Mend it.") from error
-    rows = records[1] if whole else list(records.values())
-    require(bool(rows) and all(isinstance(row, dict) for row in rows), f"{path} must hold one JSON object an example.")
-    names = dict.fromkeys(name for row in rows for name in row)
-    return Table(path, {name: [row.get(name) for row in rows] for name in names}, lines=None if whole else [*records])
 
 
 def image_cells(path: Path, column: str) -> Iterator[bytes]:
@@ -93,6 +80,7 @@ def class_label_names(schema: Any) -> dict[str, list[str]]:
 def _parquet(path: Path) -> Table:
     """Load a Parquet file, apart from the contents of its columns of images."""
     file = pq.ParquetFile(path)
+    limits.require_within(file.metadata.num_rows, limits.PARQUET_ROWS, path, "rows")
     table = Table(path, {}, class_names=class_label_names(file.schema_arrow))
     for column in file.schema_arrow:
         name, kind = column.name, column.type
@@ -102,6 +90,9 @@ def _parquet(path: Path) -> Table:
             table.images.append(name)
         elif packed:  # An image column of Hugging Face's may hold paths and no bytes.
             table.columns[name] = [cell and cell.get("path") for cell in file.read([name])[0].to_pylist()]
+        elif pa.types.is_temporal(kind) and getattr(kind, "unit", "") == "ns":  # Only pandas has values so fine.
+            plain = pa.timestamp("ns") if pa.types.is_timestamp(kind) else kind
+            table.columns[name] = file.read([name])[0].cast(plain).cast(pa.string()).to_pylist()
         elif pa.types.is_floating(kind) or pa.types.is_nested(kind):
             table.columns[name] = file.read([name])[0].to_numpy()
         else:
@@ -122,16 +113,20 @@ SUFFIXES = (*TEXT, ".jsonl", ".json", ".xlsx", ".parquet", *arrays.LOADERS)
 def read_tables(path: Path, wanted: Wanted, skipped: Skipped) -> list[Table]:
     """Load the file as one table, or as one table for each split if a file of arrays has several."""
     suffix = path.suffix.lower()
+    require(suffix not in ARCHIVES, f"{path} {UNPACK}")
     require(suffix in SUFFIXES, f"Cannot use {path}. Give a folder, or a {listing(SUFFIXES, 20)} file.")
     with reading(path, "Save it again."):
         if suffix in arrays.LOADERS:
-            found = arrays.read_arrays(path)
+            found = arrays.read_arrays(path, wanted.encoding)
             return [Table(path, columns, part or part_in(path.stem)) for part, columns in found.items()]
         if suffix in (*TEXT, ".xlsx"):
             read_grid = grids.from_text if suffix in TEXT else grids.from_workbook
             table = _from_grid(path, read_grid(path, wanted, skipped))
+        elif suffix == ".parquet":
+            table = _parquet(path)
         else:
-            table = _parquet(path) if suffix == ".parquet" else _records(path)
+            columns, lines, problem = json_lists.read_json(path, wanted.encoding)
+            table = Table(path, columns, lines=lines, problem=problem)
     table.part = part_in(path.stem)
     return [table]
 

@@ -112,7 +112,7 @@ def test_repeated_class_names_stop_and_each_advice_works(cli, refused):
     assert labels == [set(SPECIES), {"A", "B"}, {f"{place}/{name}" for place in "AB" for name in SPECIES}]
     assert "--group_level 3 is deeper than the folders" in refused(*command, "--group_level=3")
     assert "is deeper than the folders" in refused("classify", "traps", "--support=traps/A", "--group_level=1")
-    assert "in a column 'site'" in refused(*command, "--group_level=0", "--group_column=site")
+    assert "has a column 'site'" in refused(*command, "--group_level=0", "--group_column=site")
 
 
 def test_one_station_gives_neither_an_estimate_nor_a_test_split(cli):
