@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from lightning import Trainer
 
+from benchmarks import reading
 from benchmarks.estimator import features
 from benchmarks.head import HARD_SHARE, N, head_around, make_distance, points
 from benchmarks.timing import empty_cache
@@ -88,6 +89,7 @@ def _isolated(case: Callable[..., float], *arguments: int | None) -> tuple[float
 
 def measure() -> Iterator[str]:
     """Report each case's seconds, and the whole process's peak resident memory."""
+    yield from reading.measure()
     cases: list[tuple[str, Callable[..., float], tuple[int | None, ...]]] = [
         ("1,000 classes × 10,000 queries", many_classes, (1000, 10_000, None)),
         ("10,000 classes × 10,000 queries", many_classes, (10_000, 10_000, None)),

@@ -1,5 +1,7 @@
 import csv
+import io
 import json
+import logging
 import os
 import shutil
 import socket
@@ -17,6 +19,7 @@ import pytest  # noqa: E402
 import samples  # noqa: E402
 
 from hypmetric.experiments.main import main  # noqa: E402
+from hypmetric.runtime.console import log  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
@@ -89,6 +92,15 @@ def refused(cli):
         return message
 
     return call
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """What the library tells the user."""
+    text = io.StringIO()
+    monkeypatch.setattr(log, "handlers", [logging.StreamHandler(text)])
+    log.setLevel(logging.INFO)
+    return text.getvalue
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,8 @@
 """The tables of the page and of the terminal."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.retrieval import Retrieval
@@ -39,18 +40,18 @@ def _retrieval(name: str, rows: list[Retrieval]) -> Table:
 
 
 def answer(rows: list[Row]) -> str:
-    """Say in one sentence which method is the most accurate. Transductive ones count only if there are no others."""
+    """Say in one sentence which methods are the most accurate. Transductive ones count only if there are no others."""
     measured = [row for row in rows if not row.quoted]
     alike = [row for row in measured if not row.transductive] or measured
+    settings, accuracies = dict.fromkeys(row.setting for row in alike), defaultdict(list)
+    for row in alike:
+        accuracies[row.title].append(row.accuracy)
+    most = max(map(len, accuracies.values()))  # Only those that met the most settings can be compared by a mean.
+    means = {title: fmean(some) for title, some in accuracies.items() if len(some) == most}
+    first, *others = (f"{title} ({means[title]:.2f}%)" for title in sorted(means, key=lambda title: -means[title]))
+    where = f"On {next(iter(settings))}" if len(settings) == 1 else f"On average over {most} settings"
     kind = "inductive method" if alike != measured else "method"
-    settings = dict.fromkeys(row.setting for row in alike)
-    bests = [max((row for row in alike if row.setting == one), key=lambda row: row.accuracy) for one in settings]
-    if len(bests) > 1:
-        title, wins = Counter(row.title for row in bests).most_common(1)[0]
-        return f"The most accurate {kind} in {wins} of the {len(bests)} settings is {title}."
-    (best,) = bests
-    interval = f"({best.wide_range})" if best.wide_range else f"± {best.ci95:.2f}"
-    return f"On {best.setting}, the most accurate {kind} is {best.shown}, with {best.accuracy:.2f}% {interval}."
+    return f"{where}, the most accurate {kind} is {first}" + "".join(f", and next is {one}" for one in others[:1]) + "."
 
 
 def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:

@@ -36,14 +36,15 @@ PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", 
 Layout = Sequence[tuple[str, ...]]
 RUN_LAYOUT: Layout = (
     ("gains", "heads"),
-    ("curvature", "training"),
+    ("curvature",),
     ("hard_ratio", "mining"),
     ("wrong",),
     ("confusions", "classes"),
     ("hard_cases",),
     ("tsne_level_0", "levels"),
     ("tsne*",),
-    ("disk", "low_rank", "hyperbolicity"),
+    ("disk", "hyperbolicity"),
+    ("training", "low_rank"),
 )
 COMPARISON_LAYOUT: Layout = (
     ("accuracy*", "differences"),
@@ -141,7 +142,9 @@ def _answer(settings: list[Setting]) -> str:
         "level with": len(others) - len(clear),
         "behind": sum(p > 0 for p in clear),
     }
-    standings = " and ".join(f"{word} {count}" for word, count in counts.items() if count)
+    standings = " and ".join(
+        f"{word} {'all' if count == len(others) else count}" for word, count in counts.items() if count
+    )
     return f"{answer}, which is {standings} of the other settings, once noise is counted."
 
 

@@ -36,7 +36,7 @@ def _hard_ratio(run: Record) -> Picture:
     steps, ratios = run.series("val/hard_ratio")
     figure, axes = panels(*[1.9] * (2 if steps else 1))
     if steps:
-        axes[0].plot(steps, 100 * np.array(ratios), marker="o", markersize=3)
+        axes[0].plot(steps, 100 * np.array(ratios), marker="o", markersize=3, clip_on=False)
         axes[0].set(xlabel="step", ylabel="hard validation\nqueries (%)", ylim=(0, 104))
     shares = {"easy": 1 - run.results["hard_ratio"], "hard": run.results["hard_ratio"]}
     kinds = {kind: run.results["mining"][kind] for kind in shares if run.results["mining"][kind]["fixed"] is not None}
@@ -120,7 +120,7 @@ def _wrong_images(wrong: list[dict[str, Any]], count: int | None) -> Picture:
 def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
     """Draw hard queries, each beside its class probabilities before and after adaptation."""
     labels = [[wrapped(name, 28) for name in case["classes"]] for case in cases]
-    steps = [0.16 + max(height_of([label]) for label in some) for some in labels]
+    steps = [0.2 + max(height_of([label]) for label in some) for some in labels]
     figure, axes = panels(
         *(0.3 + step * len(some) for step, some in zip(steps, labels, strict=True)), columns=2, blank=True
     )

@@ -98,9 +98,15 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Table:
     return Table("hard_cases", "Their names and classes", caption, header, rows)
 
 
+def _curvatures(tree: list[dict[str, Any]]) -> Table:
+    header = ["levels apart", "lower quartile", "median", "upper quartile"]
+    rows: list[list[Cell]] = [[level["steps"], *level["quantiles"][1:4]] for level in tree]
+    return Table("curvature", "Curvature by distance in the tree", "The curvature c of test pairs.", header, rows)
+
+
 def _wrong(wrong: list[dict[str, Any]]) -> Table:
-    rows = [[number, case["name"], case["truth"], case["predicted"]] for number, case in enumerate(wrong, 1)]
-    header = ["no.", "image", "true class", "taken for"]
+    rows = [[case["name"], case["truth"], case["predicted"], number] for number, case in enumerate(wrong, 1)]
+    header = ["image", "true class", "taken for", "in the figure"]
     return Table("wrong", "Their names and classes", "The images of the figure of wrong images.", header, rows)
 
 
@@ -108,6 +114,8 @@ def run_tables(run: Record) -> Iterator[Table]:
     """Yield every table for which the run has the data."""
     results, analysis = run.results, run.analysis
     yield _heads(results)
+    if analysis.get("tree") and not kept_untrained(results):
+        yield _curvatures(analysis["tree"])
     if "mining" in results:
         yield _mining(results)
     if "levels" in results:

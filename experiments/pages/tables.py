@@ -40,6 +40,10 @@ class Table(NamedTuple):
         """Return whether a column holds words, which are aligned to the left."""
         return any(isinstance(row[column], str | tuple) for row in self.rows)
 
+    def filled(self) -> list[int]:
+        """Return the columns that hold anything. The page leaves out the others."""
+        return [column for column in range(len(self.header)) if any(shown(row[column]) for row in self.rows)]
+
     def text(self) -> list[list[str]]:
         """Return the header and the rows, with every cell formatted as text."""
         return [self.header, *([shown(cell) for cell in row] for row in self.rows)]

@@ -176,7 +176,7 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
 def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
     """Stop if the last folders repeat their names under several parents. Those may be stations, or kinds of class.
 
-    One repeated name among many, such as ``other``, gets only a warning.
+    A single name that stands twice, as in ``cat/black`` and ``dog/black``, gets only a warning.
     """
     uses = Counter(place[-1] for place in places)
     if not (repeated := sorted((place for place in places if uses[place[-1]] > 1), key=lambda place: place[::-1])):
@@ -189,7 +189,7 @@ def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
         f"--group_level {len(one)}. To keep them all as separate classes, pass --group_level 0 (in a config, "
         "data.group_level)."
     )
-    require(len({place[-1] for place in repeated}) == 1 and 2 * len(repeated) < len(places), message)
+    require(len(repeated) == 2, message)
     log.warning("%s", message)
 
 

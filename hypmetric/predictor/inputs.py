@@ -66,9 +66,8 @@ def checked_labels(y: Any) -> NDArray[Any]:
     require(y is not None, "This classifier requires y to be passed, but the target y is None.")
     y = [y] if isinstance(y, str) else [*map(as_array, y)] if isinstance(y, Iterator | list | tuple) else as_array(y)
     given = np.asarray(y, dtype=object).ravel().tolist()  # Among text, NumPy would turn NaN into a class "nan".
-    several = any(isinstance(label, list | tuple | set | np.ndarray) for label in given) or np.shape(
-        np.asarray(y, dtype=object)
-    )[1:] not in ((), (1,))
+    several = len(given) > len(np.atleast_1d(np.asarray(y, dtype=object)))
+    several = several or any(isinstance(label, list | tuple | set) or np.ndim(label) for label in given)
     require(not several, "y should be a 1d array, but it has a list of labels for each example. Give each one class.")
     # pandas's missing value is not equal to itself either, and refuses to be a bool.
     if absent := [row for row, label in enumerate(given) if label is None or str(label == label) != "True"]:

@@ -44,11 +44,13 @@ class Place:
         path: The file or folder.
         part: The split that everything in the folder belongs to. It is empty outside a split's folder.
         unclear: Why the folder's tables gave no examples. ``_read_manifests`` sets it when it passes on such tables.
+        searched: Whether the folder, or one around it, has been found free of unread label files.
     """
 
     path: Path
     part: str = ""
     unclear: Unclear | None = None
+    searched: bool = False
 
     @cached_property
     def images(self) -> list[Path]:
@@ -117,8 +119,9 @@ def _read_manifests(place: Place, found: Listing) -> bool:
 
 def _refuse_unread_labels(place: Place, found: Listing) -> bool:
     """Stop if the folder has label files that no reader above has claimed, unless its splits have readable ones."""
-    if found.wanted.group_level is None and not place.unclear and not _split_tables(place.path):
+    if found.wanted.group_level is None and not (place.searched or place.unclear or _split_tables(place.path)):
         doubts.refuse_unread_labels(place.path, place.images)
+        place.searched = True
     return False
 
 
@@ -139,7 +142,7 @@ def _read_split_folders(place: Place, found: Listing) -> bool:
         if not any(map(path.is_relative_to, splits)):
             why = "images outside the splits" if folders.holds_image(path) else folders.why_no_image(path)
             found.skipped.add(why, path)
-    return all(_read(Place(split, part_in(split.name)), found) for split in splits)
+    return all(_read(Place(split, part_in(split.name), searched=place.searched), found) for split in splits)
 
 
 def _skip_unlabelled_split(place: Place, found: Listing) -> bool:
@@ -153,7 +156,9 @@ def _skip_unlabelled_split(place: Place, found: Listing) -> bool:
 def _refuse_unclear_manifests(place: Place, found: Listing) -> bool:
     """Stop with the reason why the folder's tables gave no labels, unless it plainly has class folders instead."""
     if place.unclear:
-        several = len({path.parent for path in place.images}) >= 3
+        # Two folders beside a table that names their images are likelier splits or batches than classes.
+        least = 3 if any(doubts.speaks_of(path, place.images) for path in _tables_in(place.path)) else 2
+        several = len({path.parent for path in place.images}) >= least
         has_classes = bool(place.homes) and several and _has_class_folders(place.path)
         require(has_classes and not found.wanted.names_columns, place.unclear.reason)
     return False
@@ -167,7 +172,8 @@ def _read_hub_repository(place: Place, found: Listing) -> bool:
 def _read_class_folders(place: Place, found: Listing) -> bool:
     """Claim any folder that is left, and label each image by the name of the folder that holds it."""
     if (level := found.wanted.group_level) is None:
-        doubts.refuse_unread_labels(place.path, place.images)
+        if not place.searched:
+            doubts.refuse_unread_labels(place.path, place.images)
         doubts.refuse_other_folders(place.path, place.homes)
     limits.require_within(len(place.homes), limits.CLASSES, place.path, "class folders")
     files = without_guesses_as_labels(folders.labelled_images(place.path, found.skipped, level), place.path)

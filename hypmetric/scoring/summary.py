@@ -13,8 +13,8 @@ def interval(values: Tensor) -> tuple[float, float]:
     """Return the mean of shares ``[units]`` and the half-width of its 95% normal interval."""
     values = 100 * values.double()
     spread = float(values.std()) if len(values) > 1 else 100.0  # One unit says nothing about the spread.
-    mean = round(float(values.mean()), 10) + 0.0  # Gains and losses that cancel leave a trace, or a negative 0.
-    return mean, 1.96 * spread / math.sqrt(len(values))
+    mean = float(values.mean())  # Gains and losses that cancel may leave a trace of rounding.
+    return mean if abs(mean) > 1e-9 else 0.0, 1.96 * spread / math.sqrt(len(values))
 
 
 def accuracy(hits: Tensor) -> dict[str, float]:

@@ -2,18 +2,25 @@ import csv
 import json
 import re
 import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 import wandb
-from conftest import CLASSIFICATION, EPISODES, results_of
+from conftest import CLASSIFICATION, EPISODES, PLAIN, results_of
+from page_checks import readable
+from scipy.stats import sem, ttest_ind
 from sklearn.datasets import load_digits
 from wandb.proto.wandb_internal_pb2 import Record
 
 from hypmetric.experiments.pages.dashboard import workspace
 from hypmetric.experiments.pages.tables import Table
+from hypmetric.experiments.records import reading
+from hypmetric.experiments.records.noise import difference
+from hypmetric.experiments.records.pooling import told_apart
 from hypmetric.experiments.records.tracking import logged_in
 
 ODD = "=<b>$\\x{_50%&猫"
@@ -41,7 +48,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
+def test_a_runs_report_is_whole_and_keeps_names_as_text(cli, open_tab):
     images, labels = (array[:500] for array in load_digits(return_X_y=True))
     images = (15 * images).astype("uint8").reshape(-1, 8, 8)
     samples.folders(Path("set"), images, [f"group{label // 2}/{ODD}{label}" for label in labels], "{number}.png")
@@ -54,6 +61,9 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
     assert not page.tags & {"b", "script"}
     assert all(link.startswith("data:") for link in page.links)
     assert {p.stem for p in files.glob("*.pdf")} == {
+        "gains",
+        "hard_ratio",
+        "tsne_level_0",
         "training",
         "wrong",
         "disk",
@@ -62,7 +72,7 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
         "curvature",
         "low_rank",
     }
-    tables = {"heads", "classes", "confusions", "mining", "levels", "hyperbolicity", "hard_cases"}
+    tables = {"heads", "classes", "confusions", "mining", "levels", "hyperbolicity", "hard_cases", "wrong", "curvature"}
     assert {p.stem for p in files.glob("*.csv")} == {p.stem for p in files.glob("*.tex")} == tables
     heads, cases = (
         list(csv.reader((files / f"{n}.csv").read_text("utf-8-sig").splitlines())) for n in ("heads", "hard_cases")
@@ -72,6 +82,14 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli):
     }
     assert cases[1][1].startswith(f"'{ODD}")
 
+    results, tab = results_of("run"), readable(open_tab, "run/report.html")
+    assert tab.title() == "set · hypmetric"
+    assert f"scores {results['heads']['adaptive']['accuracy']:.2f}" in tab.inner_text("h1")
+    figures = tab.locator("img").evaluate_all("all => all.map(one => one.alt)")
+    assert figures[:3] == ["Gain over each control", "Curvature", "Hard-pair ratio"]
+    wrong = round(results["images"] * (1 - results["heads"]["adaptive"]["accuracy"] / 100))
+    assert f"of the {wrong} test images that the head gets wrong" in page.text
+
 
 def test_latex_is_escaped():
     lines = Table("t", "", "", ["a", "±"], [["[x]_\\$&%#{}~^", -1.234]]).latex().splitlines()
@@ -79,7 +97,7 @@ def test_latex_is_escaped():
     assert lines[4] == r"{[}x]\_\textbackslash{}\$\&\%\#\{\}\textasciitilde{}\textasciicircum{} & -1.23 \\"
 
 
-def test_several_runs_are_grouped_by_what_differs(cli):
+def test_several_runs_are_grouped_by_what_differs(cli, open_tab):
     for rank, seed in ((2, 0), (2, 1), (3, 0)):
         cli("run", *CLASSIFICATION, f"--model.rank={rank}", f"--seed_everything={seed}", f"--run_dir=all/{rank}-{seed}")
     shutil.copytree("all/2-0", "again")  # The same run twice is no further seed.
@@ -89,6 +107,78 @@ def test_several_runs_are_grouped_by_what_differs(cli):
         rows = {row["setting"]: row for row in csv.DictReader(file)}
     mean = sum(results_of(f"all/2-{seed}")["heads"]["adaptive"]["accuracy"] for seed in (0, 1)) / 2
     assert (rows["rank=2"]["seeds"], rows["rank=2"]["test (%)"], rows["rank=3"]["seeds"]) == ("2", f"{mean:.2f}", "1")
+
+    tab = readable(open_tab, "report.html")
+    assert tab.locator("a").all_inner_texts().count("all/2-1 (seed 1)") == 1
+    assert all(Path(link).is_file() for link in Page("report.html").links if not link.startswith("data:"))
+    with Path("report_files/differences.csv").open(encoding="utf-8-sig") as file:
+        _, second = csv.DictReader(file)
+    hits = {
+        name: 100 * np.array(json.loads(Path(f"all/{name}/analysis.json").read_text())["hits"])
+        for name in ("2-0", "2-1", "3-0")
+    }
+    assert hits["3-0"].mean() == pytest.approx(results_of("all/3-0")["heads"]["adaptive"]["accuracy"])
+    assert float(second["±"]) == pytest.approx(1.96 * sem(hits["3-0"] - (hits["2-0"] + hits["2-1"]) / 2), abs=0.006)
+    assert second["that is"].endswith("noise, paired")
+
+
+def setting_of(accuracies, hits=None):
+    def record(accuracy):
+        results = {"head": "ours", "heads": {"ours": {"accuracy": accuracy, "ci95": 3.0}}}
+        return reading.Record(Path(), {}, results, {}, {"units": "same", "hits": hits} if hits else {})
+
+    return reading.Setting({}, list(map(record, accuracies)), "")
+
+
+def test_a_difference_is_beyond_noise_only_if_test_and_seeds_both_allow():
+    few, more = [1] * 200 + [0] * 200, [1] * 208 + [0] * 192
+    assert difference(setting_of([52], more), setting_of([50], few)).verdict == "beyond noise"
+    unpaired = difference(setting_of([52]), setting_of([50], few))
+    assert (unpaired.verdict, unpaired.paired, unpaired.ci95) == ("within noise", False, pytest.approx(18**0.5))
+    ours, theirs = [49, 52, 55], [48, 50, 51, 51]
+    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert difference(setting_of(ours, few), setting_of(theirs, few)).ci95 == pytest.approx((high - low) / 2)
+
+
+def test_no_tie_prints_as_noise_and_no_two_settings_share_a_label():
+    assert Table("t", "", "", [], [[-7.4e-16, 0.002]]).text()[1] == ["0.00", "2.0e-03"]
+    assert told_apart([{"model.lr": 0.12345678}, {"model.lr": 0.5}]) == ["lr=0.123457", "lr=0.5"]
+    assert told_apart([{"model.threshold": value} for value in (0.99999991, 0.99999999)]) == [
+        "threshold=0.9999999",
+        "threshold=1",
+    ]
+    assert len(set(told_apart([{"model.head": "1"}, {"model.head": 1}]))) == 2
+
+
+@pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
+def test_the_tables_compile_with_names_in_any_script(cli, engine):
+    if not shutil.which(engine):
+        pytest.skip(f"{engine} is not on the PATH")
+    name = "Żółć_ñ猫Ωж%&"
+    samples.photos(Path(name), ["a", "b", "c"], 4)
+    cli(
+        "evaluate",
+        name,
+        *PLAIN,
+        "--ways=2",
+        "--shots=1",
+        "--queries=2",
+        "--episodes=4",
+        "--against=cosine",
+        "--output=t",
+    )
+    every = [["".join(map(chr, range(start, start + 16)))] for start in (*range(0, 0x250, 16), 0x1EA0, 0x2010, 0x1F600)]
+    Path("every.tex").write_text(Table("t", "", "", ["name"], every).latex(), encoding="utf-8")
+    inputs = "".join(rf"\input{{{file}}}" for file in ("t/table", "t/report_files/data_1", "every"))
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}\listoftables{inputs}\end{{document}}"
+    )
+    for _ in range(2):  # The second run reads the captions back.
+        compiled = subprocess.run(
+            [engine, "-halt-on-error", "paper.tex"], capture_output=True, stdin=subprocess.DEVNULL, check=False
+        )
+        assert compiled.returncode == 0, compiled.stdout[-1500:]
+    assert r"\.{Z}\'{o}ł\'{c}\_\~{n}{\unicodechar{猫}{732B}}" in Path("t/table.tex").read_text(encoding="utf-8")
 
 
 def offline_records(path):

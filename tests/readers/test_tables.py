@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import zipfile
 from pathlib import Path
 
@@ -15,38 +14,15 @@ import pytest
 import samples
 import torch
 from conftest import QUICK, results_of
+from listing import read, write
 from safetensors.torch import save_file
 
 from hypmetric import ClassificationData, InputError
 from hypmetric.datamodules.own_data import read_own
 from hypmetric.readers.column_names import Wanted
-from hypmetric.readers.layouts import list_examples
-from hypmetric.runtime.console import log
 
 CLASSIFY = ["classify", "--encoder=identity", "--size=8"]
 RUN = ["run", "folder", "--encoder.name=identity", "--encoder.size=8", "--model.controls=[cosine]", *QUICK]
-
-
-@pytest.fixture
-def said(monkeypatch):
-    """What the library tells the user."""
-    text = io.StringIO()
-    monkeypatch.setattr(log, "handlers", [logging.StreamHandler(text)])
-    log.setLevel(logging.INFO)
-    return text.getvalue
-
-
-def write(files):
-    """Text or bytes for each path. A path with nothing gets an image."""
-    pictures = iter(samples.pictures(len(files), 1)[0])
-    for name, contents in files.items():
-        data = samples.png(next(pictures)) if contents is None else contents
-        samples.write(Path(name), data.encode() if isinstance(data, str) else data)
-
-
-def read(root, **columns):
-    found = list_examples(Path(root), Wanted(**columns))
-    return [(str(e.file.path), e.file.label, *filter(None, [e.part])) for e in found.examples]
 
 
 def vectors(root, **columns):
@@ -105,7 +81,7 @@ def test_legacy_encodings(encoding, names):
         ('label,path\rcat,"a.png\rdog,a.png"\r', "Line 2 .* quotation mark"),
         ('id;label\na;"cat\na;dog"\n', "Line 2 .* quotation mark"),
         ("image,choice,id\na.png,cat,1\n", "labels. It has 'image', 'choice', 'id'. Name it with --label_column"),
-        ("Foto,label\na,cat\n", "It has 'Foto', 'label'. Name it with --path_column"),
+        ("Foto,label\nz,cat\n", "It has 'Foto', 'label'. Name it with --path_column"),
         ("a.png 3 0 47\n", "--label_column"),
         (
             "path,label\nx.png,cat\ny.png,dog\n",
