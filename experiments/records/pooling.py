@@ -104,7 +104,10 @@ def _short(value: object, digits: int) -> str:
     if isinstance(value, dict) and "class_path" in value:
         arguments = (f"{name}={_short(item, digits)}" for name, item in (value.get("init_args") or {}).items())
         return f"{value['class_path']}({', '.join(arguments)})"
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    rounded = f"{value:.{digits}g}"
+    return repr(value) if float(rounded) == 1 != value else rounded  # A threshold just below 1 is not 1.
 
 
 def untrained_mark(untrained: int, runs: int) -> str:

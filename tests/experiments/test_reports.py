@@ -143,10 +143,8 @@ def test_a_difference_is_beyond_noise_only_if_test_and_seeds_both_allow():
 def test_no_tie_prints_as_noise_and_no_two_settings_share_a_label():
     assert Table("t", "", "", [], [[-7.4e-16, 0.002]]).text()[1] == ["0.00", "2.0e-03"]
     assert told_apart([{"model.lr": 0.12345678}, {"model.lr": 0.5}]) == ["lr=0.123457", "lr=0.5"]
-    assert told_apart([{"model.threshold": value} for value in (0.99999991, 0.99999999)]) == [
-        "threshold=0.9999999",
-        "threshold=1",
-    ]
+    assert told_apart([{"model.lr": 0.1234561}, {"model.lr": 0.1234562}]) == ["lr=0.1234561", "lr=0.1234562"]
+    assert told_apart([{"model.threshold": 0.99999999}]) == ["threshold=0.99999999"]
     assert len(set(told_apart([{"model.head": "1"}, {"model.head": 1}]))) == 2
 
 
