@@ -36,7 +36,7 @@ _DEFINITION = (
 def _character(character: str) -> str:
     if character in _LATEX or character.isascii() or character in _LETTERS:
         return _LATEX.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     return f"{{{_MACRO}{{{character}}}{{{ord(character):04X}}}}}"

@@ -254,7 +254,7 @@ def _upright(image: Image.Image) -> Image.Image:
     """
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and image._im is None:
         # Pillow applies its own lower limit on pixels when it has to make room for them.
-        image.im = Image.core.new(image.mode, image._tile_size)
+        image.im = Image.new(image.mode, image._tile_size, None).im
     image.load()
     turn = None
     with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the pixels are still of use.

@@ -79,7 +79,7 @@ def _is_plain(value: object) -> bool:
 
 def _values(path: Path, text: str) -> dict[int, Any]:
     """Return the file's JSON values, by the line on which each starts. JSON Lines has many."""
-    decoder, values, line, position = json.JSONDecoder(), {}, 1, 0
+    decoder, values, line, position = json.JSONDecoder(), dict[int, Any](), 1, 0
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     while (start := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
         line += text.count("\n", position, start)

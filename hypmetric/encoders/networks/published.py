@@ -244,6 +244,8 @@ def transformers_network(config: dict[str, Any], blank: bool = False) -> nn.Modu
 
     with BUILDING:
         described = transformers.AutoConfig.for_model(**config)
+        if blank and described.model_type == "siglip":  # Its text half is dropped, and would take seconds to build.
+            described.text_config.update({"vocab_size": 1, "num_hidden_layers": 0})
         if blank:
             with torch.device("meta"):
                 network = TransformersNetwork(built())
