@@ -16,7 +16,7 @@ from hypmetric.files.storage import digest
 from hypmetric.images.folders import UNCHECKED
 from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.loading import Indices
-from hypmetric.selection.occasions import grouping
+from hypmetric.selection.occasions import grouping, too_few_groups
 
 
 @dataclass(frozen=True)
@@ -113,26 +113,32 @@ class _Cutter:
         smallest = min(oversized, key=len, default=[])
         return taken + smallest if len(taken) < count and len(taken) + len(smallest) < len(rows) else taken
 
-    def occasions(self, split: str, fraction: float, at_least: int, firsts: Indices) -> bool:
-        """Move whole groups, which ``firsts`` ``[N]`` numbers, to ``split``. Return whether any went.
+    def whole_groups(self, fraction: float, at_least: int, firsts: Indices) -> tuple[Indices, bool]:
+        """Choose training rows in whole groups, which ``firsts`` ``[N]`` numbers. A row of no group has -1.
 
-        A group may hold many classes. In a seeded order, each goes that holds a class which still lacks its share,
-        unless that gives a class over one and a half times its share. Then, from the smallest, each goes that holds a
-        class which has none yet. Every class keeps an image for training.
+        A group may hold many classes. In a seeded order, each is taken that holds a class which still lacks its share,
+        unless that gives a class over one and a half times its share. Then, from the smallest, each is taken that holds
+        a class which has too few. Every class keeps an image for training.
+
+        Returns:
+            The rows, and whether that is a fair split: every class gives up from half its share to half its images.
         """
         rows = np.flatnonzero(self.parts == "train")
-        groups = [rows[members] for members in by_class(firsts[rows]) if not self.unchecked[rows[members]].any()]
+        groups = [rows[members] for members in by_class(firsts[rows])]
+        groups = [group for group in groups if firsts[group[0]] >= 0 and not self.unchecked[group].any()]
         groups = [groups[index] for index in self.random.permutation(len(groups))]
-        sizes = np.bincount(self.labels[rows])
+        sizes, chosen = np.bincount(self.labels[rows]), np.zeros(len(self.labels), bool)
         shares, taken = np.maximum((fraction * sizes).round(), at_least), np.zeros_like(sizes)
-        for order, enough, most in ((groups, shares, 1.5 * shares), (sorted(groups, key=len), at_least, np.inf)):
-            lacking, limits = np.broadcast_to(enough, sizes.shape), np.minimum(most, sizes - 1)
-            for group in (group for group in order if self.parts[group[0]] == "train"):
+        least = np.maximum(shares / 2, at_least)
+        for order, enough, most in ((groups, shares, 1.5 * shares), (sorted(groups, key=len), least, np.inf)):
+            limits = np.minimum(most, sizes - 1)
+            for group in (group for group in order if not chosen[group[0]]):
                 classes, counts = np.unique(self.labels[group], return_counts=True)
-                if (taken[classes] < lacking[classes]).any() and (taken[classes] + counts <= limits[classes]).all():
-                    self.parts[group] = split
+                if (taken[classes] < enough[classes]).any() and (taken[classes] + counts <= limits[classes]).all():
+                    chosen[group] = True
                     taken[classes] += counts
-        return bool(taken.any())
+        fair = (least <= taken) & (taken <= np.maximum(sizes / 2, 1.5 * shares))
+        return np.flatnonzero(chosen), bool(fair[sizes > 1].all())
 
     def classes(self, split: str, fraction: float, at_least: int) -> None:
         """Move a share of the classes to ``split``, each with all its images."""
@@ -179,22 +185,28 @@ def _assign(corpus: Corpus, settings: DataSettings, episodic: bool, twins: Indic
 
 
 def _cut_images(corpus: Corpus, settings: DataSettings, cutter: _Cutter, split: str, share: float, least: int) -> None:
-    """Cut a split of whole groups where the training rows have enough, and otherwise of single images."""
-    occasions, rows = corpus.occasions, np.flatnonzero(cutter.parts == "train")
-    given = any(occasion.given for occasion in occasions)
-    if occasions and (given or settings.keep_copies_together):
+    """Cut a split of whole groups where the training rows allow it, and otherwise of single images.
+
+    The user's own groups are never divided for a test. Those from EXIF give way where they would make a poor split.
+    """
+    rows, every = np.flatnonzero(cutter.parts == "train"), corpus.occasions
+    occasions = [every[row] for row in rows] if every else []
+    given = sum(bool(occasion.given) for occasion in occasions)
+    if given or (occasions and settings.keep_copies_together):
         _, first, twin = np.unique(cutter.twins[rows], return_index=True, return_inverse=True)
-        labels, copies = torch.from_numpy(corpus.labels[rows]), torch.from_numpy(first[twin])
-        if found := grouping([occasions[row] for row in rows], labels, copies):
-            firsts = np.zeros(len(corpus), np.int64)
-            firsts[rows] = found.firsts.numpy()
-            if cutter.occasions(split, share, least, firsts):
+        if found := grouping(occasions, torch.from_numpy(corpus.labels[rows]), torch.from_numpy(first[twin])):
+            firsts = np.full(len(corpus), -1)
+            firsts[rows] = found.firsts.masked_fill(found.unknown, -1).numpy()
+            chosen, is_fair = cutter.whole_groups(share, least, firsts)
+            if is_fair or (given and len(chosen)):
+                cutter.parts[chosen] = split
                 corpus.found.notes.append(f"The {split} split is cut from whole {found.kind} that training never sees.")
                 return
-    if given:
-        few = f"Too few classes of {corpus.root} have images in two groups to hold whole groups out for {split}"
-        require(split == "val", f"{few}. Add groups, or name none.")
-        corpus.found.notes.append(f"{few}, so it shares its groups with training.")
+        why = too_few_groups(len(rows) - given, len(rows)) if given else "the EXIF shows too few of them"
+        what = "groups" if given else "cameras and sittings"
+        remedy = "Add groups, or name none."
+        require(split == "val" or not given, f"No whole groups of {corpus.root} can be held out, as {why}. {remedy}")
+        corpus.found.notes.append(f"The {split} split shares its {what} with training, as {why}.")
     cutter.images(split, share, least)
 
 

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import Encoded, PhotoEncoder, for_examples
 from hypmetric.encoders.request import photo_encoder
-from hypmetric.encoders.text import spelt_as
 from hypmetric.errors import InputError, require
 from hypmetric.files import checkpoints
 from hypmetric.files.paths import with_relative_paths
@@ -42,6 +41,7 @@ from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Support
 from hypmetric.readers.class_lists import ClassList, described_classes
+from hypmetric.readers.spellings import spelt_as
 from hypmetric.runtime.arrays import origin_for, require_usable, shifted
 from hypmetric.runtime.console import log, speaking
 from hypmetric.selection.occasions import occasions_of

@@ -12,7 +12,6 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder, content_key, for_examples
 from hypmetric.encoders.request import photo_encoder
-from hypmetric.encoders.text import spelt_as
 from hypmetric.errors import InputError, listing, require
 from hypmetric.experiments.cli.layout_flags import add_column_flags
 from hypmetric.experiments.process import find_modules_here, load_timm_alone
@@ -28,6 +27,7 @@ from hypmetric.predictor.support import Support
 from hypmetric.readers.answers import HOW_TO_LABEL
 from hypmetric.readers.class_lists import class_file, described_classes
 from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.spellings import spelt_as
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import choose_device, describe
@@ -50,6 +50,8 @@ def add_encoder_flags(add: Callable[..., object]) -> None:
 
 def encoder_of_flags(options: argparse.Namespace) -> Encoder:
     """Build the encoder that those flags ask for."""
+    lacks_text = options.classes and options.encoder == PHOTO_ENCODER
+    require(not lacks_text, f"{PHOTO_ENCODER} has no text model to read --classes. Drop --encoder, or give examples.")
     return photo_encoder(
         options.encoder or PHOTO_ENCODER, options.size, options.fit or PHOTO_FIT, bool(options.classes)
     )

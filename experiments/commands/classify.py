@@ -9,6 +9,7 @@ from hypmetric.experiments.cli.classifier_request import Request, add_classifier
 from hypmetric.experiments.pages.review import write_review
 from hypmetric.files import targets
 from hypmetric.files.outputs import write_output
+from hypmetric.files.paths import is_folder
 from hypmetric.files.spreadsheet import csv_file, csv_text
 from hypmetric.labelling import inputs
 from hypmetric.labelling.labelled import RANKED, guess, table, with_given_labels
@@ -16,6 +17,8 @@ from hypmetric.labelling.messages import announce, announce_examples
 from hypmetric.labelling.sorting import Sorting, require_same_sorting, without_sorted
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.runtime.console import log
+
+_PATHS_FIRST = "Name the images or folders to classify, and put them before --classes."
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -36,7 +39,13 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_intermixed_args(arguments)
     require(options.top_k >= 1, "--top_k must be at least 1.")
     only_saves = options.save and not (options.review or options.sort)
-    require(bool(options.paths or only_saves), "Name the images or folders to classify.")
+    # `--classes` takes all the words after it. Only the last of them being a folder shows that one was meant as a path.
+    folders = [is_folder(Path(name)) for name in options.classes]
+    require(bool(options.paths) or folders[-2:] != [False, True], _PATHS_FIRST)
+    require(
+        bool(options.paths or only_saves),
+        _PATHS_FIRST if options.classes else "Name the images or folders to classify.",
+    )
     require(bool(options.sort) or not options.link, "--link says how to sort. Give --sort DIR too.")
     return options
 
@@ -101,6 +110,7 @@ def main(arguments: Sequence[str]) -> str:
         withdrawn = inputs.withdrawn_from(request.sources, predictor.support)
         write_review(options.review, predictor, guesses, encoded.features, withdrawn, listed=bool(options.support))
         flag = "--add" if options.model and not options.support else "--support"
+        flag += ", with --classes again" * bool(options.classes)
         log.info("Open %s to check the labels, and give the manifest that it saves to %s.", options.review, flag)
     if options.support and not options.unlabelled:
         log.info("With few examples, learning from the photos themselves adds accuracy: give them as --unlabelled too.")

@@ -16,7 +16,7 @@ Pairs = Counter[tuple[str, str]]  # A true class and an answer → how many phot
 
 
 class Matrix(NamedTuple):
-    """The confusions among the children of one node. Each is a class, or a group of classes.
+    """The confusions among the children of one node. Each is a class, or a group with a slash after its name.
 
     Attributes:
         above: The node's path, which is empty for the root.
@@ -71,9 +71,11 @@ def matrices(pairs: Pairs, classes: Classes) -> list[Matrix]:
     """Return the root's matrix, and then those of the groups within which there are most mistakes."""
     nodes: dict[tuple[str, ...], Pairs] = defaultdict(Counter)
     for (true, answer), count in pairs.items():
-        for above, children in _ways_down((*classes[true], true), (*classes[answer], answer)):
+        for above, children in _ways_down(
+            *((*(f"{group}/" for group in classes[name]), name) for name in (true, answer))
+        ):
             nodes[above][children] += count
-    found = [_matrix("/".join(above), counts) for above, counts in nodes.items()]
+    found = [_matrix("".join(above).removesuffix("/"), counts) for above, counts in nodes.items()]
     inner = sorted((one for one in found if one.above and one.mistakes), key=lambda one: -one.mistakes)
     return [one for one in found if not one.above and one.children > 1] + inner[:MOST_TABLES]
 

@@ -29,6 +29,7 @@ from hypmetric.files.paths import with_relative_paths
 from hypmetric.files.spreadsheet import csv_file
 from hypmetric.runtime.console import log
 
+LONGEST_NAME = 80  # Of a setting in the page's opening sentence.
 PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", "timings", "versions", "code")
 
 
@@ -130,10 +131,11 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
 def _answer(settings: list[Setting]) -> str:
     """Say in one sentence which setting is the best by validation, and how it stands to the others on the test."""
     if len(blocks := by_test(settings)) > 1:
-        firsts = (f"{ranked(block)[0].name} on {test}" for test, block in blocks.items())
-        return f"The best by validation are {listing(firsts, 3)}."
+        firsts = listing((ranked(block)[0].runs[0].folder for block in blocks.values()), 3)
+        return f"These runs met {len(blocks)} different tests, on which the best by validation are {firsts}."
     first, *others = ranked(settings)
-    answer = f"{first.name}{first.mark} {'validates best and ' * bool(others)}scores {first.mean('head.accuracy'):.2f}%"
+    name = first.name if len(first.name) <= LONGEST_NAME else f"The setting of {first.runs[0].folder}"
+    answer = f"{name}{first.mark} {'validates best and ' * bool(others)}scores {first.mean('head.accuracy'):.2f}%"
     if not others:
         return f"{answer}."
     clear = [found.points for setting in others if (found := difference(setting, first)).verdict == "beyond noise"]

@@ -38,7 +38,7 @@ def _character(character: str) -> str:
         return _LATEX.get(character, character)
     letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+        return character if character <= "ÿ" else f"\\{_ACCENTS[accents[0]]}{{{letter}}}"  # All fonts have Latin-1.
     return f"{{{_MACRO}{{{character}}}{{{ord(character):04X}}}}}"
 
 

@@ -1,8 +1,7 @@
 """Turning class names into vectors, with the text half of the SigLIP model whose image half is in an encoder."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from hypmetric.encoders.feature_cache import CachedPhoto, PhotoCache
 from hypmetric.encoders.join_names import ACCURATE, OUTPUT
 from hypmetric.encoders.networks.published import load_whole
 from hypmetric.errors import InputError, first_line
+from hypmetric.readers.spellings import in_words
 from hypmetric.runtime.console import log
 
 TOKENS = 64  # SigLIP was trained on lower-case text that is padded to this length, and it reads the last token.
@@ -24,20 +24,6 @@ class TextModel(NamedTuple):
 
     name: str
     start: int
-
-
-def in_words(name: object) -> str:
-    """Turn a folder's name into plain lower-case words: ``004.Groove_billed_Ani``, ``LivingRoom``, ``dog/black``."""
-    unnumbered = re.sub(r"^\d+[._]+\s*(?=[^\W\d])", "", str(name))
-    spaced = re.sub(r"[_/]|(?<=[a-z])(?=[A-Z])", " ", unnumbered)
-    return " ".join(spaced.split()).lower()
-
-
-def spelt_as(known: Iterable[Any], described: Mapping[Any, str]) -> dict[Any, str]:
-    """Return the descriptions, each under the ``known`` class from whose name it differs only in case and spacing."""
-    exact = set(known)
-    spelt = {in_words(name): name for name in sorted(exact, key=str)}
-    return {name if name in exact else spelt.get(in_words(name), name): text for name, text in described.items()}
 
 
 def caption(name: object, description: str = "") -> str:
@@ -67,7 +53,7 @@ def _read(name: str, captions: list[str]) -> Tensor:
     """Run the text model on ``C`` captions, and return ``[C, d + 1]`` as ``caption_vectors`` describes it."""
     import transformers
 
-    log.info("Reading %d class names with %s.", len(captions), name)
+    log.info("Reading the new class names with %s.", name)
     try:
         tokenizer, model = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False), load_whole(name)
         tokens = tokenizer(captions, padding="max_length", max_length=TOKENS, truncation=True)["input_ids"]

@@ -30,6 +30,7 @@ class Decisions:
         confirmed: The photos whose label was given a second time, which clears them of suspicion.
         handled: The photos that have ever had a label. No set of examples changes those.
         renamed: A former name of a class → the class that it has become.
+        groups: A photo's key → the station, patient or day that its examples' folders or table gave it.
         audit: The latest audit's ``drawn`` photos, and the ``basis`` that tells whether it still holds.
         last: The summary of the step that would be undone next, or ``""``.
         version: The number of rows in the log. It grows with every step, and with every undoing.
@@ -40,6 +41,7 @@ class Decisions:
     confirmed: dict[str, bool] = field(default_factory=dict)
     handled: dict[str, bool] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, str] = field(default_factory=dict)
     audit: dict[str, Any] = field(default_factory=dict)
     last: str = ""
     version: int = 0

@@ -1,4 +1,4 @@
-"""Making paths relative in files that get shared, since an absolute path reveals the user's name and folders."""
+"""Testing users' paths, and making them relative in shared files, where an absolute one would reveal too much."""
 
 import os
 import re
@@ -9,6 +9,16 @@ _IMAGE_KINDS = "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm avif heic he
 SUFFIXES = frozenset(f".{kind}" for kind in _IMAGE_KINDS.split())  # The extensions of readable images.
 ARCHIVES = frozenset({".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz"})
 UNPACK = "is an archive. Unpack it, and give what it holds."
+
+
+def is_file(path: Path) -> bool:
+    """Return whether there is a file at the path. ``Path.is_file`` raises on a closed folder or a long name."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: Path) -> bool:
+    """Likewise for a folder."""
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def relative_path(path: str | Path, folder: Path) -> str:

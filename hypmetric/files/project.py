@@ -14,7 +14,7 @@ from threading import RLock
 
 from hypmetric.errors import InputError, require
 from hypmetric.files.decisions import Decisions, Step
-from hypmetric.files.paths import relative_path
+from hypmetric.files.paths import is_file, relative_path
 from hypmetric.files.storage import atomic_path, holding
 
 LOG = "decisions.sqlite"
@@ -33,7 +33,7 @@ FOLDER = ""
 
 def is_project(folder: Path) -> bool:
     """Return whether the folder is a labelling project."""
-    return (folder / LOG).is_file()
+    return is_file(folder / LOG)
 
 
 def start_project(folder: Path) -> None:

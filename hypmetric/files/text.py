@@ -1,5 +1,6 @@
 """Reading the user's text files."""
 
+import codecs
 import re
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from hypmetric.runtime.console import log
 def read_text(path: Path, legacy: str | None = None) -> str:
     """Return the text of a file in any encoding.
 
-    A file that is not Unicode is read in the ``legacy`` encoding. Without one it is guessed, and a warning shows some
-    words as they were read, since no program can tell whether they are right.
+    A file with no byte-order mark is read in the ``legacy`` encoding. Without one it is guessed. If the text could be
+    read wrongly, a warning shows some of its words, since no program can tell whether they are right.
     """
     with reading(path, "Save it as UTF-8 text, or name its encoding with --encoding."):
         limits.require_within(
@@ -25,10 +26,13 @@ def read_text(path: Path, legacy: str | None = None) -> str:
             data.rstrip(b"\x1a"), encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1
         )
         guess = found["encoding"] or "utf-8"  # With no guess, decoding as UTF-8 reports the first bad byte.
-        is_unicode = bool(found["encoding"]) and guess.lower().startswith(("utf", "ascii"))
-        text = data.decode(guess if is_unicode else legacy or guess).rstrip("\x1a")
-    if not is_unicode and not legacy:
-        words = dict.fromkeys(word for word in re.split(r'[\t\r\n,;|"/\\]', text) if not word.isascii())
-        remedy = "If those look wrong, name its encoding, as in --encoding cp1250, or save it as UTF-8."
-        log.warning("%s is not UTF-8, and is read as %s: %s. %s", path, guess, listing(w[:40] for w in words), remedy)
+        marked = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding = legacy if legacy and not marked else guess
+        text = data.decode(encoding).rstrip("\x1a")
+    looks_unicode = guess.lower().startswith(("utf", "ascii"))
+    doubtful = looks_unicode and not marked if legacy else not looks_unicode
+    if doubtful and not text.isascii():
+        words = dict.fromkeys(word[:40] for word in re.split(r'[\t\r\n,;|"/\\]', text) if not word.isascii())
+        remedy = "If those look wrong, name its encoding, as in --encoding cp1250, or save it as UTF-8 with a BOM."
+        log.warning("%s is read as %s: %s. %s", path, encoding, listing(words), remedy)
     return text

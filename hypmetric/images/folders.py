@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.errors import listing, require
-from hypmetric.files.paths import ARCHIVES, SUFFIXES
+from hypmetric.files.paths import ARCHIVES, SUFFIXES, is_file, is_folder
 from hypmetric.images.decoding import is_image
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
@@ -32,6 +32,7 @@ VISITS = 8  # Links may lead to one folder so often. A web of them could have mo
 CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "__pycache__", "thumbs.db", "desktop.ini"})
 CONTAINERS = ("images", "imgs")  # A subfolder with such a name only holds images, and is not a class.
 _CHARACTER = re.compile(r"character\d+")  # Omniglot numbers the classes within each alphabet, so the path names them.
+SET_APART = UNSURE, UNKNOWN, UNREADABLE = "_unsure", "_unknown", "_unreadable"  # By `classify --sort`.
 UNCHECKED = (
     "Their labels may be guesses of `classify`. Once you have checked them all, copy a sorting's class folders "
     "elsewhere, or keep only a table's paths and labels."
@@ -64,21 +65,21 @@ def clean_name(name: str) -> str:
 def _entries(folder: Path) -> list[tuple[Path, bool]] | None:
     """Return the folder's contents sorted by name, each with whether it is a folder, or ``None`` if it is closed to us.
 
-    Hidden files and the clutter of file managers are left out.
+    Hidden files, Office's lock files and the clutter of file managers are left out.
     """
     try:
         with os.scandir(folder) as found:
-            kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in CLUTTER]
+            kept = [e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in CLUTTER]
     except OSError:
         return None
     kept.sort(key=lambda entry: clean_name(entry.name))
     # An entry's own test raises on a link that leads to itself.
-    return [(folder / e.name, os.path.isdir(e) if e.is_symlink() else e.is_dir()) for e in kept]  # noqa: PTH112
+    return [(folder / e.name, is_folder(Path(e)) if e.is_symlink() else e.is_dir()) for e in kept]
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Return the visible folders directly inside ``folder``."""
-    return [path for path, is_folder in _entries(folder) or () if is_folder]
+    return [path for path, has_entries in _entries(folder) or () if has_entries]
 
 
 def walk(folder: Path, depth: int | None = None) -> Iterator[Path]:
@@ -96,8 +97,8 @@ def walk(folder: Path, depth: int | None = None) -> Iterator[Path]:
         if len(above) > limits.DEPTH or visits[real] > VISITS or (entries := _entries(place)) is None:
             yield place
             return
-        for path, is_folder in entries:
-            if not is_folder:
+        for path, has_entries in entries:
+            if not has_entries:
                 yield path
             elif depth is None or len(above) < depth:
                 yield from inside(path, (*above, real))
@@ -111,15 +112,15 @@ def holds_image(path: Path) -> bool:
     Only a file with no extension is judged by its header, since RAW photos have the header of a TIFF. A broken link
     counts, so that it is reported as unreadable. A pipe does not, since reading it would never end.
     """
-    suffix, is_file = path.suffix.lower(), os.path.isfile(path)  # noqa: PTH113  # Path's own test may raise.
+    suffix = path.suffix.lower()
     if suffix in SUFFIXES:
-        return is_file or not os.path.exists(path)  # noqa: PTH110
-    return not suffix[1:2].isalpha() and is_file and is_image(path)
+        return is_file(path) or not os.path.exists(path)  # noqa: PTH110  # Path's own test may raise.
+    return not suffix[1:2].isalpha() and is_file(path) and is_image(path)
 
 
 def why_no_image(path: Path) -> str:
     """Return the reason that the user is given for skipping something that is not a readable image."""
-    if os.path.isdir(path):  # noqa: PTH112
+    if is_folder(path):
         return f"folders that cannot be opened, lie over {limits.DEPTH} deep, or are linked to over {VISITS} times"
     reasons = (why for why, suffixes in WHY_NOT.items() if path.suffix.lower() in suffixes)
     return next(reasons, "files that are no images")
@@ -157,10 +158,14 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
     filled = {above for folder in folders for above in (folder, *folder.parents)}
     skipped.add("folders with no image, which are no classes", *_empty_folders(root, filled))
     places = {folder: _place(folder.relative_to(root)) for folder in folders}
-    occasions = dict.fromkeys(folders, "")
+    if apart := {folder for folder, place in places.items() if set(SET_APART) & set(place)}:
+        count = sum(path.parent in apart for path in paths)
+        log.warning("%d photos in %s of %s have no sure label, and are left out.", count, listing(SET_APART), root)
+        paths, places = [p for p in paths if p.parent not in apart], {f: places[f] for f in places.keys() - apart}
+    occasions = dict.fromkeys(places, "")
     if group_level is None:
         _refuse_repeated_names(root, {place for place in places.values() if not _CHARACTER.fullmatch(place[-1])})
-    elif group_level and (depths := set(map(len, places.values()))) != {1}:  # Plain class folders have no groups.
+    elif group_level and (depths := set(map(len, places.values()))) - {1}:  # Plain class folders have no groups.
         shallow = min(places.values(), key=lambda place: (len(place), place))
         remedy = f"It needs a folder of the group and one of the class, and {root} has {'/'.join(shallow)}."
         require(min(depths) >= max(group_level, 2), f"--group_level {group_level} is deeper than the folders. {remedy}")
@@ -176,7 +181,7 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
 def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
     """Stop if the last folders repeat their names under several parents. Those may be stations, or kinds of class.
 
-    A single name that stands twice, as in ``cat/black`` and ``dog/black``, gets only a warning.
+    A single repeated name among others, as in ``apple/healthy`` and ``corn/healthy``, gets only a warning.
     """
     uses = Counter(place[-1] for place in places)
     if not (repeated := sorted((place for place in places if uses[place[-1]] > 1), key=lambda place: place[::-1])):
@@ -189,7 +194,8 @@ def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
         f"--group_level {len(one)}. To keep them all as separate classes, pass --group_level 0 (in a config, "
         "data.group_level)."
     )
-    require(len(repeated) == 2, message)
+    one_name = len({place[-1] for place in repeated}) == 1
+    require(one_name and len(repeated) <= max(len(places) / 2, 2), message)
     log.warning("%s", message)
 
 

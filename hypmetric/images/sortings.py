@@ -1,23 +1,18 @@
 """Recognising photos that still lie where ``classify --sort`` put them, so that their labels count as guesses."""
 
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hypmetric.errors import listing
 from hypmetric.files.outputs import read_record
+from hypmetric.files.paths import is_folder
 from hypmetric.files.storage import file_hash
-from hypmetric.images.folders import LabelledFile, clean_name
-from hypmetric.runtime.console import log
-
-SET_APART = UNSURE, UNKNOWN, UNREADABLE = "_unsure", "_unknown", "_unreadable"
+from hypmetric.images.folders import SET_APART, LabelledFile, clean_name
 
 
 def without_guesses_as_labels(files: list[LabelledFile], root: Path) -> list[LabelledFile]:
-    """Mark the files whose folder is only a guess of ``classify --sort`` as unchecked.
-
-    Files in the folders that it sets apart, such as ``_unsure``, have no label and are left out.
-    """
+    """Mark the files whose folder is only a guess of ``classify --sort`` as unchecked."""
 
     @cache
     def sorting_around(folder: Path) -> tuple[Path, dict[str, Any] | None] | None:
@@ -36,17 +31,15 @@ def without_guesses_as_labels(files: list[LabelledFile], root: Path) -> list[Lab
         start, record = sorting
         if record is None:
             return True
-        put = record.get(file_hash(file.path)) if file.path.is_file() else None
+        put = record.get(file_hash(file.path)) if os.access(file.path, os.R_OK) else None
         if not put or not put["guess"]:
             return False
         renamed = not put["folder"].startswith(SET_APART) and not (start / put["folder"]).exists()
         return renamed or clean_name(home.relative_to(start).as_posix()) == put["folder"]
 
-    top, kept = root.resolve(), [file for file in files if not set(SET_APART) & {*file.groups, file.label}]
-    if apart := len(files) - len(kept):
-        log.warning("%d photos in %s of %s have no sure label, and are left out.", apart, listing(SET_APART), root)
-    return [file._replace(unchecked=is_guess(file)) for file in kept]
+    top = root.resolve()
+    return [file._replace(unchecked=is_guess(file)) for file in files]
 
 
 def _sets_apart(folder: Path) -> bool:
-    return any((folder / name).is_dir() for name in SET_APART)
+    return any(is_folder(folder / name) for name in SET_APART)

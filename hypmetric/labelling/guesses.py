@@ -75,7 +75,7 @@ class Guesser:
             [str(file.absolute()) for file in files],
             {key: self._views[key] for key in keys if key in self._views},
             {name: tuple(decisions.classes[name]) for name in (*classes, *named)},
-            occasions=occasions_of([""] * len(keys), list(map(self._shot_of, files))),
+            occasions=occasions_of([decisions.groups.get(key, "") for key in keys], list(map(self._shot_of, files))),
             names={name: self._names[name] for name, text in named.items() if name in self._names},
         )
         return support.with_views(self.encoder, files).with_names(self.encoder.encoder, named)

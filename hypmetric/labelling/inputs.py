@@ -14,6 +14,7 @@ from hypmetric.predictor.support import Support
 from hypmetric.readers.column_names import Wanted
 from hypmetric.readers.layouts import list_examples, require_flags_used
 from hypmetric.readers.manifests import Listing, Withdrawn
+from hypmetric.readers.spellings import same_classes
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 from hypmetric.selection.occasions import occasions_of
@@ -155,6 +156,8 @@ def gather_examples(encoder: PhotoEncoder, sources: Sequence[Source], known: Cla
     """
     files = named_alike(sources, known)
     given = [encode_labelled(encoder, some, "support images") for some in files]
+    if kept and kept.names:  # A class that was named in words takes the examples of its folder.
+        given = [part.renamed(same_classes(part.classes, map(str, kept.names))) for part in given]
     parts = [kept.renamed({name: str(name) for name in kept.all_classes}), *given] if kept else given
     if not parts:
         return Support.empty(encoder.encoder)
@@ -162,7 +165,8 @@ def gather_examples(encoder: PhotoEncoder, sources: Sequence[Source], known: Cla
     for source, part in list(zip(sources, given, strict=True))[0 if kept else 1 :]:
         support = support.without(source.withdrawn.keys()).followed_by(part)
     readable = {label for part in parts for label in part.labels}
-    lost = sorted({file.label for some in files for file in some} - readable)
+    spelt = same_classes(labels := {file.label for some in files for file in some}, readable)
+    lost = sorted(labels - readable - (spelt.keys() if kept and kept.names else set()))
     require(not lost, f"No image of {listing(lost)} can be read. Replace them, or remove the class.")
     final = set(zip(support.keys, support.labels, strict=True))
     if changed := {pair for part in parts for pair in zip(part.keys, part.labels, strict=True)} - final:

@@ -5,7 +5,7 @@ from hypmetric.images.folders import UNCHECKED
 from hypmetric.labelling.labelled import Labelled
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.runtime.console import log
-from hypmetric.selection.occasions import GIVEN
+from hypmetric.selection.occasions import GIVEN, too_few_groups
 
 MEASURE = "To measure the accuracy on new photos, use `hypmetric score`, or the audit of `hypmetric label`."
 FROM_EXIF = ", as told by the photos' EXIF"
@@ -41,9 +41,12 @@ def estimate(predictor: Predictor) -> str:
         return f"Estimated accuracy: {figure}, on {found.held_out} validation images of {covered} {MEASURE}"
     tested = f"{figure}, on {found.held_out} held-out examples of {covered}"
     if found.groups:
-        how = f"Each of {found.groups} {found.grouped_by} was held out whole"
-        return f"Estimated accuracy on new {found.grouped_by}: {tested} {how}{FROM_EXIF * (found.grouped_by != GIVEN)}."
-    failed = " Too few classes have examples in two of your groups to hold those out." * bool(found.grouped_by)
+        how = f"Each of {found.groups} {found.grouped_by} was held out whole{FROM_EXIF * (found.grouped_by != GIVEN)}."
+        how += f" Examples with no group had no part in it: {found.ungrouped}." * bool(found.ungrouped)
+        return f"Estimated accuracy on new {found.grouped_by}: {tested} {how}"
+    failed = f" Your groups were not held out, as {too_few_groups(found.ungrouped, found.held_out)}." * bool(
+        found.grouped_by
+    )
     return f"Agreement among your examples: {tested}{failed} Expect less on photos from other occasions. {MEASURE}"
 
 

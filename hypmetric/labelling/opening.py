@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from hypmetric.encoders.photos import content_key
-from hypmetric.encoders.text import spelt_as
 from hypmetric.errors import require
 from hypmetric.files import targets
 from hypmetric.files.decisions import NO_CLASS
@@ -14,6 +13,7 @@ from hypmetric.files.project import Project, is_project, start_project
 from hypmetric.images.folders import UNCHECKED, LabelledFile
 from hypmetric.labelling import inputs, steps
 from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.spellings import spelt_as
 from hypmetric.runtime.console import log
 
 

@@ -21,6 +21,7 @@ from hypmetric.predictor.novelty import cut_for
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Support
 from hypmetric.readers.answers import HOW_TO_LABEL
+from hypmetric.readers.spellings import same_classes
 from hypmetric.runtime.console import log
 from hypmetric.selection.calibration import wilson_interval
 
@@ -198,6 +199,7 @@ def measure(predictor: Predictor, encoder: PhotoEncoder, sources: Sequence[Sourc
     classes = classes_of(predictor)
     renamed = (aligned(source.respelt(classes), classes, may_be_new=False) for source in sources)
     given = reduce(Support.followed_by, (encode_labelled(encoder, files, "photos") for files in renamed))
+    given = given.renamed(same_classes(given.classes, classes)) if predictor.names else given
     seen = set(given.keys) & set(predictor.support.keys if predictor.support else ())
     measured, notes = given.without(seen | given.unchecked), _notes_on_left_out(given, seen, sources)
     require(bool(measured.labels), " ".join(["No photo is left to measure with.", *notes]))

@@ -18,8 +18,7 @@ from hypmetric.encoders.photos import content_key
 from hypmetric.errors import listing, require
 from hypmetric.files.outputs import numbered, read_record, save_record, writing_in
 from hypmetric.files.storage import atomic_path
-from hypmetric.images.folders import find_images
-from hypmetric.images.sortings import SET_APART, UNKNOWN, UNREADABLE, UNSURE
+from hypmetric.images.folders import SET_APART, UNKNOWN, UNREADABLE, UNSURE, find_images
 from hypmetric.labelling.labelled import Labelled
 from hypmetric.runtime.console import log, progress
 

@@ -101,4 +101,6 @@ def taking(decisions: Decisions, examples: Mapping[str, LabelledFile]) -> Step:
     fresh = {key: file for key, file in examples.items() if key not in decisions.handled}
     changes = labelling(decisions, {key: present_name(decisions, file.label) for key, file in fresh.items()}).changes
     changes["classes"] |= {file.label: list(file.groups) for file in fresh.values() if file.label in changes["classes"]}
+    if groups := {key: file.occasion for key, file in fresh.items() if file.occasion}:
+        changes["groups"] = groups
     return Step(f"Take the labels of {_photos(len(fresh))} from the examples", changes)

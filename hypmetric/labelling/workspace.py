@@ -182,6 +182,8 @@ class Workspace:
         drawn = self.drawn(decisions)
         if not drawn or not decisions.labels.keys() >= set(drawn) or self.is_behind(decisions):
             return None
+        if self.guesses.predictor is None:  # The audit judged class names that are not read now.
+            return None
         wrong = sum(decisions.labels[key] != self.guesses.label(key) for key in drawn)
         return audit.estimate(wrong, len(drawn), len(set(self.keys) - decisions.labels.keys()), len(self.keys))
 

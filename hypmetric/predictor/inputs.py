@@ -88,9 +88,14 @@ def checked_groups(groups: Any, count: int) -> list[str]:
     """Each of ``count`` examples' group as text. It is ``""`` where that is missing, and for all if there are none."""
     if groups is None:
         return [""] * count
-    given = np.asarray(list(groups) if isinstance(groups, Iterator) else as_array(groups), dtype=object)
-    require(given.size == count, f"There are {count} examples, but {given.size} groups. Give one for each.")
-    return ["" if group is None or str(group == group) != "True" else str(group) for group in given.ravel()]
+    given = (
+        [*map(as_array, groups)]
+        if isinstance(groups, Iterator | list | tuple)
+        else np.asarray(as_array(groups), object).tolist()
+    )
+    given = given if isinstance(given, list) else [given]
+    require(len(given) == count, f"There are {count} examples, but {len(given)} groups. Give one for each.")
+    return ["" if group is None or str(group == group) != "True" else str(group) for group in given]
 
 
 def checked_parents(parents: Mapping[Any, str | Sequence[str]], classes: list[Any]) -> dict[Any, tuple[str, ...]]:

@@ -132,8 +132,11 @@ class Predictor(Model):
     # Photos of no class
 
     def _novelty(self) -> Novelty:
-        remedy = "Add examples of them, or leave out --unknown."
-        require(not self.only_named, f"{listing(self.only_named)} have no examples to tell unknown photos by. {remedy}")
+        remedy = "Add some, or leave out --unknown."
+        require(
+            not self.only_named,
+            f"Unknown photos are told by examples, and there are none of {listing(self.only_named)}. {remedy}",
+        )
         if self.novelty is None:
             raise InputError("This model holds no examples to tell unknown photos by. Fit it to examples (--support).")
         return self.novelty

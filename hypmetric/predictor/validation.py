@@ -56,16 +56,18 @@ class CrossValidation:
         self._occasions = grouping(support.occasions, labels, groups)
         together = self._occasions.firsts if self._occasions else groups
         self._all_groups = torch.cat([together, together[viewed]])
-        self._had_groups = any(occasion.given for occasion in support.occasions)
+        self._given = sum(bool(occasion.given) for occasion in support.occasions)
         guessed = torch.tensor([key in support.unchecked for key in support.keys] or [False] * examples)
         self.unchecked = int(guessed.sum())
+        apart = guessed | self._occasions.unknown if self._occasions else guessed
         self.folds = make_folds(
-            self.features, self.labels, self._all_groups, examples, torch.cat([guessed, guessed[viewed]])
+            self.features, self.labels, self._all_groups, examples, torch.cat([apart, apart[viewed]])
         )
 
         self.rows = torch.cat([labels[:0], *(fold.held_out.rows for fold in self.folds)])
         tested = set(labels[self.rows].tolist())
         self._tested_share = len(tested) / len(support.classes) if len(tested) > 1 else 0
+        self._covered_share = self._tested_share * len(support.classes) / len(support.all_classes)
         self._groups = groups[self.rows]
         if self.can_choose:
             self.weighting = Weighting.of(labels[self.rows], self._groups)
@@ -127,13 +129,14 @@ class CrossValidation:
 
     def with_estimate(self, found: Calibration, hits: Tensor | None) -> Calibration:
         """Return the calibration with the accuracy of the held-out answers, given whether each is right, ``[H]``."""
-        if hits is None or self._tested_share < TESTED_TO_ESTIMATE:
+        if hits is None or self._covered_share < TESTED_TO_ESTIMATE:
             return replace(found, accuracy=None, interval=None)
         accuracy, effective = round(self.weighting.mean(hits), 12), self.weighting.effective  # Never 1.0000000000002.
         if self._occasions:
             groups = self._occasions.firsts[self.rows]
             effective = self.weighting.effective_among(hits.double(), groups)
             found = replace(found, groups=len(groups.unique()), grouped_by=self._occasions.kind)
-        elif self._had_groups:
-            found = replace(found, grouped_by=GIVEN)
+            found = replace(found, ungrouped=int(self._occasions.unknown.sum()))
+        elif self._given:
+            found = replace(found, grouped_by=GIVEN, ungrouped=self.examples - self._given)
         return replace(found, accuracy=accuracy, interval=wilson_interval(accuracy, effective))

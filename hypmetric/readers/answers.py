@@ -1,6 +1,7 @@
 """Reading an edited table of ``hypmetric classify``, and telling a person's labels from the model's own guesses."""
 
 import re
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -28,7 +29,8 @@ class Standing(Enum):
 
 def written_by_classify(path: Path) -> bool:
     """Return whether the file starts with the header that ``hypmetric classify`` writes."""
-    with path.open("rb") as file:  # Its header is ASCII, so these bytes serve whatever the file's encoding.
+    start = b""
+    with suppress(OSError), path.open("rb") as file:  # Its header is ASCII, so these bytes serve in any encoding.
         start = file.read(2**16).replace(b"\0", b"")
     return bool(re.match(rb"\W*path\W+label\W+probability\W.*\bhard\W+error\b", start, re.IGNORECASE))
 

@@ -17,7 +17,7 @@ from hypmetric.errors import InputError, reading, require
 from hypmetric.files.spreadsheet import cell_text
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import walk
-from hypmetric.readers.column_names import FEATURES, LABELS, PART_NAMES, part_in, words
+from hypmetric.readers.column_names import FEATURES, LABELS, part_in, words
 from hypmetric.runtime import limits
 from hypmetric.runtime.arrays import as_array
 
@@ -80,7 +80,7 @@ LOADERS: dict[str, Callable[[Path], Arrays]] = {".npy": _npy, ".npz": _npz, ".sa
 
 def _role(name: str) -> str:
     """Return an array's name without its split, so that ``X_train`` becomes ``x``."""
-    return "".join(word for word in words(name) if word not in PART_NAMES)
+    return "".join(word for word in words(name) if not part_in(word))
 
 
 def is_label_file(path: Path) -> bool:
@@ -95,7 +95,7 @@ def _label_files(path: Path) -> Iterator[Path]:
     """
     own = {word for word in words(path.stem) if word not in FEATURES}
     beside = filter(is_label_file, walk(path.parent, 0))
-    for rest, other in product((own, own & set(PART_NAMES), set()), beside):
+    for rest, other in product((own, set(filter(part_in, own)), set()), beside):
         if set(words(other.stem)) - {*LABELS, *FEATURES} == rest and other != path and (rest or _alone_in_split(path)):
             yield other
 

@@ -12,27 +12,43 @@ from numpy.typing import NDArray
 
 from hypmetric.errors import InputError, require
 from hypmetric.images.folders import clean_name
-from hypmetric.readers.column_names import find_column, part_in, part_name, plain
+from hypmetric.readers.column_names import find_column, part_in, part_name, words
 from hypmetric.readers.columns import YES_OR_NO, Roles
 from hypmetric.readers.grids import as_text
 from hypmetric.readers.tables import Table
 from hypmetric.runtime import limits
 
 LONGEST_LITERAL = 10_000  # A longer cell is not parsed. It is no class's name either way.
+FEW_VALUES = 6  # A column of splits has no more.
+_SPLIT_WORDS = {"split", "fold", "kfold", "partition"}
+_BRACKETED = re.compile(r"\[.*\]|\{.*\}|\([^()]*\)", re.DOTALL)
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
-def _parsed(cell: Any) -> Any:
-    """Return the list or the object that a cell's text spells, in JSON or as Python prints it. Other cells stay."""
-    if isinstance(cell, str) and cell[:1] + cell[-1:] in ("[]", "{}"):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell) if len(cell) <= LONGEST_LITERAL else [cell, cell]
-    return cell
+def _parsed(cell: Any, among_lists: bool) -> Any:
+    """Return the list or the object that a cell's text spells, and any other cell as it is.
+
+    JSON is always parsed. So is what Python or NumPy print. One bare word in brackets is a list only ``among_lists``,
+    since a class may well be called ``[unknown]``.
+    """
+    if not isinstance(cell, str) or not _BRACKETED.fullmatch(cell):
+        return cell
+    if len(cell) > LONGEST_LITERAL:
+        return [cell, cell]
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    if cell.startswith("{"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell)
+    if quoted := _QUOTED.findall(cell):
+        return ["".join(item) for item in quoted]
+    items = cell[1:-1].split() if re.fullmatch(r"[\d\s]*", cell[1:-1]) else re.split("[,;]", cell[1:-1])
+    return [item for item in items if item.strip()] if among_lists or len(items) > 1 else cell
 
 
-def _label_in(table: Table, row: int, cell: Any) -> str:
+def _label_in(table: Table, row: int, cell: Any, among_lists: bool) -> str:
     """Return the one name in a cell, which may be wrapped as in ``["cat"]`` or ``{"kind": "cat"}``."""
-    inner = _parsed(cell)
+    inner = _parsed(cell, among_lists)
     while isinstance(inner, list | tuple | set | dict | np.ndarray):
         values = list(inner.values() if isinstance(inner, dict) else inner)
         if isinstance(inner, dict) and values and all(isinstance(value, bool) for value in values):  # Ticked boxes.
@@ -57,7 +73,8 @@ def labels_of(table: Table, roles: Roles, count: int) -> list[list[str]]:
         cells = [np.flatnonzero(row).tolist() for row in cells] if one_hot else cells.tolist()
     require(len(cells) == count, f"{table.path} has {count} examples but {len(cells)} labels. Check that they belong.")
     ours = find_column(table.columns, ["fullpath"])  # What hypmetric wrote is a name, whatever it looks like.
-    given = [[as_text(cell) if ours else _label_in(table, row, cell)] for row, cell in enumerate(cells)]
+    among_lists = all(_BRACKETED.fullmatch(cell) for cell in cells if isinstance(cell, str) and cell)
+    given = [[as_text(cell) if ours else _label_in(table, row, cell, among_lists)] for row, cell in enumerate(cells)]
     for row, labels in enumerate(given):
         if any(re.search("[\r\n]", label) and re.search("[,;\t]", label) for label in labels):
             raise InputError(f"{table.where(row)} opens a quotation mark that swallows the next rows. Close it.")
@@ -82,6 +99,7 @@ def parents_of(table: Table, roles: Roles, count: int) -> list[tuple[str, ...]]:
     cells = table.texts(roles.parents, count) if roles.parents else [""] * count
     require(len(cells) == count, f"{table.path} must have one entry of `{roles.parents}` for each example.")
     name_of = {str(number): name for number, name in enumerate(table.class_names.get(roles.parents or "", ()))}
+    name_of |= dict.fromkeys(("NAN", "NaN", "nan"), "")  # Meta-Album writes this for a class with no parent.
     lines = {
         cell: tuple(clean_name(part) for part in name_of.get(cell, cell).split("/") if part.strip())
         for cell in set(cells)
@@ -106,10 +124,14 @@ def hints(table: Table, roles: Roles, labels: list[list[str]]) -> Iterator[str]:
             continue
         pairs = {(label, cell) for given, cell in zip(labels, cells, strict=True) for label in given}
         unused = f"The column '{column}' of {table.path} is not used."
-        if not roles.split and part_in(column) and set(map(str.lower, values)) <= YES_OR_NO.keys():
-            yield f"{unused} If it marks the {part_in(column)} split, pass --split_column '{column}'."
-        elif not roles.split and plain(column) in ("fold", "kfold"):
-            yield f"{unused} To test on a fold, write train or test in its cells and pass --split_column '{column}'."
+        folded, split_like = set(map(str.lower, values)), not roles.split and len(values) <= FEW_VALUES
+        flag = f"pass --split_column '{column}'."
+        if split_like and part_in(column) and folded <= YES_OR_NO.keys():
+            yield f"{unused} If it marks the {part_in(column)} split, {flag}"
+        elif split_like and all(part_in(value, ambiguous=True) for value in values if value):
+            yield f"{unused} If it holds the splits, {flag}"
+        elif not roles.split and (_SPLIT_WORDS & set(words(column)) or (split_like and any(map(part_in, values)))):
+            yield f"{unused} If it holds the splits, write train, val or test in its cells and {flag}"
         elif not roles.parents and len(values) < len(classes) == len(pairs) < len(labels) and all(values):
             yield f"{unused} If it holds the group above each class, pass --parents_column '{column}'."
 

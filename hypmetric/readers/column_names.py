@@ -1,6 +1,7 @@
 """The names that people give to columns, arrays, files and splits, and how they are matched."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,11 +9,14 @@ from hypmetric.errors import InputError
 
 SPLITS = ("train", "val", "test")
 _SPELLINGS = {
-    "train": ("training", "base", "background", "support"),
-    "val": ("valid", "validation", "dev"),
-    "test": ("testing", "novel", "evaluation", "eval", "gallery", "query"),
+    "train": ("training", "trainset", "trainingset", "base", "background", "support", "seen"),
+    "val": ("valid", "validation", "dev", "valset"),
+    "test": ("testing", "testset", "holdout", "novel", "evaluation", "eval", "gallery", "query", "unseen"),
 }
-ALSO_CLASSES = frozenset({"base", "background", "support", "novel", "evaluation", "eval", "gallery", "query"})
+# These words have other uses, so they name a split only beside a name of another one.
+AMBIGUOUS = frozenset(
+    {"base", "background", "support", "seen", "novel", "evaluation", "eval", "gallery", "query", "unseen"}
+)
 UNASSIGNED = "unassigned"  # Such rows are left to whoever cuts the splits, as training rows are.
 PART_NAMES = {spelling: split for split in SPLITS for spelling in (split, *_SPELLINGS[split])}
 
@@ -72,17 +76,31 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
 
 
-def part_in(name: str) -> str:
-    """Return the split that a name such as ``train.csv`` or ``X_val`` states, or ``""`` for none or several."""
-    parts = {PART_NAMES[word] for word in words(name) if word in PART_NAMES}
-    # A word such as `base` yields to a plain one, as in `resnet_base_test`.
-    parts = {PART_NAMES[word] for word in words(name) if word in PART_NAMES.keys() - ALSO_CLASSES} or parts
+def part_in(name: str, ambiguous: bool = False) -> str:
+    """Return the split that a name such as ``train.csv`` or ``X_val`` states, or ``""`` for none or several.
+
+    With ``ambiguous``, a word such as ``base`` counts too, unless there is a plain one, as in ``resnet_base_test``.
+    """
+    found = [word for word in words(name) if word in PART_NAMES]
+    parts = {PART_NAMES[word] for word in found if word not in AMBIGUOUS}
+    parts = parts or {PART_NAMES[word] for word in found if ambiguous}
     return parts.pop() if len(parts) == 1 else ""
+
+
+def parts_among(names: Iterable[str]) -> dict[str, str]:
+    """Return the split of each name that states one, among the names of some files or folders side by side.
+
+    An ambiguous word counts if another name differs from this one only in naming a split, as with ``base`` and ``val``.
+    """
+    named = {name: part for name in names if (part := part_in(name, ambiguous=True))}
+    rests = {name: tuple(word for word in words(name) if word not in PART_NAMES) for name in named}
+    uses = Counter(rests.values())
+    return {name: part for name, part in named.items() if part_in(name) or uses[rests[name]] > 1}
 
 
 def part_name(value: str, where: str) -> str:
     """Return ``train``, ``val`` or ``test`` for any usual spelling of it. ``where`` names the value in an error."""
-    part = "train" if plain(value) == UNASSIGNED else PART_NAMES.get(value.strip().lower())
-    if part is None:
+    part = "train" if plain(value) in ("", UNASSIGNED) else part_in(value, ambiguous=True)
+    if not part:
         raise InputError(f"{where} has the split '{value}'. Use train, val or test.")
     return part

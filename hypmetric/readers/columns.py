@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ LEAST_FAMILY = 8  # This many numbered columns count as features, whatever their
 _FEATURE_WORD = re.compile(r"emb|feat|vec|^(f|d|v|dim|pixel)?$")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 YES_OR_NO = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+YES_OR_NO |= {"yes": True, "no": False}
 
 
 class Roles(NamedTuple):
@@ -144,7 +146,7 @@ def _folder_column(table: Table, path: str, others: list[str]) -> str | None:
         return count_at_hand(home, (f"{folder}/{name}" for folder, name in pairs if folder.strip("./\\")))
 
     bare, named = not any("/" in name or "\\" in name for name in written), find_column(others, names.FOLDERS)
-    if bare and named and (found_under(named) or len(set(map(str, table.columns[path]))) < len(table.columns[path])):
+    if bare and named and found_under(named):
         return named
     if 2 * count_at_hand(home, written) > len(written):
         return None
@@ -155,14 +157,25 @@ def _folder_column(table: Table, path: str, others: list[str]) -> str | None:
 def _split_column(table: Table, free: list[str]) -> str | None:
     """Return the column that is called a split, or else one whose cells are the names of several splits."""
 
+    def are_splits(cells: Iterable[str]) -> bool:
+        return all(names.plain(cell) in (*names.PART_NAMES, names.UNASSIGNED, "") for cell in set(cells))
+
     def holds_splits(column: str) -> bool:
-        known = {*names.PART_NAMES, names.UNASSIGNED}
-        if not set(map(str.lower, _texts(table, column))) <= known:
+        if not are_splits(_texts(table, column)):
             return False
-        cells = {as_text(cell).lower() for cell in table.columns[column]}
-        return len(cells) > 1 and cells <= known
+        cells = set(table.texts(column, 0))
+        return are_splits(cells) and len(cells - {""}) > 1
 
     return find_column(free, names.SPLIT_COLUMNS) or next(filter(holds_splits, free), None)
+
+
+def _parents_column(table: Table, free: list[str], labels: list[str]) -> str | None:
+    """Return the column ``parents``, or one with a like name in which each class has one value."""
+    column = find_column(free, names.PARENTS)
+    if column is None or names.plain(column) == "parents" or len(labels) != 1:
+        return column
+    pairs = set(zip(table.texts(labels[0], 0), table.texts(column, 0), strict=False))
+    return column if len(pairs) == len({label for label, _ in pairs}) else None
 
 
 def _inputs(table: Table, free: list[str], wanted: Wanted, images_only: bool) -> tuple[str | None, list[str]] | Unclear:
@@ -223,7 +236,7 @@ def choose_roles(table: Table, wanted: Wanted, images_only: bool) -> Roles | Unc
     asked = (wanted.group_column, wanted.split_column, wanted.parents_column)
     occasion, split, parents = (next(iter(_named(table, name)), None) if name else None for name in asked)
     free = [column for column in table.columns if column not in (*labels, occasion, split, parents)]
-    split, parents = split or _split_column(table, free), parents or find_column(free, names.PARENTS)
+    split, parents = split or _split_column(table, free), parents or _parents_column(table, free, labels)
     free = [column for column in free if column not in (split, parents)]
     if not free:
         return unclear(table, "images' paths", "path_column")

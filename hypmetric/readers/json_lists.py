@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from hypmetric.errors import InputError, listing, reading, require
+from hypmetric.files.paths import is_folder
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import find_images
 from hypmetric.readers.column_names import PART_NAMES
@@ -32,7 +33,9 @@ def _closer_look(content: dict[str, Any], path: Path) -> Columns | None:
     """CloserLookFewShot's ``base.json``, ``val.json`` and ``novel.json``."""
     if not {"image_names", "image_labels", "label_names"} <= content.keys():
         return None
-    return {"path": content["image_names"], "label": [content["label_names"][at] for at in content["image_labels"]]}
+    names, numbers = content["label_names"], content["image_labels"]
+    first = min(numbers) if max(numbers, default=0) >= len(names) else 0  # Some lists go on counting from another's.
+    return {"path": content["image_names"], "label": [names[number - first] for number in numbers]}
 
 
 def _easyfsl(content: dict[str, Any], path: Path) -> Columns | None:
@@ -42,8 +45,8 @@ def _easyfsl(content: dict[str, Any], path: Path) -> Columns | None:
     columns: Columns = {"path": [], "label": []}
     for name, root in zip(content["class_names"], content["class_roots"], strict=True):
         parts = PurePosixPath(root.replace("\\", "/")).parts
-        endings = [path.parent.joinpath(*parts[start:]) for start in range(len(parts))]
-        folder = next(filter(Path.is_dir, [*endings, Path(root)]), None)
+        endings = [home.joinpath(*parts[at:]) for home in (path.parent, path.parent / "..") for at in range(len(parts))]
+        folder = next(filter(is_folder, [*endings, Path(root)]), None)
         images = list(find_images(folder)) if folder else []
         require(bool(images), f"{path} lists the folder {root}, and no images are found there. Correct its path.")
         columns["path"] += [os.path.relpath(image, path.parent) for image in images]

@@ -7,6 +7,7 @@ enter it in ``READERS`` above any reader that would mistake the layout for its o
 """
 
 import codecs
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
@@ -16,6 +17,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hypmetric.errors import InputError, listing, reading, require
+from hypmetric.files.paths import is_file, is_folder
 from hypmetric.files.project import is_project
 from hypmetric.files.spreadsheet import as_spreadsheets_save
 from hypmetric.files.text import read_text
@@ -23,16 +25,16 @@ from hypmetric.images import folders
 from hypmetric.images.sortings import without_guesses_as_labels
 from hypmetric.readers import arrays, doubts, tables
 from hypmetric.readers.answers import HOW_TO_LABEL, written_by_classify
-from hypmetric.readers.column_names import ALSO_CLASSES, PART_NAMES, Wanted, part_in, plain, words
+from hypmetric.readers.column_names import Wanted, part_in, parts_among, plain, words
 from hypmetric.readers.columns import Unclear
 from hypmetric.readers.manifests import Example, Listing, add_table
 from hypmetric.readers.projects import add_project
+from hypmetric.readers.split_folders import NO_LABEL, split_folders
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 
 MANIFEST_NAMES = {"manifest", "metadata", "labels", "annotations"}
 CUB_LISTS = ("images.txt", "image_class_labels.txt", "classes.txt", "train_test_split.txt")
-_NO_LABEL = re.compile(r"[\W_]*unlabell?ed[\W_]*", re.IGNORECASE)
 _DOUBTFUL = re.compile(r"_.+|unsorted|unclassified|unknown|no[ _-]?label|none|null|nan|n/?a|misc|-1", re.IGNORECASE)
 
 
@@ -83,7 +85,7 @@ def _read_project(place: Place, found: Listing) -> bool:
 def _read_cub(place: Place, found: Listing) -> bool:
     """Claim a folder with CUB-200's four lists. Each has lines of ``id value``, and they are joined on the ids."""
     files = [place.path / name for name in CUB_LISTS]
-    if not all(map(Path.is_file, files)):
+    if not all(map(is_file, files)):
         return False
     with reading(files[0], "Check that the four lists belong together."):
         lists = (filter(None, map(str.strip, read_text(file, found.wanted.encoding).splitlines())) for file in files)
@@ -104,10 +106,10 @@ def _read_manifests(place: Place, found: Listing) -> bool:
     unclear = {path: why for path in candidates if (why := _add_file(path, place.part, found))}
     used = [path for path in candidates if path not in unclear]
     names = listing(path.name for path in used)
-    splits_or_shards = all(part_in(path.stem) or "of" in words(path.stem) for path in used)
+    splits_or_shards = all(tables.part_of_file(path) or "of" in words(path.stem) for path in used)
     require(len(used) < 2 or splits_or_shards, f"{place.path} holds {names}. Name the one to use.")
-    training = [why for path, why in unclear.items() if part_in(path.stem) == "train"]
-    if training and used and not any(part_in(path.stem) == "train" for path in used):
+    training = [why for path, why in unclear.items() if tables.part_of_file(path) == "train"]
+    if training and used and not any(tables.part_of_file(path) == "train" for path in used):
         raise InputError(training[0].reason)
     found.skipped.add("tables in which no labels were found", *unclear)
     if used:
@@ -120,7 +122,7 @@ def _read_manifests(place: Place, found: Listing) -> bool:
 def _refuse_unread_labels(place: Place, found: Listing) -> bool:
     """Stop if the folder has label files that no reader above has claimed, unless its splits have readable ones."""
     if found.wanted.group_level is None and not (place.searched or place.unclear or _split_tables(place.path)):
-        doubts.refuse_unread_labels(place.path, place.images)
+        doubts.refuse_unread_labels(place.path, place.images, found.wanted)
         place.searched = True
     return False
 
@@ -128,21 +130,22 @@ def _refuse_unread_labels(place: Place, found: Listing) -> bool:
 def _read_wrapped_splits(place: Place, found: Listing) -> bool:
     """Claim a folder whose images all lie in one subfolder that is divided into splits, such as ``images/train``."""
     tops = {path.relative_to(place.path).parts[0] for path in place.images}
-    if place.part or len(tops) != 1 or not (inner := place.path / tops.pop()).is_dir() or not _split_folders(inner):
+    if place.part or len(tops) != 1 or not is_folder(inner := place.path / tops.pop()):
         return False
-    return _read(Place(inner), found)
+    divided = len(parts_among(folder.name for folder in folders.subfolders(inner))) > 1
+    return divided and bool(split_folders(inner, found.wanted)) and _read(Place(inner), found)
 
 
 def _read_split_folders(place: Place, found: Listing) -> bool:
     """Claim a folder that is divided into train, val and test folders, and offer each of them to the readers."""
-    splits = [] if place.part else _split_folders(place.path)
+    splits = {} if place.part else split_folders(place.path, found.wanted)
     if not splits or (place.unclear and not any(map(_has_class_folders, splits))):
         return False
     for path in folders.walk(place.path):
         if not any(map(path.is_relative_to, splits)):
             why = "images outside the splits" if folders.holds_image(path) else folders.why_no_image(path)
             found.skipped.add(why, path)
-    return all(_read(Place(split, part_in(split.name), searched=place.searched), found) for split in splits)
+    return all(_read(Place(split, part, searched=place.searched), found) for split, part in splits.items())
 
 
 def _skip_unlabelled_split(place: Place, found: Listing) -> bool:
@@ -156,9 +159,7 @@ def _skip_unlabelled_split(place: Place, found: Listing) -> bool:
 def _refuse_unclear_manifests(place: Place, found: Listing) -> bool:
     """Stop with the reason why the folder's tables gave no labels, unless it plainly has class folders instead."""
     if place.unclear:
-        # Two folders beside a table that names their images are likelier splits or batches than classes.
-        least = 3 if any(doubts.speaks_of(path, place.images) for path in _tables_in(place.path)) else 2
-        several = len({path.parent for path in place.images}) >= least
+        several = len({path.parent for path in place.images}) > 1
         has_classes = bool(place.homes) and several and _has_class_folders(place.path)
         require(has_classes and not found.wanted.names_columns, place.unclear.reason)
     return False
@@ -166,15 +167,15 @@ def _refuse_unclear_manifests(place: Place, found: Listing) -> bool:
 
 def _read_hub_repository(place: Place, found: Listing) -> bool:
     """Claim a folder with no images and with ``data/``, where the Hugging Face Hub keeps a data set's shards."""
-    return not place.images and (place.path / "data").is_dir() and _read(Place(place.path / "data", place.part), found)
+    return not place.images and is_folder(place.path / "data") and _read(Place(place.path / "data", place.part), found)
 
 
 def _read_class_folders(place: Place, found: Listing) -> bool:
     """Claim any folder that is left, and label each image by the name of the folder that holds it."""
     if (level := found.wanted.group_level) is None:
         if not place.searched:
-            doubts.refuse_unread_labels(place.path, place.images)
-        doubts.refuse_other_folders(place.path, place.homes)
+            doubts.refuse_unread_labels(place.path, place.images, found.wanted)
+        doubts.refuse_other_folders(place.path, place.images)
     limits.require_within(len(place.homes), limits.CLASSES, place.path, "class folders")
     files = without_guesses_as_labels(folders.labelled_images(place.path, found.skipped, level), place.path)
     found.examples += [Example(file, place.part) for file in files]
@@ -219,21 +220,25 @@ def _add_file(path: Path, part: str | None, found: Listing) -> Unclear | None:
     return None
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    return [path for path in folders.walk(folder, 0) if path.suffix.lower() in tables.SUFFIXES and path.is_file()]
-
-
 def _is_named_as_manifest(path: Path) -> bool:
     of_all_splits = path.suffix == ".json" and "split" in words(path.stem)  # As CoOp's are.
     return (
-        bool(part_in(path.stem)) or path.stem.lower() in MANIFEST_NAMES or path.name == "_classes.csv" or of_all_splits
+        bool(tables.part_of_file(path))
+        or path.stem.lower() in MANIFEST_NAMES
+        or path.name == "_classes.csv"
+        or of_all_splits
     )
 
 
 def _split_tables(root: Path) -> list[Path]:
     """Return the manifests at the top of the root's split folders, which are read when those folders are."""
     homes = [folder for folder in folders.subfolders(root) if part_in(folder.name)]
-    return [path for home in homes for path in _tables_in(home) if path.suffix != ".txt" or _is_named_as_manifest(path)]
+    return [
+        path
+        for home in homes
+        for path in tables.tables_in(home)
+        if path.suffix != ".txt" or _is_named_as_manifest(path)
+    ]
 
 
 def _candidates(place: Place, found: Listing) -> list[Path]:
@@ -242,10 +247,14 @@ def _candidates(place: Place, found: Listing) -> list[Path]:
     Files of features come first, where the folder has no images. Next come tables that are named as manifests are.
     Any other table counts only if the folder has no class folders, or if the user has named a column.
     """
-    files = _tables_in(place.path)
-    if not any(part_in(path.stem) for path in files):  # FEAT, for one, keeps the tables of its splits in `split/`.
-        homes = [folder for folder in folders.subfolders(place.path) if folder.name.lower() in ("split", "splits")]
-        files += [path for home in homes for path in _tables_in(home) if part_in(path.stem)]
+    files = tables.tables_in(place.path)
+    if not any(map(tables.part_of_file, files)):  # FEAT, for one, keeps the tables of its splits in `split/`.
+        homes = [home for home in folders.subfolders(place.path) if home.name.lower() in ("split", "splits", "specs")]
+        inside = [path for home in homes for path in tables.tables_in(home) if tables.part_of_file(path)]
+        files += (
+            inside if any(path.suffix == ".json" or doubts.speaks_of(path, place.images) for path in inside) else []
+        )
+    files = [path for path in files if os.access(path, os.R_OK)]
     if guesses := [path for path in files if path.suffix.lower() in tables.TEXT and written_by_classify(path)]:
         log.warning("%s holds the answers of `classify`, and is not read. To use it, name it itself.", listing(guesses))
     of_arrays = [path for path in files if path.suffix.lower() in arrays.LOADERS and not arrays.is_label_file(path)]
@@ -259,7 +268,11 @@ def _candidates(place: Place, found: Listing) -> list[Path]:
         else [f for f in of_rows if f.suffix not in (".txt", ".json")]
     )
     chosen = of_features or named or unnamed
-    return [path for path in chosen if part_in(path.stem)] or chosen
+    of_splits = [path for path in chosen if tables.part_of_file(path)]
+    in_json = [path for path in of_splits if path.suffix == ".json"]
+    # CloserLookFewShot makes its JSON from tables that stay beside it, and list the same images.
+    twice = {"base", "novel"} <= {path.stem for path in in_json}
+    return in_json if twice else of_splits or chosen
 
 
 def _note_the_unlisted(place: Place, tried: Collection[Path], found: Listing) -> None:
@@ -271,32 +284,6 @@ def _note_the_unlisted(place: Place, tried: Collection[Path], found: Listing) ->
             found.skipped.add(folders.why_no_image(path), path)
 
 
-def _split_folders(root: Path) -> list[Path]:
-    """Return the root's train, val and test folders, or an empty list if it is not divided into splits."""
-    filled = [folder for folder in folders.subfolders(root) if any(folders.walk(folder))]
-    with_images = [folder for folder in filled if any(folders.find_images(folder))]
-    if _are_splits_by_other_names([folder for folder in with_images if not _NO_LABEL.fullmatch(folder.name)]):
-        return [folder for folder in with_images if part_in(folder.name)]
-    parts = [folder for folder in filled if folder.name.lower() in PART_NAMES.keys() - ALSO_CLASSES]
-    others = [folder for folder in with_images if folder not in parts]
-    if len(parts) == 1 and others and not any(map(folders.subfolders, parts)):
-        return []  # One folder called `train` among many others is a class of railway trains.
-    unlabelled = [folder for folder in others if _NO_LABEL.fullmatch(folder.name)]
-    strays = listing(folder.name for folder in others if folder not in unlabelled)
-    require(not parts or not strays, f"{root} has {strays} beside its train, val and test folders. Move them.")
-    return parts
-
-
-def _are_splits_by_other_names(siblings: list[Path]) -> bool:
-    """Return whether the folders differ only in naming a split, as ``images_background`` and ``images_evaluation`` do.
-
-    Each of ``base`` and ``gallery`` could be a class, so the folders must hold classes or tables in their turn.
-    """
-    rests = {tuple(word for word in words(folder.name) if word not in PART_NAMES) for folder in siblings}
-    named = all(part_in(folder.name) for folder in siblings) and len(rests) == 1 < len(siblings)
-    return named and any(folders.subfolders(folder) or _tables_in(folder) for folder in siblings)
-
-
 def _has_class_folders(folder: Path) -> bool:
     """Return whether the folder has a subfolder that is neither a split nor a mere container such as ``images/``."""
     names = (child.name for child in folders.subfolders(folder))
@@ -305,7 +292,7 @@ def _has_class_folders(folder: Path) -> bool:
 
 def _settle_labels(found: Listing) -> None:
     """Drop examples that are marked as unlabelled, keep the last label of each file, and warn of doubtful classes."""
-    marked = [e for e in found.examples if any(map(_NO_LABEL.fullmatch, (*e.file.groups, e.file.label)))]
+    marked = [e for e in found.examples if any(map(NO_LABEL.fullmatch, (*e.file.groups, e.file.label)))]
     for name in dict.fromkeys("/".join((*e.file.groups, e.file.label)) for e in marked):
         log.warning("%s is taken to hold images with no label, and is no class. Rename it if it is one.", name)
     found.skipped.add("images marked as unlabelled", *(example.file.path for example in marked))

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from hypmetric.errors import listing, require
 from hypmetric.files.paths import SUFFIXES
 from hypmetric.files.storage import file_hash
-from hypmetric.images.folders import holds_image, walk
+from hypmetric.images.folders import holds_image, subfolders, walk
 from hypmetric.readers.column_names import part_in
 from hypmetric.runtime.console import log
 
@@ -139,6 +139,22 @@ def count_at_hand(home: Path, paths: Iterable[str]) -> int:
     return sum(_as_written(home, path) is not None for path in paths)
 
 
+def _under_one_folder(home: Path, rows: Sequence[Listed], found: list[Path | None]) -> list[Path | None]:
+    """Fill in files that lie too deep for the search, if all that it found start from one folder below ``home``."""
+    pairs = [(path.as_posix(), row.path) for row, path in zip(rows, found, strict=True) if path]
+    starts = {whole.removesuffix(end) for whole, end in pairs if whole.endswith(f"/{end}")}
+    if not pairs:  # All lie too deep.
+        starts = {str(folder) for folder in subfolders(home) if _as_written(folder, rows[0].path)}
+    if len(starts) != 1:
+        return found
+    start = Path(starts.pop())
+    deeper = (
+        _as_written(start, row.path) if path is None and not row.checksum else path
+        for row, path in zip(rows, found, strict=True)
+    )
+    return list(deeper)
+
+
 def locate(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
     """Return the file of each row, or ``None`` where it is not found.
 
@@ -150,6 +166,8 @@ def locate(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
     found = [next(filter(row.may_be, files), None) for row, files in zip(rows, places, strict=True)]
     if 2 * found.count(None) > len(found):
         found = [path or searched for path, searched in zip(found, _search(home, rows), strict=True)]
+    if any(path is None and "/" in row.path for row, path in zip(rows, found, strict=True)):
+        found = _under_one_folder(home, rows, found)
     if replaced := [files[0] for files, path in zip(places, found, strict=True) if files and not path]:
         remedy = "If they are the same photos, clear their rows' `checksum`."
         log.warning("%d files have changed since they were listed: %s. %s", len(replaced), listing(replaced, 3), remedy)

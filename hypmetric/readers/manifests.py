@@ -21,7 +21,16 @@ from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 
-LIST_FOLDERS = ("split", "splits", "lists", "annotations", "labels", "meta")  # Their tables' images lie beside them.
+LIST_FOLDERS = (
+    "split",
+    "splits",
+    "specs",
+    "lists",
+    "annotations",
+    "labels",
+    "meta",
+    "eval",
+)  # Their tables' images lie beside them.
 WITHDRAWALS = (Standing.NO_CLASS, Standing.REMOVED)
 
 

@@ -49,10 +49,13 @@ def add_project(folder: Path, found: Listing) -> None:
         if label == NO_CLASS:
             found.withdrawn[key] = Withdrawn(files.get(key), no_class=True)
         else:
-            example = Example(LabelledFile(path, label, tuple(decisions.classes[label])), "")
+            file = LabelledFile(path, label, tuple(decisions.classes[label]), occasion=decisions.groups.get(key, ""))
+            example = Example(file, "")
             (found.examples if key in files else found.missing).append(example)
     require(bool(found.examples), f"None of the photos of {folder} is found, such as {listing(lost, 3)}. {MOVED}")
     found.skipped.add(f"photos that {folder} has labelled, and that are not found", *lost)
+    empty = sorted(decisions.classes.keys() - set(decisions.labels.values()))
+    found.skipped.add(f"classes of {folder} with no photo, unless --classes names them", *empty)
     removed = decisions.handled.keys() - decisions.labels.keys()  # Other sets of examples may still have these.
     found.withdrawn |= {key: Withdrawn(files.get(key), no_class=False) for key in removed}
     found.read.setdefault("a labelling project", []).append(folder)

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hypmetric.errors import InputError, listing, reading, require
-from hypmetric.files.paths import ARCHIVES, UNPACK
+from hypmetric.files.paths import ARCHIVES, UNPACK, is_file
+from hypmetric.images.folders import walk
 from hypmetric.readers import arrays, grids, json_lists
-from hypmetric.readers.column_names import PART_NAMES, SPLITS, Wanted, find_column, part_in
+from hypmetric.readers.column_names import PART_NAMES, SPLITS, Wanted, find_column, part_in, parts_among
 from hypmetric.runtime import limits
 from hypmetric.runtime.skipped import Skipped
 
@@ -110,6 +111,18 @@ TEXT = (".csv", ".tsv", ".txt")
 SUFFIXES = (*TEXT, ".jsonl", ".json", ".xlsx", ".parquet", *arrays.LOADERS)
 
 
+def tables_in(folder: Path) -> list[Path]:
+    """Return the files at the top of the folder that could be read as tables."""
+    return [path for path in walk(folder, 0) if path.suffix.lower() in SUFFIXES and is_file(path)]
+
+
+def part_of_file(path: Path) -> str:
+    """Return the split that a file's name states, as ``train.csv`` does, or ``base.json`` beside ``novel.json``."""
+    if (part := part_in(path.stem)) or not part_in(path.stem, ambiguous=True):
+        return part
+    return parts_among(other.stem for other in tables_in(path.parent) if other.suffix == path.suffix).get(path.stem, "")
+
+
 def read_tables(path: Path, wanted: Wanted, skipped: Skipped) -> list[Table]:
     """Load the file as one table, or as one table for each split if a file of arrays has several."""
     suffix = path.suffix.lower()
@@ -127,7 +140,7 @@ def read_tables(path: Path, wanted: Wanted, skipped: Skipped) -> list[Table]:
         else:
             columns, lines, problem = json_lists.read_json(path, wanted.encoding)
             table = Table(path, columns, lines=lines, problem=problem)
-    table.part = part_in(path.stem)
+    table.part = part_of_file(path)
     return [table]
 
 

@@ -33,6 +33,7 @@ class Calibration:
         head: The head alone, in words.
         groups: How many groups of examples were held out whole, or 0 if the examples were held out one by one.
         grouped_by: What those groups are, as ``occasions.py`` calls them. With no groups it names any that failed.
+        ungrouped: How many examples lack a group that the others have.
         doubtful: The range of novelties over which a query's probabilities flatten, if they do.
         second_opinion: Whether a query's probabilities follow how far the examples alone agree with a pool's answer.
     """
@@ -51,6 +52,7 @@ class Calibration:
     head: str = ""
     groups: int = 0
     grouped_by: str = ""
+    ungrouped: int = 0
     doubtful: tuple[float, float] | None = None
     second_opinion: bool = False
 

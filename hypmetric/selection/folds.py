@@ -1,5 +1,8 @@
 """Cutting a few labelled examples into folds for cross-validation."""
 
+from collections import defaultdict
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,8 +27,8 @@ def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int, 
         labels: ``[N]``.
         groups: For each row, the first row that it is a copy or a view of, or shares an occasion with, ``[N]``.
         examples: How many of the first rows are examples. The others are views, which no fold is judged by.
-        unchecked: Whether each row's label may be a guess, ``[N]``. Such a row is not held out. Nor is it learned from,
-            since the guess was made with the held-out examples in hand, unless its class has no others.
+        unchecked: Whether each row's label may be a guess, or its group is unknown, ``[N]``. Such a row is not held
+            out. Nor is it learned from, unless its class has no others, since it may give the held-out ones away.
     """
     unused = unchecked & torch.isin(labels, labels[~unchecked])
     classes, their_groups = torch.stack([labels, groups])[:, ~unchecked].unique(dim=1)
@@ -33,8 +36,7 @@ def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int, 
     firsts = firsts[shuffled_by_class(labels[firsts])]
     spare = firsts[torch.isin(firsts, their_groups[classes.bincount()[classes] > 1])]
     folds = []
-    for number in range(min(FOLDS, len(spare))):
-        dealt = spare[number::FOLDS]
+    for dealt in _dealt(spare, classes, their_groups):
         turn = _place_in_class(labels[dealt])  # Taken class after class, so that the cap spares the small ones.
         out = torch.isin(groups, dealt[turn.argsort(stable=True)[:MOST_HELD_OUT]])
         out &= torch.isin(labels, labels[~out & ~unused])
@@ -43,6 +45,30 @@ def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int, 
             held_out = Examples(features[held], labels[held], held, held)
             folds.append(Fold(features[kept], labels[kept], held_out, examples=int(kept[:examples].sum())))
     return folds
+
+
+def _dealt(spare: Tensor, classes: Tensor, groups: Tensor) -> list[Tensor]:
+    """Deal the ``spare`` groups into folds so that each class is spread over them.
+
+    ``classes`` and ``groups`` list each pair of a class and a group that holds some of it.
+    """
+    count = min(FOLDS, len(spare))
+    if len(groups.unique()) == len(groups):  # Each is of one class, and they come in the order of their classes.
+        return [spare[number::FOLDS] for number in range(count)]
+    held: dict[int, list[int]] = defaultdict(list)
+    for label, group in zip(classes.tolist(), groups.tolist(), strict=True):
+        held[group].append(label)
+    totals = classes.bincount().numpy()
+    taken, folds = np.zeros((count, len(totals))), [list[int]() for _ in range(count)]
+    for group in sorted(
+        spare.tolist(), key=lambda group: totals[held[group]].min()
+    ):  # The rarest classes choose first.
+        shares = (taken[:, held[group]] + 1) / totals[held[group]]
+        lost = (shares == 1).sum(1)  # A class that lies wholly in one fold cannot be tested.
+        best = min(range(count), key=lambda fold: (lost[fold], shares[fold].sum(), len(folds[fold])))
+        taken[best, held[group]] += 1
+        folds[best].append(group)
+    return [torch.tensor(fold) for fold in folds if fold]
 
 
 def _place_in_class(labels: Tensor) -> Tensor:

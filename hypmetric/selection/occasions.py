@@ -17,7 +17,7 @@ from hypmetric.images.decoding import Shot
 
 PAUSE = 30 * 60  # A camera that rests for so many seconds begins a new sitting.
 LEAST_CAMERAS = 3  # Fewer would tell too little of how cameras differ, so their sittings are held out instead.
-ENOUGH = 0.75  # This share of the examples must have an occasion, and this share of the classes two.
+KNOWN, TESTED = 0.5, 0.75  # This share of the examples must have a group, and this share of the classes two.
 
 GIVEN, CAMERAS, SITTINGS = "groups", "cameras", "sittings"
 
@@ -35,6 +35,7 @@ class Grouping(NamedTuple):
 
     kind: str
     firsts: Tensor  # [N], the first row of each row's group.
+    unknown: Tensor  # [N], whether it has none. Such a row may belong to any, so a test leaves it out.
 
 
 def occasions_of(given: Sequence[str], shots: Sequence[Shot | None]) -> list[Occasion]:
@@ -66,12 +67,20 @@ def grouping(occasions: Sequence[Occasion], labels: Tensor, copies: Tensor) -> G
     several = len(set(cameras) - {""}) >= LEAST_CAMERAS
     kinds = {GIVEN: given} if any(given) else {CAMERAS: cameras if several else [], SITTINGS: sittings}
     for kind, names in kinds.items():
-        if sum(map(bool, names)) >= ENOUGH * len(labels):
+        if sum(map(bool, names)) >= KNOWN * len(labels):
             firsts = _joined(names, copies)
-            groups_of_class = torch.stack([labels, firsts]).unique(dim=1)[0].bincount()
-            if (groups_of_class > 1).sum() >= ENOUGH * (groups_of_class > 0).sum():
-                return Grouping(kind, firsts)
+            known = torch.isin(firsts, firsts[torch.tensor(list(map(bool, names)))])
+            groups_of_class = torch.stack([labels, firsts])[:, known].unique(dim=1)[0].bincount()
+            if (groups_of_class > 1).sum() >= TESTED * len(labels.unique()):
+                return Grouping(kind, firsts, ~known)
     return None
+
+
+def too_few_groups(ungrouped: int, examples: int) -> str:
+    """Say why groups that the user has given cannot be held out."""
+    if ungrouped > (1 - KNOWN) * examples:
+        return f"{ungrouped:,} examples have no group, which is most of them"
+    return "too few classes have examples in two groups"
 
 
 def _joined(names: Sequence[str], copies: Tensor) -> Tensor:

@@ -73,7 +73,14 @@ def test_an_untrained_heads_report_says_so_and_its_classes_add_up(cli, flags):
     )
     results, analysis = results_of("run"), json.loads(Path("run/analysis.json").read_text())
     assert "<p>Training did not beat the untrained head" in Path("run/report.html").read_text()
-    assert {path.stem for path in Path("run/report_files").glob("*.pdf")} == {"training", "wrong", "disk", "tsne"}
+    assert {path.stem for path in Path("run/report_files").glob("*.pdf")} == {
+        "gains",
+        "hard_ratio",
+        "training",
+        "wrong",
+        "disk",
+        "tsne",
+    }
     queries = sum(row["queries"] for row in analysis["classes"])
     for column, head in (("head", "adaptive"), ("control", results["gain"]["over"])):
         mean = sum(row[column] * row["queries"] for row in analysis["classes"]) / queries

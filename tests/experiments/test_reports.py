@@ -176,7 +176,7 @@ def test_the_tables_compile_with_names_in_any_script(cli, engine):
             [engine, "-halt-on-error", "paper.tex"], capture_output=True, stdin=subprocess.DEVNULL, check=False
         )
         assert compiled.returncode == 0, compiled.stdout[-1500:]
-    assert r"\.{Z}\'{o}ł\'{c}\_\~{n}{\unicodechar{猫}{732B}}" in Path("t/table.tex").read_text(encoding="utf-8")
+    assert r"\.{Z}ół\'{c}\_ñ{\unicodechar{猫}{732B}}" in Path("t/table.tex").read_text(encoding="utf-8")
 
 
 def offline_records(path):

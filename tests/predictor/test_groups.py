@@ -9,7 +9,7 @@ import samples
 from conftest import PLAIN, rows
 from PIL import ExifTags, Image
 
-from hypmetric import ClassificationData, FewShotClassifier, InputError
+from hypmetric import ClassificationData, FewShotClassifier, InputError, LabellingSession
 
 SPECIES = ["deer", "fox", "hare"]
 
@@ -119,6 +119,47 @@ def test_one_station_gives_neither_an_estimate_nor_a_test_split(cli):
     write_traps("{station}/{species}", places=1)
     said = cli("classify", "traps", "--support=traps", *PLAIN, "--group_level=1").err
     assert "Agreement among your examples" in said
-    assert "Too few classes have examples in two of your groups" in said
-    with pytest.raises(InputError, match="images in two groups"):
+    assert "too few classes have examples in two groups" in said
+    with pytest.raises(InputError, match="examples in two groups"):
         _ = ClassificationData("traps", group_level=1).splits
+
+
+def test_a_class_at_only_two_stations_is_always_covered():
+    random = np.random.default_rng(0)
+    x, y, groups = stations(random, 2 + random.normal(size=(3, 64)), 12, 2)
+    for seed in range(8):
+        homes = np.random.default_rng(seed).permutation(12)
+        kept = (y == 0) | ((y == 1) & np.isin(groups, homes[:2])) | ((y == 2) & np.isin(groups, homes[2:4]))
+        fitted = FewShotClassifier(train_generator=False, random_state=seed).fit(x[kept], y[kept], groups=groups[kept])
+        assert fitted.estimated_classes_.tolist() == [0, 1, 2]
+
+
+def test_examples_with_no_group_are_no_groups():
+    random = np.random.default_rng(0)
+    x, y, groups = stations(random, 2 + random.normal(size=(3, 64)), 5)
+    for known, count in ((3, 3), (2, 0)):
+        given = [(group, "May") if group < known else None for group in groups.tolist()]
+        assert FewShotClassifier(train_generator=False).fit(x, y, groups=given).estimated_groups_ == count
+
+
+def test_a_project_keeps_the_groups_of_its_examples(cli):
+    write_traps("{station}/{species}")
+    session = LabellingSession("traps", support="traps", group_level=1, encoder="identity", image_size=8)
+    for source in (["--support=traps.labels", *PLAIN], [f"--model={session.export('classifier')}"]):
+        assert "Each of 4 groups was held out whole" in cli("classify", "traps", *source).err
+
+
+def test_sittings_that_would_make_a_poor_split_give_way():
+    write_traps("{species}", places=6, exif=lambda station, number: by_sitting(number % 3 + station == 0, number))
+    splits = ClassificationData("traps", test_fraction=0.3).splits
+    assert len(splits.rows["test"]) >= 12
+    assert "The test split shares its cameras and sittings with training" in " ".join(splits.corpus.found.notes)
+
+
+def test_a_sorting_with_unsure_photos_of_every_class_is_a_set_of_examples(cli):
+    samples.photos(Path("sorted"), [*SPECIES, *(f"_unsure/{name}" for name in SPECIES)], 2)
+    write_traps("{station}/{species}")
+    for flags in ([], ["--support=traps", "--group_level=1"]):
+        assert {row["label"] for row in rows(cli("classify", "traps", "--support=sorted", *PLAIN, *flags).out)} <= {
+            *SPECIES
+        }

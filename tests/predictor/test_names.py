@@ -16,6 +16,7 @@ from hypmetric import FewShotClassifier, InputError, LabellingSession
 from hypmetric.encoders.text import caption
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.readers.class_lists import described_classes
+from hypmetric.readers.spellings import same_classes
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "deep blue": (60, 60, 200)}
 NUMBERS = ["1", "2", "3"]
@@ -104,8 +105,10 @@ def test_names_alone_label_photos_and_need_no_text_model_once_saved(cli, siglip)
     shutil.rmtree("cache")
     assert cli("classify", "photos", "--model=m.pt").out == first.out
 
-    write_colours("examples", 2, 3)
+    write_colours("examples", 2, 3, ["Red", "01.Green", "DeepBlue"])
+    assert "Accuracy: 100.0%" in cli("score", "--model=m.pt", "examples").out
     assert "names explain" in cli("classify", "--model=m.pt", "--add=examples", "--save=more.pt").err
+    assert torch.load("more.pt")["classes"] == sorted(COLOURS)
     paths = [row["path"] for row in rows(first.out)]
     pixels = torch.from_numpy(np.stack([Image.open(path) for path in paths])).permute(0, 3, 1, 2)
     for name in ("m.pt", "more.pt"):
@@ -170,6 +173,19 @@ def test_in_a_project_the_names_make_the_first_guesses(siglip):
     assert first.classes == ["2", "green", "red"]
 
 
+def test_an_audit_of_names_that_are_read_no_more_gives_no_figure(siglip):
+    session = LabellingSession("photos", encoder="./siglip", classes=list(COLOURS))
+    session.label({path: path.parent.name for path in session.audit(6)})
+    assert session.accuracy().accuracy == 1
+    assert LabellingSession("photos", encoder="./siglip").accuracy() is None
+
+
+def test_only_other_spellings_are_one_class():
+    known = ["5_euro", "McIntosh", "LivingRoom", "004.Wren", "001.Owl", "002.Owl", "C++"]
+    names = ["20_euro", "mcintosh", "living room", "wren", "owl", "003.Wren", "C#"]
+    assert same_classes(names, known) == {"mcintosh": "McIntosh", "living room": "LivingRoom", "wren": "004.Wren"}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -196,6 +212,7 @@ def test_names_and_features_do_not_go_together():
         ("c.txt", 'wren: a small, brown bird\n\n"café: inside"\n', "utf-8"),
         ("c.txt", 'wren\ta small, brown bird\r\n"café: inside"\t', "utf-16"),
         ("c.csv", 'Name,Description\r\nwren,"a small, brown bird"\r\n"café: inside",\r\n,\r\n', "utf-8-sig"),
+        ("c.csv", 'id,name,description\n0,wren,"a small, brown bird"\n1,café: inside,', "utf-8"),
         ("c.csv", "class;notes\rwren;a small, brown bird;\rcafé: inside;;", "utf-8"),
     ],
 )
@@ -205,7 +222,7 @@ def test_a_file_of_names_reads_the_same_however_it_is_saved(name, text, encoding
 
 
 def test_folder_names_become_words():
-    names = ["004.Groove_billed_Ani", "LivingRoom", "dog/black", "3 wheeler", "00014"]
+    names = ["004.Groove_billed_Ani", "LivingRoom", "dog/black", "3_wheeler", "00014"]
     words = ["groove billed ani", "living room", "dog black", "3 wheeler", "00014"]
     assert list(map(caption, names)) == [f"this is a photo of {some}." for some in words]
     assert caption("00014", "A stop sign.") == "this is a photo of a stop sign."

@@ -58,6 +58,26 @@ def test_closed_looping_and_endless_folders_are_named_and_passed_over(cli, monke
     assert all(name in outcome.err for name in ("d/lost+found", "d/a/itself", "d/a/pipe.png", "d/deep/x/x", "d/web/l"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the test changes its user as only Linux can")
+def test_what_a_user_may_not_open_stops_nothing(tmp_path):
+    write(
+        dict.fromkeys(f"d/train/{name}/1.png" for name in "ab") | {"d/train/notes/x.txt": "x", "d/train_notes.txt": "x"}
+    )
+    Path("d/test").mkdir()
+    closed = {"d/test": 0o000, "d/train/notes": 0o444, "d/train_notes.txt": 0o000}
+    for name, mode in closed.items():
+        Path(name).chmod(mode)
+    tmp_path.chmod(0o755)
+    user = os.geteuid()
+    os.setresuid(user or 65534, user or 65534, user)  # Nothing is closed to root.
+    try:
+        assert [row[1] for row in read("d")] == ["a", "b"]
+    finally:
+        os.setresuid(user, user, user)
+        for name in closed:
+            Path(name).chmod(0o755)
+
+
 def test_the_longest_file_names_are_sorted_and_written(cli):
     samples.photos(Path("d"), ["a", "b"], 1)
     write({f"q/{folder}/{'n' * 251}.png": None for folder in "xy"})

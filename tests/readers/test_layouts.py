@@ -69,7 +69,9 @@ def test_lists_give_the_classes_and_the_splits(name):
         ("base", "novel"),
         ("images_background", "images_evaluation"),
         ("train", "gallery"),
-        ("seg_train", "seg_test"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("trainset", "testset"),
+        ("train_images", "test_data"),
         ("images/train", "images/test"),
     ],
 )
@@ -79,10 +81,13 @@ def test_split_folders_under_other_names(train, test):
 
 
 @pytest.mark.parametrize(
-    "names", [["base", "novel"], ["background", "gallery", "train", "cat"], ["freight_train", "toy_train"]]
+    "names", [["base", "lid"], ["background", "gallery", "train", "cat", "dog", "owl"], ["freight_train", "toy_train"]]
 )
 def test_classes_may_have_the_names_of_splits(names):
-    write({f"d/{name}/1.png": None for name in names} | {"d/labels.txt": "\n".join(names)})
+    write(
+        {f"d/{name}/1.png": None for name in names}
+        | {"d/labels.txt" if "lid" in names else "d/x.txt": "\n".join(names)}
+    )
     assert sorted(row[1:] for row in read("d")) == [(name,) for name in sorted(names)]
 
 
@@ -145,10 +150,15 @@ REFUSED = {
     ),
     "YOLO by site": (["images/x/a", "images/y/b"], {"labels/x/a.txt": "0", "labels/y/b.txt": "1"}, "labels/x/a.txt"),
     "COCO": (["train2017/000001", "val2017/000002"], {"annotations/instances.json": COCO}, "instances.json"),
-    "VOC": (["north/a", "south/b"], {"north/a.xml": "<a/>", "south/b.xml": "<a/>"}, "north/a.xml"),
+    "VOC": (["north/a", "south/b"], {"north/a.xml": "<annotation/>", "south/b.xml": "<annotation/>"}, "north/a.xml"),
     "Roboflow's COCO": (["train/000001", "valid/2"], {"train/_annotations.coco.json": COCO}, "_annotations.coco.json"),
     "splits": (["train2017/a", "val2017/b"], {}, "train2017, val2017 in d look like splits"),
     "splits inside": (["cat/train/a", "cat/test/b", "dog/train/c"], {}, "test, train in d look like splits"),
+    "re-identification": (["bounding_box_train/a", "bounding_box_test/b", "query/c"], {}, "look like splits"),
+    "retrieval": (["query/a", "gallery/b"], {}, "gallery, query in d look like splits"),
+    "masks": (["images/a", "masks/a"], {}, "images, masks"),
+    "days": (["2024/03/01/a", "2024/03/02/b"], {}, "01, 02"),
+    "a detector's output": (["north/000001", "south/b"], {"output.json": COCO}, "output.json holds labels"),
     "shards": (["batch_1/a", "batch_2/b"], {}, "batch_1, batch_2 in d look like batches"),
     "a camera's card": (["DCIM/100CANON/a", "DCIM/101CANON/b"], {}, "100CANON, 101CANON"),
     "other JSON": (["a", "b"], {"labels.json": '{\n"a.png": "cat"\n}'}, "one JSON object, with 'a.png'"),
@@ -161,7 +171,7 @@ def test_no_classes_are_invented_and_the_advice_works(name):
     write({f"d/{image}.png": None for image in images} | {f"d/{path}": text for path, text in others.items()})
     with pytest.raises(InputError, match=re.escape(words)) as refusal:
         read("d")
-    assert "Give a CSV file with the columns path and label" in str(refusal.value)
+    assert "ive a CSV file with the columns path and label" in str(refusal.value)
     assert "is not JSON" not in str(refusal.value)
     write({"d/mine.csv": "path,label\n" + "".join(f"{image}.png,{at}\n" for at, image in enumerate(images))})
     assert [row[1] for row in read("d/mine.csv")] == [str(at) for at in range(len(images))]
@@ -170,12 +180,42 @@ def test_no_classes_are_invented_and_the_advice_works(name):
         assert len({row[1] for row in read("d", group_level=0)}) == len(images)
 
 
-@pytest.mark.parametrize("cell", ['"[""cat"", ""dog""]"', '"{""x"": 3, ""y"": 4}"'])
+@pytest.mark.parametrize(
+    "cell", ['"[""cat"", ""dog""]"', '"{""x"": 3, ""y"": 4}"', "['cat' 'dog']", '"(cat, dog)"', "[0 3]"]
+)
 def test_a_cell_of_several_values_is_no_class(cell):
     write({"a.png": None, "m.csv": f"path,label,kind\na.png,{cell},cat\n"})
     with pytest.raises(InputError, match=r"Line 2 .* list or JSON .* --label_column"):
         read("m.csv")
     assert read("m.csv", label_column="kind") == [("a.png", "cat")]
+
+
+SITES = [f"d/{site}/{site}_{number}.png" for site in ("north", "south", "east") for number in range(4)]
+
+
+@pytest.mark.parametrize("column", ["label", "species"])
+def test_a_table_that_disagrees_with_the_folders_is_not_passed_over(column):
+    lines = (f"{path[2:]},{Path(path).parent.name},{'fox' if path[-5] in '01' else 'hare'}\n" for path in SITES)
+    write(dict.fromkeys(SITES) | {"d/survey.csv": f"path,site,{column}\n" + "".join(lines)})
+    with pytest.raises(InputError, match=f"survey.csv may label .* in '{column}'.* --label_column.* --group_level 0"):
+        read("d")
+    assert {row[1] for row in read("d/survey.csv", label_column=column)} == {"fox", "hare"}
+    assert {row[1] for row in read("d", group_level=0)} == {"north", "south", "east"}
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"d/eval_results.csv": "path,label,pred\n" + "".join(f"{p},{Path(p).parent.name},east\n" for p in SITES[2:7])},
+        {"d/support.txt": "Write to us.", "d/splits/train.txt": "north\nsouth\n", "d/~$labels.xlsx": "x"},
+        {path.replace(".png", ".txt"): "A caption." for path in SITES},
+        {path.replace(".png", ".json"): '{"exposure": 3}' for path in SITES},
+    ],
+    ids=["results", "notes", "captions", "metadata"],
+)
+def test_files_that_hold_no_other_labels_leave_the_class_folders_alone(others):
+    write(dict.fromkeys(SITES) | others)
+    assert sorted(read("d")) == sorted((path, Path(path).parent.name) for path in SITES)
 
 
 def test_an_archive_is_to_be_unpacked(cli, refused):
@@ -193,7 +233,7 @@ def test_an_archive_is_to_be_unpacked(cli, refused):
 )
 def test_a_legacy_encoding_shows_its_names_and_can_be_named(said, encoding, names):
     text = f"path,label\na.png,{names[0]}\nb.png,{names[1]}\n"
-    write({"a.png": None, "b.png": None, "m.csv": text.encode(encoding), "unicode.csv": text})
+    write({"a.png": None, "b.png": None, "m.csv": text.encode(encoding), "unicode.csv": text.encode("utf-8-sig")})
     guessed = [label for _, label in read("m.csv")]
     assert all(words in said() for words in (*guessed, "--encoding"))
     for name in ("m.csv", "unicode.csv"):
