@@ -49,6 +49,7 @@ from hypmetric.selection.occasions import occasions_of
 keep_old_names()
 
 FilePath = str | os.PathLike[str]
+ONE_CLASS = "The support set has only 1 class. Give examples or names of at least two."
 POLICY = ("unknown_share", "unknown_above", "confidence")  # The parameters that act without fitting again.
 
 
@@ -160,7 +161,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)
             support, dtype = self._support(unwrapped(X), y, groups, trained, described)
             names = support.all_classes
-            require(len(names) > 1, "The support set has only 1 class. Give examples of at least two.")
+            require(len(names) > 1, ONE_CLASS)
             if parents is not None:
                 support = support._replace(parents=checked_parents(parents, names))
             self.n_features_in_, unlabelled = support.features.shape[1], unwrapped(unlabelled)
@@ -170,14 +171,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             predictor = fit_predictor(support, encoder, trained, pool, self.train_generator, seed)
             predictor.origin = self._origin
             self._adopt(predictor, np.array(names, None if described else dtype))
-            log.info("Head: %s. %s", self.method_, about_names(predictor))
+            log.info("%s", f"Head: {self.method_}. {about_names(predictor)}".strip())
         return self
 
     def _support(
         self, X: Any, y: Any, groups: Any, trained: Predictor | None, described: dict[Any, str]
     ) -> tuple[Support, np.dtype[Any]]:
         """Check and encode the examples and the class names. Return them with the labels' type."""
-        only_names = bool(described) and (X is None or (isinstance(X, list) and not X))
+        no_examples = X is None or (isinstance(X, list) and not X)
+        only_names = bool(described) and no_examples and (y is None or not len(y))
         images = only_names or are_images(X)
         require(images or not described, "Class names can be compared only with images. Pass those, or no `classes`.")
         self._took_grey_stack = images and getattr(X, "ndim", None) == 3
@@ -186,7 +188,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y = np.array([]) if only_names else checked_labels(y)
             check_consistent_length(X, y)
         classes, numbers = np.unique(y, return_inverse=True)
-        require(len(classes) > 1 or bool(described), "The support set has only 1 class. Give examples of at least two.")
+        require(len({*classes.tolist(), *described}) > 1, ONE_CLASS)
         labels, given = list(map(plain_names(classes).__getitem__, numbers)), checked_groups(groups, len(y))
         kinds = {isinstance(name, str) for name in (*labels[:1], *described)}
         require(len(kinds) < 2, "`classes` and y mix text and numbers. Give `classes` as {label: description}.")

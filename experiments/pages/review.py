@@ -100,4 +100,8 @@ def write_review(
         "given": given,
         "rows": [row for row in rows if row["path"]],
     }
-    write_html(path, "labelling/page.html.jinja", data=data, listed=listed, estimate=estimate(predictor))
+    encoder = with_relative_paths(predictor.encoder.spec.name if predictor.encoder else "", folder)
+    about = (
+        f"The guesses are those of {predictor.calibration.method}, with the encoder {encoder}. {estimate(predictor)}"
+    )
+    write_html(path, "labelling/page.html.jinja", data=data, listed=listed, estimate=about)

@@ -38,6 +38,8 @@ UNCHECKED = (
     "elsewhere, or keep only a table's paths and labels."
 )
 
+Places = dict[Path, tuple[str, ...]]  # A folder of images → the groups above its class, and then the class.
+
 
 class LabelledFile(NamedTuple):
     """An image file with its class.
@@ -162,20 +164,26 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
         count = sum(path.parent in apart for path in paths)
         log.warning("%d photos in %s of %s have no sure label, and are left out.", count, listing(SET_APART), root)
         paths, places = [p for p in paths if p.parent not in apart], {f: places[f] for f in places.keys() - apart}
-    occasions = dict.fromkeys(places, "")
     if group_level is None:
         _refuse_repeated_names(root, {place for place in places.values() if not _CHARACTER.fullmatch(place[-1])})
-    elif group_level and (depths := set(map(len, places.values()))) - {1}:  # Plain class folders have no groups.
-        shallow = min(places.values(), key=lambda place: (len(place), place))
-        remedy = f"It needs a folder of the group and one of the class, and {root} has {'/'.join(shallow)}."
-        require(min(depths) >= max(group_level, 2), f"--group_level {group_level} is deeper than the folders. {remedy}")
-        occasions = {folder: place[group_level - 1] for folder, place in places.items()}
-        places = {folder: place[: group_level - 1] + place[group_level:] for folder, place in places.items()}
+    places, occasions = _without_level(root, places, group_level or 0)
     _warn_of_two_depths(root, set(places.values()))
     uses = Counter(place[-1] for place in set(places.values()))
     alone = {name for name, count in uses.items() if count == 1 and not _CHARACTER.fullmatch(name)}
     labels = {folder: place[-1] if place[-1] in alone else "/".join(place) for folder, place in places.items()}
     return [LabelledFile(p, labels[p.parent], places[p.parent][:-1], occasion=occasions[p.parent]) for p in paths]
+
+
+def _without_level(root: Path, places: Places, level: int) -> tuple[Places, dict[Path, str]]:
+    """Take one level out of each folder's place, and return the names that stood there too."""
+    depths = set(map(len, places.values()))
+    if not level or depths <= {1}:  # Plain class folders may be given beside grouped ones.
+        return places, dict.fromkeys(places, "")
+    shallow = min(places.values(), key=lambda place: (len(place), place))
+    remedy = f"It needs a folder of the group and one of the class, and {root} has {'/'.join(shallow)}."
+    require(min(depths) >= max(level, 2), f"--group_level {level} is deeper than the folders. {remedy}")
+    rests = {folder: place[: level - 1] + place[level:] for folder, place in places.items()}
+    return rests, {folder: place[level - 1] for folder, place in places.items()}
 
 
 def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:

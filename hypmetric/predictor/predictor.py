@@ -104,14 +104,18 @@ class Predictor(Model):
             familiar = familiarity(to_classes.amin(-1), *self.calibration.doubtful)
             logits = logits * backing(to_classes, logits) if self.calibration.second_opinion else logits
         probabilities = self.probabilities(features, logits, familiar[:, None].to(logits))
-        threshold = self.calibration.review_threshold
-        if scores.fixed is not None and threshold is not None and self.names is None:
-            return probabilities, (ambiguity(scores.fixed) > threshold) | (familiar < 1)
-        best = probabilities.topk(2).values  # The odds of the two best classes stand in.
-        odds = UNTESTED_ODDS if threshold is None or self.names is not None else ODDS
         # A photo of a class that has only a name is far from all examples, and none the worse for it.
-        strange = familiar < (0 if self.names is not None and self.names.seen.numel() < len(self.classes) else 1)
-        return probabilities, (best[..., 1] > best[..., 0] * odds) | strange
+        all_seen = self.names is None or self.names.seen.numel() == len(self.classes)
+        torn = self._is_torn(scores, probabilities)
+        return probabilities, torn | (familiar < 1) if all_seen else torn
+
+    def _is_torn(self, scores: Scores, probabilities: Tensor) -> Tensor:
+        """Return whether each query's two best classes are so nearly level that it needs review, ``[B]``."""
+        threshold = self.calibration.review_threshold if self.names is None else None  # It knows nothing of names.
+        if scores.fixed is not None and threshold is not None:
+            return ambiguity(scores.fixed) > threshold
+        best = probabilities.topk(2).values  # The odds of the two best classes stand in.
+        return best[..., 1] > best[..., 0] * (UNTESTED_ODDS if threshold is None else ODDS)
 
     @property
     def only_named(self) -> list[Any]:
