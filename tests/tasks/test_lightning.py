@@ -121,7 +121,7 @@ def test_a_dataset_of_features_needs_no_encoder():
         (lambda: ClassificationData([(torch.randn(3, 8, 8), 0)]).setup(), "leave out Normalize"),
         (lambda: ClassificationData([Image.new("L", (8, 8))]).setup(), "is not a pair"),
         (lambda: ClassificationData([(torch.rand(4), math.nan)]).setup(), "the label NaN"),
-        (lambda: ClassificationData({"holdout": [(torch.rand(4), 0)]}).setup(), "Use train, val or test"),
+        (lambda: ClassificationData({"later": [(torch.rand(4), 0)]}).setup(), "Use train, val or test"),
     ],
 )
 def test_mistakes(make, words):
