@@ -1,6 +1,7 @@
 """``python -m benchmarks [--device cuda] [--only PART...] [--scale]``."""
 
 import argparse
+import gc
 from collections.abc import Callable, Iterable
 
 import torch
@@ -39,6 +40,8 @@ def main() -> None:
     process.keep_freed_memory()  # As the command line does. Both sides of each comparison gain from it.
     print(f"{describe(device)}, PyTorch {torch.__version__}")
     if options.scale:
+        process.collect_less_often()
+        gc.freeze()
         for text in scale.measure():
             print(text, flush=True)
         return

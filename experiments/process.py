@@ -45,6 +45,11 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def collect_less_often() -> None:
+    """Raise the garbage collector's threshold. At Python's 700, it takes a fifth of the time PyTorch needs to load."""
+    gc.set_threshold(100_000)
+
+
 def _stop(number: int, frame: FrameType | None) -> None:
     # Loader processes inherit this handler, and end quietly only on KeyboardInterrupt.
     raise KeyboardInterrupt if multiprocessing.parent_process() else Stopped(number)
@@ -67,8 +72,7 @@ def prepare() -> None:
     # transformers finds fault with its own default token ids for SigLIP, which that model never uses.
     logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
     keep_freed_memory()
-    # At Python's default of 700, collecting takes a fifth of the time that PyTorch needs to load.
-    gc.set_threshold(100_000)
+    collect_less_often()
 
 
 def load(name: str) -> ModuleType:

@@ -1,6 +1,6 @@
 """Feature preparation. It often matters more than the head, so every head gets the same choice of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.whitening import Spectrum, odds, standardised, whitened
 
 WHITENING_LIMIT = 4096  # Wider features would need a matrix larger than the rest of the head.
+CACHED_VALUES = 2**18  # A megabyte, which fits in a processor's cache.
 STEPS = ("power", "normalize", "centre", "whiten", "scale")  # The fields of a `Preparation` that are settings too.
 
 Blocks = tuple[tuple[int, float], ...]  # The width and the weight of each part of a joined encoder's features.
@@ -92,7 +93,7 @@ class FeaturePreparation(Fitted):
         self.steps, spectra = steps, {} if spectra is None else spectra
         _, index, counts = labels.unique(return_inverse=True, return_counts=True)
         weights = 1 / counts[index].to(features) if steps.balanced else torch.ones_like(features[:, 0])
-        x = _reshape_values(features, steps) if steps.centre or steps.whiten else features
+        x = in_parts(lambda part: _reshape_values(part, steps), features) if steps.centre or steps.whiten else features
         others = x if pool is None else _reshape_values(pool.features, steps)
         if steps.centre:
             self.mean = steps.centre * ((weights / weights.sum()) @ x)
@@ -100,7 +101,7 @@ class FeaturePreparation(Fitted):
                 self.mean = self.mean.lerp(others.mean(0), pool.centring)
 
         def within_classes() -> Tensor:
-            centred = self._centred(x, steps)
+            centred = in_parts(lambda part: self._centred(part, steps), x)
             means = x.new_zeros(len(counts), x.shape[1]).index_add_(0, index, centred) / counts[:, None]
             return standardised((centred - means[index]) * weights[:, None].sqrt())
 
@@ -136,6 +137,12 @@ class FeaturePreparation(Fitted):
             if self.steps.whiten:
                 x = whitened(x, self.whitening)
             return x * (self.gain / norm(x) if self.steps.normalize else self.gain)
+
+
+def in_parts(change: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """Apply a change that treats each of the rows ``[N, n]`` alone, to so few at a time that they stay in cache."""
+    parts = rows.split(max(1, CACHED_VALUES // rows.shape[1]))
+    return change(rows) if len(parts) == 1 or not rows.is_cpu else torch.cat([change(part) for part in parts])
 
 
 def _reshape_values(x: Tensor, steps: Preparation) -> Tensor:

@@ -10,8 +10,10 @@ from hypmetric.heads.base import members_of_each_class
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 from hypmetric.heads.prototypes import midpoints
+from hypmetric.selection.folds import folds_to_hold
 from hypmetric.selection.search import Fold, Training
 
+ENOUGH_HELD_OUT = 6000  # So many place a cut at 5% to within 0.3 points, and each fold costs a pass over all.
 LEAST_FAMILIARITY = 0.05  # Above 0, so that even a stranger's classes keep their order.
 DOUBTFUL = 0.45  # Doubt begins where the cosine to the nearest class is this share of what known photos have,
 USUAL_COSINE = 0.45  # which is about this for the default encoder, where no example can be held out.
@@ -26,7 +28,7 @@ class Novelty(Fitted):
     towards the pool's strangers.
 
     Attributes:
-        held_out: The novelty of each example while it was held out, which is how novel known photos are.
+        held_out: The novelties of examples while they were held out, which is how novel known photos are.
     """
 
     prototypes: Tensor
@@ -41,7 +43,7 @@ class Novelty(Fitted):
         self.preparation, steps = training.preparation, training.preparation.steps or Preparation()
         classes = members_of_each_class(training.labels)
         self.prototypes = torch.stack([midpoints(training.points[rows], None, steps.normalize) for rows in classes])
-        if folds:
+        if folds := folds[: folds_to_hold(ENOUGH_HELD_OUT, folds)]:
             fitted = (Novelty().fit(Training(steps, f.features, f.labels, f.spectra), []) for f in folds)
             self.held_out = torch.cat([fit(fold.held_out.inputs) for fit, fold in zip(fitted, folds, strict=True)])
         return self

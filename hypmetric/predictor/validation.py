@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from hypmetric.predictor.support import Support
 from hypmetric.runtime.console import log, progress
 from hypmetric.selection.calibration import Calibration, Weighting, calibrate, sharpness, wilson_interval
 from hypmetric.selection.copies import copy_groups
-from hypmetric.selection.folds import make_folds
+from hypmetric.selection.folds import folds_to_hold, make_folds
 from hypmetric.selection.occasions import GIVEN, grouping
 from hypmetric.selection.search import Candidate, Fold, Trial, search
 
@@ -71,8 +70,7 @@ class CrossValidation:
         self._groups = groups[self.rows]
         if self.can_choose:
             self.weighting = Weighting.of(labels[self.rows], self._groups)
-        so_far = accumulate(len(fold.held_out.rows) for fold in self.folds)
-        self._screening = 1 + sum(count < ENOUGH_TO_SCREEN for count in so_far)  # How many folds that takes.
+        self._screening = folds_to_hold(ENOUGH_TO_SCREEN, self.folds)
 
     def folds_of_all(self) -> list[Fold]:
         """Folds in which unchecked examples are held out too. They still show how novel a known photo is."""

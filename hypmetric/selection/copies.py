@@ -9,6 +9,7 @@ from hypmetric.heads.base import members_of_each_class
 
 LEAST_WIDTH = 64  # In fewer dimensions, unrelated examples fall close together by chance.
 LARGEST_CLASS = 3000  # Comparing all pairs of a larger one would take long, so it is taken in parts of this size.
+ENOUGH_FOR_A_MEDIAN = 512  # The distances from so many rows show what is usual in a class.
 ACROSS = 0.3  # Twins are nearer than this share of the usual distance between classes,
 WITHIN = 0.4  # or than this share of the usual distance within their class.
 WITHIN_AUGMENTED = 0.65  # That share for a set that was augmented: mirrored or turned copies lie further apart.
@@ -23,9 +24,9 @@ def live_width(features: Tensor) -> int:
 
 def linked(twins: Tensor) -> Tensor:
     """Given whether each pair is twins, ``[N, N]``, return the number of each row's connected set, ``[N]``."""
-    from scipy.sparse.csgraph import connected_components  # A saved classifier answers without SciPy.
+    from scipy.sparse import csgraph, csr_matrix  # A saved classifier answers without SciPy.
 
-    return torch.from_numpy(connected_components(twins.numpy())[1]).long()
+    return torch.from_numpy(csgraph.connected_components(csr_matrix(twins.numpy()))[1]).long()
 
 
 def chains(numbers: Tensor, distances: Tensor, reach: float) -> list[Tensor]:
@@ -92,7 +93,8 @@ def _near_copies(members: Tensor, within: float, between: float, of_photos: bool
     members = members - members.mean(0)  # So that the distances between equal rows do not drown in rounding.
     distances = torch.cdist(members, members)
     farthest = float(distances.amax(1).median())
-    usual = farthest if len(members) < 8 else float(distances.median())  # Few may be mostly twins.
+    sample = distances[:: 1 + len(members) // ENOUGH_FOR_A_MEDIAN]
+    usual = farthest if len(members) < 8 else float(sample.median())  # Few may be mostly twins.
     across = ACROSS * between if of_photos or len(members) <= FEW else min(ACROSS * between, WITHIN * farthest)
     reach = max(within * min(usual, between), across)
     twins = distances <= reach

@@ -1,6 +1,7 @@
 """Cutting a few labelled examples into folds for cross-validation."""
 
 from collections import defaultdict
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -45,6 +46,11 @@ def make_folds(features: Tensor, labels: Tensor, groups: Tensor, examples: int, 
             held_out = Examples(features[held], labels[held], held, held)
             folds.append(Fold(features[kept], labels[kept], held_out, examples=int(kept[:examples].sum())))
     return folds
+
+
+def folds_to_hold(count: int, folds: list[Fold]) -> int:
+    """Return how many of the first folds it takes to hold out ``count`` examples: one too many, if all fall short."""
+    return 1 + sum(so_far < count for so_far in accumulate(len(fold.held_out.rows) for fold in folds))
 
 
 def _dealt(spare: Tensor, classes: Tensor, groups: Tensor) -> list[Tensor]:

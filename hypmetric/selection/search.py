@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hypmetric.heads.base import Head, Scores, joined
 from hypmetric.heads.batches import Batch
-from hypmetric.heads.preparation import Blocks, FeaturePreparation, Preparation, Spectra
+from hypmetric.heads.preparation import Blocks, FeaturePreparation, Preparation, Spectra, in_parts
 from hypmetric.heads.prototypes import class_biases
 
 
@@ -32,7 +32,7 @@ class Fold:
     def prepared(self, preparation: FeaturePreparation) -> "Fold":
         """Return the fold with all its features prepared."""
         held_out = self.held_out._replace(inputs=preparation(self.held_out.inputs))
-        return Fold(preparation(self.features), self.labels, held_out)
+        return Fold(in_parts(preparation, self.features), self.labels, held_out)
 
     def to(self, device: torch.device) -> "Fold":
         """Return the fold on that device."""
@@ -50,8 +50,7 @@ class Training:
     @cached_property
     def points(self) -> Tensor:
         """The prepared features. Episodes bring their own support, and never ask for them."""
-        points: Tensor = self.preparation(self.features)
-        return points
+        return in_parts(self.preparation, self.features)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import torch
 from sample_heads import N, unit
 from torch.testing import assert_close
 
-from hypmetric.heads.preparation import FeaturePreparation, Preparation, preparations_to_try
+from hypmetric.heads.preparation import FeaturePreparation, Preparation, in_parts, preparations_to_try
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +37,11 @@ def test_whitening_from_fewer_examples_than_features_is_the_same_matrix():
     few, many = (FeaturePreparation().fit(preparation, x.repeat(k, 1), labels.repeat(k)) for k in (1, 4))
     assert len(few.whitening) < len(many.whitening)
     assert_close(few(torch.eye(N)), many(torch.eye(N)))
+
+
+def test_rows_that_are_prepared_in_parts_come_out_as_if_all_at_once(monkeypatch):
+    steps = Preparation(power=0.5, normalize=True, centre=True, whiten=0.5)
+    x, labels = torch.randn(100, N), torch.arange(100) % 4
+    expected = FeaturePreparation().fit(steps, x, labels)(x)
+    monkeypatch.setattr("hypmetric.heads.preparation.CACHED_VALUES", 7 * N)
+    assert_close(in_parts(FeaturePreparation().fit(steps, x, labels), x), expected)
