@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from hypmetric.experiments.records.reading import Setting
+from hypmetric.experiments.records.results import is_beyond_noise
 
 
 class Difference(NamedTuple):
@@ -22,7 +23,7 @@ class Difference(NamedTuple):
     @property
     def verdict(self) -> str:
         """Whether it is beyond noise, in words."""
-        return "beyond noise" if round(abs(self.points), 6) > self.ci95 else "within noise"
+        return "beyond noise" if is_beyond_noise(self.points, self.ci95) else "within noise"
 
 
 def _hits_by_test(setting: Setting) -> dict[str, NDArray[np.float64]]:

@@ -153,15 +153,16 @@ def shown_name(results: Results, name: str) -> str:
     return name + " (untrained)" * untrained + " (transductive)" * (name in results.get("transductive", ()))
 
 
+def is_beyond_noise(points: float, ci95: float) -> bool:
+    """Return whether a difference lies outside its 95% interval. What rounding leaves of a tie does not."""
+    return round(abs(points), 6) > ci95
+
+
 def standing(gain: dict[str, Any]) -> str:
     """Where a paired gain leaves the trained head: ahead of, behind, or level with the control."""
-    return (
-        "level with"
-        if round(abs(gain["points"]), 6) <= gain["ci95"]
-        else "ahead of"
-        if gain["points"] > 0
-        else "behind"
-    )
+    if not is_beyond_noise(gain["points"], gain["ci95"]):
+        return "level with"
+    return "ahead of" if gain["points"] > 0 else "behind"
 
 
 def closing_table(results: Results) -> str:

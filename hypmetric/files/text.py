@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import chardet
@@ -9,6 +10,13 @@ import chardet
 from hypmetric.errors import listing, reading
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
+
+
+def first_bytes(file: Path, count: int) -> bytes:
+    """Return the start of a file, in which ASCII can be searched for whatever its encoding. A closed file has none."""
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(count).replace(b"\0", b"")
+    return b""
 
 
 def read_text(path: Path, legacy: str | None = None) -> str:

@@ -1,12 +1,12 @@
 """Reading an edited table of ``hypmetric classify``, and telling a person's labels from the model's own guesses."""
 
 import re
-from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
 from hypmetric.errors import require
 from hypmetric.files.spreadsheet import as_spreadsheets_save
+from hypmetric.files.text import first_bytes
 from hypmetric.images.folders import clean_name
 from hypmetric.readers.column_names import plain
 from hypmetric.readers.tables import Table
@@ -29,9 +29,7 @@ class Standing(Enum):
 
 def written_by_classify(path: Path) -> bool:
     """Return whether the file starts with the header that ``hypmetric classify`` writes."""
-    start = b""
-    with suppress(OSError), path.open("rb") as file:  # Its header is ASCII, so these bytes serve in any encoding.
-        start = file.read(2**16).replace(b"\0", b"")
+    start = first_bytes(path, 2**16)
     return bool(re.match(rb"\W*path\W+label\W+probability\W.*\bhard\W+error\b", start, re.IGNORECASE))
 
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hypmetric.errors import InputError, listing
 from hypmetric.files.outputs import written_in
 from hypmetric.files.paths import is_file
+from hypmetric.files.text import first_bytes
 from hypmetric.images.folders import CONTAINERS, TABLES, walk
 from hypmetric.readers import tables
 from hypmetric.readers.answers import written_by_classify
@@ -35,17 +35,10 @@ INSTEAD = "Give a CSV file with the columns path and label, or put each class's 
 AFTER_ALL = " If the folders are your classes after all, pass --group_level 0 (in a config, data.group_level)."
 
 
-def _start(file: Path) -> bytes:
-    """Return the first bytes of a file, in which ASCII text can be searched for whatever its encoding."""
-    with suppress(OSError), file.open("rb") as opened:
-        return opened.read(SNIFFED).replace(b"\0", b"")
-    return b""
-
-
 def speaks_of(file: Path, images: Sequence[Path]) -> bool:
     """Return whether the file may mention some of the images."""
     names = (image.stem if len(image.stem) > 5 else image.name for image in images[:: len(images) // SAMPLE + 1])
-    start = _start(file)
+    start = first_bytes(file, SNIFFED)
     return file.suffix.lower() in PACKED or any(name.encode(errors="replace") in start for name in names)
 
 
@@ -101,7 +94,7 @@ def refuse_unread_labels(root: Path, images: Sequence[Path], wanted: Wanted) -> 
     }  # `1.json` or `1.jpg.json` goes with `1.jpg`.
     beside = [file for file in files if file.stem in stems]
     if 2 * len(beside) > len({image.stem for image in images}) and any(
-        _ANNOTATION.match(_start(file)) for file in beside[:SAMPLE]
+        _ANNOTATION.match(first_bytes(file, SNIFFED)) for file in beside[:SAMPLE]
     ):
         raise InputError(
             f"{root} has label files in a form that is not read: {listing(beside, 3)}. {INSTEAD}{after_all}"

@@ -8,8 +8,6 @@ enter it in ``READERS`` above any reader that would mistake the layout for its o
 
 import codecs
 import os
-import re
-import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,7 +17,6 @@ from pathlib import Path
 from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.paths import is_file, is_folder
 from hypmetric.files.project import is_project
-from hypmetric.files.spreadsheet import as_spreadsheets_save
 from hypmetric.files.text import read_text
 from hypmetric.images import folders
 from hypmetric.images.sortings import without_guesses_as_labels
@@ -29,13 +26,13 @@ from hypmetric.readers.column_names import Wanted, part_in, parts_among, plain, 
 from hypmetric.readers.columns import Unclear
 from hypmetric.readers.manifests import Example, Listing, add_table
 from hypmetric.readers.projects import add_project
-from hypmetric.readers.split_folders import NO_LABEL, split_folders
+from hypmetric.readers.settling import settle_labels
+from hypmetric.readers.split_folders import split_folders
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 
 MANIFEST_NAMES = {"manifest", "metadata", "labels", "annotations"}
 CUB_LISTS = ("images.txt", "image_class_labels.txt", "classes.txt", "train_test_split.txt")
-_DOUBTFUL = re.compile(r"_.+|unsorted|unclassified|unknown|no[ _-]?label|none|null|nan|n/?a|misc|-1", re.IGNORECASE)
 
 
 @dataclass
@@ -290,32 +287,6 @@ def _has_class_folders(folder: Path) -> bool:
     return any(not part_in(name) and name.lower() not in folders.CONTAINERS for name in names)
 
 
-def _settle_labels(found: Listing) -> None:
-    """Drop examples that are marked as unlabelled, keep the last label of each file, and warn of doubtful classes."""
-    marked = [e for e in found.examples if any(map(NO_LABEL.fullmatch, (*e.file.groups, e.file.label)))]
-    for name in dict.fromkeys("/".join((*e.file.groups, e.file.label)) for e in marked):
-        log.warning("%s is taken to hold images with no label, and is no class. Rename it if it is one.", name)
-    found.skipped.add("images marked as unlabelled", *(example.file.path for example in marked))
-    left_out = set(marked)
-    examples = [example for example in found.examples if example not in left_out]
-
-    last = {(example.file.path, example.part): example.file.label for example in examples}
-    found.examples = [example for example in examples if example.file.label == last[example.file.path, example.part]]
-    if twice := dict.fromkeys(str(e) for e in examples if e.file.label != last[e.file.path, e.part]):
-        names = listing(twice)
-        log.warning("%d photos are listed under several labels, of which the last counts: %s", len(twice), names)
-
-    labels = {example.file.label for example in found.examples} | {name for f in found.features for name in f.labels}
-    if (doubtful := sorted(filter(_DOUBTFUL.fullmatch, labels))) and labels != {"-1", "1"}:
-        log.warning("These count as classes: %s. If one stands for no label, take its examples out.", listing(doubtful))
-    spellings: dict[object, set[str]] = {}
-    for label in labels:
-        folded = unicodedata.normalize("NFKC", label).casefold().strip(" .")
-        spellings.setdefault(as_spreadsheets_save(folded), set()).add(label)
-    if alike := sorted(" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1):
-        log.warning("These count as different classes, though they differ only in spelling: %s", listing(alike))
-
-
 def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> Listing:
     """List the labelled examples in a file or folder, and log what was read and what was skipped.
 
@@ -334,7 +305,7 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
         ) from error
     found = Listing(wanted, images_only)
     _read(Place(root), found)
-    _settle_labels(found)
+    settle_labels(found)
     if not (found.examples or found.features):
         require(images_only or not found.unlabelled, f"{root} holds only the model's answers. {HOW_TO_LABEL}")
         others = f", only {found.skipped}" if found.skipped else ""
