@@ -296,7 +296,7 @@ class Data(LightningDataModule):
             return self.inputs
 
         def latest(rows: Indices) -> Tensor:
-            """The encoder may be unfrozen while the loader lives. From then on, its cached features are out of date."""
+            """Serve features, or images once the encoder is unfrozen, which may happen while the loader lives."""
             nonlocal seen_unfrozen
             seen_unfrozen = split == "train" and (seen_unfrozen or encoder.trains)
             return self.images(rows) if seen_unfrozen else self.inputs(rows)
@@ -393,7 +393,7 @@ class EpisodicData(Data):
             log.warning("%s", note)
 
     def by_class(self, test: Predictions) -> tuple[Tensor, Predictions]:
-        """An episode numbers its classes for itself, so its numbers are translated."""
+        """Do the same for episodes, each of which numbers its classes for itself."""
         support, queries, _ = self.sampler("test").deal(np.arange(len(test.labels)))
         rows = self.splits.rows["test"]
         classes = torch.from_numpy(self.corpus.labels[rows[support[..., 0]]])  # [E, P]

@@ -26,7 +26,7 @@ class PretrainingData(ClassificationData):
         return self.images_of(split, self._uncropped, self._device)
 
     def _episodes(self) -> torch.Tensor:
-        """One-shot episodes ``[E, ways, 1 + queries]``, the same for every run that shares the encoder."""
+        """Draw one-shot episodes ``[E, ways, 1 + queries]``, the same for every run that shares the encoder."""
         labels = self.splits.labels("val")
         counts = torch.from_numpy(labels).unique(return_counts=True)[1]
         ways, queries = min(5, len(counts)), min(15, int(counts.min()) - 1)

@@ -63,7 +63,7 @@ def _encoded(photos: PhotoEncoder, X: Any, what: str | None) -> Encoded:
 def _photo_support(
     photos: PhotoEncoder, X: list[Any], labels: list[Any], groups: list[str], what: str | None
 ) -> Support:
-    """Files that lie in nested class folders bring their class tree."""
+    """Encode the examples. Files that lie in nested class folders bring their class tree."""
     encoded = _encoded(photos, X, what)
     paths = [str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else "" for item in X]
     parents = parents_of_classes(list(map(Path, paths)), labels) if all(paths) else {}
@@ -225,7 +225,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _table(self, X: Any, fitting: bool) -> NDArray[Any]:
-        """Features ``(N, n)``, checked."""
+        """Return ``X`` as checked features ``(N, n)``."""
         with as_input_errors():
             table: NDArray[Any] = validate_data(self, X, dtype=[np.float64, np.float32], reset=fitting)
         require_usable(table, "X", whole_set=fitting)
@@ -242,7 +242,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return _encoded(self._photos, X, self._shown).features
 
     def _features(self, X: Any) -> Tensor:
-        """The queries' features, once the scorer has the parameters as they are now."""
+        """Return the queries' features, after giving the scorer the parameters as they are now."""
         check_is_fitted(self, "classes_")
         self._scorer.policy = self._policy()
         X = unwrapped(X)
@@ -256,16 +256,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return replace(self._predictor.policy, **values)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each example, ``(N,)``. Memory does not grow with ``N`` × classes."""
+        """Return the likeliest class of each example, ``(N,)``. Memory does not grow with ``N`` × classes."""
         features = self._features(X)
         return np.asarray(self.classes_[self._scorer.answers(features, 1).classes[:, 0].numpy()])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Probabilities ``(N, classes)``, calibrated on held-out support examples."""
+        """Return the probabilities ``(N, classes)``, which are calibrated on held-out examples."""
         return np.concatenate([self._scorer(chunk)[0].numpy() for chunk in self._features(X).split(4096)])
 
     def predict_group(self, X: Any) -> tuple[NDArray[np.str_], NDArray[np.float64]]:
-        """The deepest node of the class tree that reaches ``confidence``, and its probability, both ``(N,)``.
+        """Return the deepest node of the class tree that reaches ``confidence``, and its probability, both ``(N,)``.
 
         A node is a path such as ``Fruit/Apple``. It is empty where not even the outermost group is that probable.
         """
@@ -274,12 +274,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(self._scorer.tree.names)[answers.group.numpy()], answers.group_probability.numpy()
 
     def novelty(self, X: Any) -> NDArray[np.float64]:
-        """How far each example is from the nearest class, ``(N,)``."""
+        """Return how far each example is from the nearest class, ``(N,)``."""
         features = self._features(X)
         return self._scorer.novelties(features).numpy()
 
     def predict_unknown(self, X: Any) -> NDArray[np.bool_]:
-        """Whether each example belongs to no class, ``(N,)``."""
+        """Return whether each example belongs to no class, ``(N,)``."""
         return self.novelty(X) > self._scorer.unknown_above()
 
     def save(self, path: FilePath) -> None:
@@ -320,7 +320,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return classifier._adopt(predictor, np.array(stored["classes"], stored.get("dtype")))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the stored format, and none of the classes behind it."""
+        """Put the stored format into a pickle, so that it depends on none of the classes behind the estimator."""
         state = {name: value for name, value in super().__getstate__().items() if name not in ("_scorer", "_photos")}
         return state | ({"_predictor": self._predictor.stored()} if "_predictor" in state else {})
 

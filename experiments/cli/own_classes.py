@@ -65,7 +65,7 @@ def named_classes(config: Config, flags: list[Flag]) -> Classes:
 
 
 def as_config(classes: Classes) -> Config:
-    """The inverse of ``named_classes``."""
+    """Return the classes as flat keys of a config. This is the inverse of ``named_classes``."""
     config: Config = {}
     for section, (path, arguments, _) in classes.items():
         if section == HEAD:

@@ -1,4 +1,4 @@
-"""jsonargparse's errors as one plain sentence. Its own list every type that a setting might have had."""
+"""Turning jsonargparse's errors, which list every type that a setting might have had, into one plain sentence."""
 
 import re
 
@@ -14,7 +14,7 @@ def _in_words(expected: str) -> str:
 
 
 def one_line(error: Exception) -> str:
-    """The setting, and what is wrong with its value."""
+    """Return a sentence that names the setting, and says what is wrong with its value."""
     text = re.sub(
         r"(?s)Not a valid subclass of \w+\s+Subclass types expect.*?(?=- Expected|Given value|$)", "", str(error)
     )

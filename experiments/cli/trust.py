@@ -38,7 +38,7 @@ PLAIN_TYPES = (str, int, float, bool, NoneType, Path, timedelta, Any, Ellipsis)
 
 @cache
 def _known_classes() -> dict[str, type]:
-    """Lightning's, PyTorch's and our classes, under each name that a config may have for them."""
+    """Return Lightning's, PyTorch's and our classes, under each name that a config may have for them."""
     from lightning.pytorch.cli import ReduceLROnPlateau
 
     known: dict[str, type] = {"lightning.pytorch.cli.ReduceLROnPlateau": ReduceLROnPlateau}
@@ -50,7 +50,7 @@ def _known_classes() -> dict[str, type]:
 
 
 def _plain_type(hint: Any) -> bool:
-    """Whether jsonargparse takes text of this type as text, and not as something to import."""
+    """Return whether jsonargparse takes text of this type as text, and not as something to import."""
     if get_origin(hint) is Literal or hint in PLAIN_TYPES:
         return True
     container = get_origin(hint) is not type and "Callable" not in str(hint)
@@ -58,7 +58,7 @@ def _plain_type(hint: Any) -> bool:
 
 
 def _plain(value: Any, is_text: bool) -> bool:
-    """Whether the value names nothing. Where text might be imported, it has to be single words."""
+    """Return whether the value names no class. Where text might be imported, it has to be single words."""
     if isinstance(value, dict):
         return all(re.fullmatch(r"[\w/ -]+", str(key)) and key != "class_path" for key in value) and _plain(
             [*value.values()], is_text
@@ -73,7 +73,7 @@ def _plain(value: Any, is_text: bool) -> bool:
 
 
 def _harmless(spec: Any) -> bool:
-    """Whether one callback, logger or the like is a known class with plain arguments, or no class at all."""
+    """Return whether one callback, logger or the like is a known class with plain arguments, or no class at all."""
     if isinstance(spec, str):
         return spec in ("auto", "gpu", "simple", "advanced", "pytorch", *StrategyRegistry, *AcceleratorRegistry)
     if not isinstance(spec, dict):
@@ -91,7 +91,7 @@ def _harmless(spec: Any) -> bool:
 
 
 def screened(stored: Config) -> tuple[Config, dict[str, list[str]]]:
-    """A stored flat config without the classes that are not known, and for each key the names of those."""
+    """Return a stored flat config without the classes that are not known, and for each key the names of those."""
     kept, left_out = {}, {}
     for key, value in stored.items():
         ours = key in TOP_LEVEL or (

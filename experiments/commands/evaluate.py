@@ -95,7 +95,7 @@ def _lone_encoder(options: argparse.Namespace, targets: list[Target]) -> Encoder
 
 
 def _in_flags(error: InputError) -> str:
-    """A message about the data settings, with this command's names for them."""
+    """Reword a message about the data settings with this command's names for them."""
     return re.sub(r"\bdata\.(?=ways|shots|queries|imbalance)", "--", str(error))
 
 
@@ -146,7 +146,7 @@ def _measure(planned: Planned, options: argparse.Namespace, device: torch.device
 
 
 def main(arguments: Sequence[str]) -> str:
-    """``hypmetric evaluate``."""
+    """Score every setting and write the files. Return the tables as text."""
     options = _parse(arguments)
     quiet_lightning()
     base = _data_settings(options)

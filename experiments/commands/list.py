@@ -8,7 +8,7 @@ from hypmetric.experiments.pages.tables import aligned
 
 
 def _shipped(kind: str) -> str:
-    """Each file's first line reads ``# data | what it is | cost``."""
+    """List the experiments or the sweeps. Each file's first line reads ``# data | what it is | cost``."""
     rows = [[kind.upper(), "DATA", "WHAT", "FIRST RUN"]]
     for name, path in shipped(kind).items():
         rows.append([name, *path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ").split(" | ")])

@@ -32,7 +32,7 @@ def read_yaml(path: Path) -> Config:
 
 
 def flatten(config: Config) -> Config:
-    """``{"model": {"rank": 4}}`` → ``{"model.rank": 4}``. Deeper values, such as a logger's, stay whole."""
+    """Turn ``{"model": {"rank": 4}}`` into ``{"model.rank": 4}``. Deeper values, such as a logger's, stay whole."""
     flat: Config = {}
     for section, values in config.items():
         if isinstance(values, dict) and section not in WHOLE:
@@ -43,7 +43,7 @@ def flatten(config: Config) -> Config:
 
 
 def nest(flat: Config) -> Config:
-    """The inverse of ``flatten``."""
+    """Turn dotted keys back into sections. This is the inverse of ``flatten``."""
     config: Config = {}
     for key, value in flat.items():
         section, dot, name = key.partition(".")

@@ -14,7 +14,7 @@ Cell = Callable[[Row], str]
 
 
 def _accuracy(row: Row, among: list[Row]) -> str:
-    """The best measured figure of a setting is bold. A quoted one never is."""
+    """Return an accuracy with its interval. The best measured figure of a setting is bold, and a quoted one never."""
     shown = f"{row.accuracy:.2f}"
     measured = [other.accuracy for other in among if other.setting == row.setting and not other.quoted]
     if not row.quoted and shown == f"{max(measured):.2f}":

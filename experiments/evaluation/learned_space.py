@@ -18,7 +18,7 @@ class LearnedSpace:
 
     @torch.no_grad()
     def __call__(self, features: Tensor) -> Tensor:
-        """``[N, n]`` → ``[N, n]``, on the CPU."""
+        """Map features ``[N, n]``, and return them on the CPU."""
         prepared = (self.head.preparation(some.to(self.device)) for some in features.split(ROWS))
         return torch.cat([self.head.in_learned_space(points).cpu() for points in prepared])
 

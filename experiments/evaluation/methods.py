@@ -119,7 +119,7 @@ def _origin(path: Path, trust_code: bool) -> Origin:
 
 
 def _provenance(path: Path, origin: Origin) -> Provenance:
-    """A plain Trainer's checkpoint knows only its task's settings."""
+    """Return what went into a run. A plain Trainer's checkpoint knows only its task's settings."""
     task = origin.task
     own = {"experiment": "checkpoint", "model": asdict(task.settings), "encoder": {"name": task.encoder.spec.name}}
     settings = identity(origin.config) if origin.config else flatten(own)

@@ -49,7 +49,7 @@ class Retrieval(NamedTuple):
 
 
 def _nearness(head: Head, queries: Tensor, images: Tensor) -> Tensor:
-    """Prepared features ``[Q, n]`` and ``[N, n]`` → ``[Q, N]``. Each image counts as a class of one example."""
+    """Return how near each query ``[Q, n]`` is to each image ``[N, n]``, which counts as a class of one example."""
     if isinstance(head, AdaptiveHead):  # Mining is a matter of classes, so every pair gets its own geometry.
         nearness: Tensor = -head.distance(head.map(queries), head.map(images))
         return nearness
@@ -88,7 +88,7 @@ def retrieved(head: Head, points: Callable[[Indices], Tensor], labels: Tensor, q
 
 
 def _is_a_distance(score: HeadScore) -> bool:
-    """Whether the head compares two images with no regard to any others."""
+    """Return whether the head compares two images with no regard to any others."""
     name, head = score.entry.name, score.entry.head
     if name not in HEADS:
         return head.can.classification and not score.transductive

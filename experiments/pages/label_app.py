@@ -44,7 +44,7 @@ CLASS_STEPS: dict[str, Callable[..., Step]] = {
 
 
 def _json(value: object, status: int = 200) -> Response:
-    """JSON in ASCII, which can also hold the file names that are not valid Unicode."""
+    """Answer with JSON in ASCII, which can also hold the file names that are not valid Unicode."""
     return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")
 
 
@@ -66,7 +66,7 @@ class Endpoints:
         return Response(text.encode(errors="replace"), headers=headers, media_type="text/html")
 
     def status(self, request: Request) -> Response:
-        """The page asks for this twice a second, and for the larger answers only when their numbers have changed."""
+        """Say what has changed. The page asks twice a second, and fetches the larger answers only after a change."""
         workspace, decisions = self.workspace, self.workspace.project.decisions()
         counts = {"read": len(workspace.album.keys), "waiting": len(workspace.waiting)}
         numbers = {"version": decisions.version, "revision": workspace.revision}
@@ -90,7 +90,7 @@ class Endpoints:
         return _json(self.workspace.suggest(BATCH))
 
     def outlook(self, request: Request) -> Response:
-        """The audit, and how many photos remain to be checked for the target."""
+        """Answer with the audit, and with how many photos remain to be checked for the target."""
         workspace, decisions = self.workspace, self.workspace.project.decisions()
         found = workspace.audited(decisions)
         left = workspace.to_check(decisions, float(request.query_params["target"]), found)
@@ -98,7 +98,7 @@ class Endpoints:
         return _json({**audit, "ended": bool(decisions.audit) and not audit["drawn"], "toCheck": left})
 
     def neighbours(self, request: Request) -> Response:
-        """The labelled photos nearest to one photo, and the photos of the folder that are most like it."""
+        """Answer with the labelled photos nearest to one photo, and the folder's photos that are most like it."""
         key, labels = request.path_params["key"], self.workspace.project.decisions().labels
         self._file(key)
         near, examples = self.workspace.map().nearest, [other for other, label in labels.items() if label]
@@ -110,7 +110,7 @@ class Endpoints:
         return file
 
     def picture(self, request: Request) -> Response:
-        """A photo as a thumbnail or at full size, but only while its file has the content that would be labelled."""
+        """Send a photo as a thumbnail or at full size, as long as its file has the content that would be labelled."""
         key, toning = request.path_params["key"], self.workspace.encoder.encoder.spec.preprocessing.toning
         try:
             data = read_photo(self._file(key))

@@ -37,7 +37,7 @@ class Provenance(NamedTuple):
 def without_repeats(
     runs: Iterable[T], provenance: Callable[[T], Provenance], outcome: Callable[[T], object]
 ) -> list[T]:
-    """Drop each run that has the ``making`` and ``outcome`` of an earlier one, as it would pass for another seed."""
+    """Drop each run that has the ``provenance`` and ``outcome`` of an earlier one, as it would pass for a new seed."""
     kept: dict[str, T] = {}
     for run in runs:
         made = provenance(run)

@@ -24,7 +24,7 @@ Results = dict[str, Any]
 
 
 def leakage_warning(encoder: "EncoderSpec", dataset: str, splits: "Splits") -> str | None:
-    """A warning if the encoder was trained on the labels of the test classes. Their names show that in any folder."""
+    """Return a warning if the encoder was trained on the test classes. Their names show that in any folder."""
     if not encoder.imagenet_labels:
         return None
     which = f"the test classes of {dataset}"
@@ -38,7 +38,7 @@ def leakage_warning(encoder: "EncoderSpec", dataset: str, splits: "Splits") -> s
 
 
 def _imagenet_synsets(classes: list[str]) -> list[str]:
-    """Those in names such as ``n02085620`` or ``n02085620-Chihuahua``."""
+    """Return ImageNet's ids among class names such as ``n02085620`` or ``n02085620-Chihuahua``."""
     if not (named := {synset for name in classes for synset in re.findall(r"(?<![a-z\d])n\d{8}(?!\d)", name.lower())}):
         return []
     from timm.data.imagenet_info import ImageNetInfo
@@ -49,7 +49,7 @@ def _imagenet_synsets(classes: list[str]) -> list[str]:
 def build_results(
     task: "HeadTask", data: "Data", config: dict[str, Any], step: int, seconds: dict[str, float]
 ) -> Results:
-    """Everything about a task that has just been validated and tested, with the weights of ``step``."""
+    """Describe a task that has just been validated and tested, with the weights that it had at ``step``."""
     import torch
 
     from hypmetric.runtime import distributed
@@ -133,7 +133,7 @@ def read_results(path: Path) -> Results:
 
 
 def protocol(results: Results) -> str:
-    """What was tested, in a few words."""
+    """Say in a few words what was tested."""
     if results["episodes"] is None:
         return f"{results['images']:,} test images of {results['data']['classes']} classes"
     shape = results["data"]["episode"]
@@ -142,13 +142,13 @@ def protocol(results: Results) -> str:
 
 
 def kept_untrained(results: Results) -> bool:
-    """Whether the head could have learned, but no step validated better than its start."""
+    """Return whether the head could have learned, but no step validated better than its start."""
     learns = results["cost"]["parameters"] or "trained_through" in results["encoder"]
     return results["validation"]["step"] == 0 and bool(learns)
 
 
 def shown_name(results: Results, name: str) -> str:
-    """A head's name in a table, which says so if it is untrained or transductive."""
+    """Return a head's name for a table, which says so if it is untrained or transductive."""
     untrained = name == results["head"] and kept_untrained(results)
     return name + " (untrained)" * untrained + " (transductive)" * (name in results.get("transductive", ()))
 
@@ -159,14 +159,14 @@ def is_beyond_noise(points: float, ci95: float) -> bool:
 
 
 def standing(gain: dict[str, Any]) -> str:
-    """Where a paired gain leaves the trained head: ahead of, behind, or level with the control."""
+    """Say where a paired gain leaves the trained head: ahead of, behind, or level with the control."""
     if not is_beyond_noise(gain["points"], gain["ci95"]):
         return "level with"
     return "ahead of" if gain["points"] > 0 else "behind"
 
 
 def closing_table(results: Results) -> str:
-    """Every head with its interval, and the paired gain over the best control."""
+    """Return the text that ends a run: every head's accuracy, and the paired gain over the best control."""
     gain = results["gain"]
     heads = {shown_name(results, name): head for name, head in results["heads"].items()}
     width = max(16, *(len(name) + 2 for name in heads))

@@ -78,7 +78,7 @@ class Origin:
         return settings.dataset != "folder" or len(roots) == 1
 
     def _cut(self, corpus: Corpus) -> Splits:
-        """The cut depends on the episodes' shape, so it is always made with the run's."""
+        """Split the corpus with the run's own settings, since the cut depends on the shape of its episodes."""
         assert self.settings is not None
         return make_splits(corpus.copy(), self.settings, self.task.kind == "episodic")
 

@@ -12,7 +12,7 @@ from hypmetric.runtime import distributed
 
 
 def write_predictions(batches: Any, corpus: Corpus, folder: Path) -> Path:
-    """One row for each test query, from the ``predict_step`` outputs of every process."""
+    """Write one row for each test query, from the ``predict_step`` outputs of every process."""
     everyone = [batch for share in distributed.on_all(lambda: batches) for batch in share]
     columns = {name: torch.cat([batch[name].cpu() for batch in everyone]).tolist() for name in everyone[0]}
     episodic = "episode" in columns

@@ -59,7 +59,7 @@ def _mean_validation(trials: list[Trial]) -> float:
 
 
 class Sweep:
-    """A sweep in its folder. Provenance it checks the flags, and ``run`` runs the trials.
+    """A sweep in its folder. Making one checks the flags, and ``run`` runs the trials.
 
     A setting is one choice of the swept parameters, and a trial is a run of one setting with one seed.
 

@@ -35,7 +35,10 @@ class BusemannHead(LearnedClasses):
 
 @full_precision
 def penalised_busemann(v: Tensor, ideals: Tensor, penalty: float) -> Tensor:
-    """``log(|p - z|²/(1 - |z|²)) - penalty·log(1 - |z|²)`` at ``z = exp₀(v)``: ``[Q, m]``, ``[P, m]`` → ``[Q, P]``."""
+    """Return the loss ``[Q, P]`` of tangent vectors ``v [Q, m]`` against ideal points ``p [P, m]``.
+
+    With ``z = exp₀(v)``, it is ``log(|p - z|² / (1 - |z|²)) - penalty·log(1 - |z|²)``.
+    """
     r = norm(v)
     cosine = (v / r) @ ideals.mT
     busemann = torch.logaddexp(2 * r + safe_log((1 - cosine) / 2), -2 * r + safe_log((1 + cosine) / 2))

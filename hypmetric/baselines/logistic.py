@@ -61,7 +61,7 @@ class LogisticHead(Head):
         return Scores(torch.cat(logits))
 
     def fit_classes(self, points: Tensor, labels: Tensor, start: Tensor | None = None) -> Self:
-        """``start`` is the ``classes`` of a fit to the same points under another penalty, which saves steps."""
+        """Fit to all classes. To save steps, pass as ``start`` the ``classes`` of a fit under another penalty."""
         counts = labels.bincount()
         weights = len(labels) / len(counts) / counts[labels] if self.balanced else torch.ones_like(labels)
         with torch.no_grad(), without_autocast(points.device):
@@ -103,7 +103,7 @@ def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | No
 
 @cache
 def _minimizer() -> Callable[..., Any]:
-    """SciPy's ``minimize`` on one thread. Its others would spin between steps, on the cores that PyTorch needs."""
+    """Return SciPy's ``minimize`` on one thread. Others would spin between steps, on the cores that PyTorch needs."""
     from scipy.optimize import minimize
     from threadpoolctl import ThreadpoolController
 

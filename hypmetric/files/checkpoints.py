@@ -96,7 +96,7 @@ def in_run_folder(path: Path) -> Path:
 
 
 def load_cached(path: Path, kind: str) -> dict[str, Any] | None:
-    """Like ``load``, for a file that can be rebuilt: ``None`` if it is absent or damaged."""
+    """Read a file that can be rebuilt, as ``load`` does. Return ``None`` if it is absent or damaged."""
     try:
         return load(path, kind)
     except InputError:

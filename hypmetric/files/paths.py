@@ -17,7 +17,7 @@ def is_file(path: Path) -> bool:
 
 
 def is_folder(path: Path) -> bool:
-    """Likewise for a folder."""
+    """Return whether there is a folder at the path. ``Path.is_dir`` raises in the same cases."""
     return os.path.isdir(path)  # noqa: PTH112
 
 

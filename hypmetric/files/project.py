@@ -133,7 +133,7 @@ class Project:
     # Where the photos are
 
     def _paths(self, path: Path) -> str:
-        """Both forms of a path. The first holds if the project moves with the photos, the second if it moves alone."""
+        """Return a path in two forms. One holds if the project moves with the photos, and one if it moves alone."""
         return json.dumps([relative_path(path, self._file.parent), str(path.absolute())])
 
     def _note(self, database: sqlite3.Connection, photos: Mapping[str, Path]) -> None:

@@ -23,7 +23,7 @@ Adapt = Callable[[Tensor, Tensor], batching.Adapted]
 
 
 def algorithm_1(to_prototypes: Tensor, adapt: Adapt, threshold: float, temperatures: Tensor) -> Scores:
-    """Lines 5 and 6 of the paper's Algorithm 1, for ``Q`` queries and ``P`` classes of ``K`` prototypes each.
+    """Carry out lines 5 and 6 of the paper's Algorithm 1, for ``Q`` queries and ``P`` classes of ``K`` prototypes.
 
     Lines 2 and 3 are the data module and the encoder, line 4 is ``AdaptiveHead.summarize``, and line 7 is
     ``Head.loss``. In the paper ``K`` is 1.
@@ -54,7 +54,10 @@ def algorithm_1(to_prototypes: Tensor, adapt: Adapt, threshold: float, temperatu
 
 
 def soft_minimum(distances: Tensor, temperature: Tensor) -> Tensor:
-    """To prototypes ``[..., P, K]`` → to classes ``[..., P]``. A class is as likely as its prototypes together."""
+    """Turn the distances to prototypes, ``[..., P, K]``, into the distances to their classes, ``[..., P]``.
+
+    Under a softmax at this temperature, a class is then as likely as its prototypes together.
+    """
     count = distances.shape[-1]
     if count == 1:
         return distances[..., 0]
@@ -108,7 +111,7 @@ class AdaptiveHead(Head):
         self.map = nn.Identity() if shared_map is None else SharedMap(dim, shared_map)
 
     def in_learned_space(self, points: Tensor) -> Tensor:
-        """Prepared features ``[..., n]`` after all that they share: the map, and then the shared projection."""
+        """Pass prepared features ``[..., n]`` through the steps that all pairs share: the map and the projection."""
         return self.distance.turned(self.map(points))
 
     def summarize(self, support: Tensor) -> Tensor:
@@ -135,7 +138,7 @@ class AdaptiveHead(Head):
         return self.training and torch.is_grad_enabled() and not (mine and self.miner.threshold)
 
     def against(self, prototypes: Tensor, mine: bool = True, plan: type[batching.Dense] = batching.Blocked) -> Scorer:
-        """What scores queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
+        """Return a function that scores queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
         pairs = plan(self.distance, prototypes, None if self.training else self.shortlist)
 
         def score(queries: Tensor) -> Scores:

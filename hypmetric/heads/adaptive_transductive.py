@@ -108,7 +108,7 @@ class AdaptiveTransductiveHead(Head):
     # The learned space
 
     def _learner(self) -> AdaptiveHead | None:
-        """The adaptive head while it is being trained, for it then answers alone."""
+        """Return the adaptive head if it is being trained, for it then answers alone."""
         return self.inductive if self.training and torch.is_grad_enabled() else None
 
     @full_precision

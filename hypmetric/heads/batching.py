@@ -34,28 +34,31 @@ class Adapted(NamedTuple):
 
 
 def chunk_size(like: Tensor) -> int:
-    """``CHUNK`` for the tensor's device."""
+    """Return how many elements a chunk's largest temporary may have on the tensor's device."""
     return CHUNK if like.device.type == "cpu" else DEVICE_CHUNKS * CHUNK
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
-    """``rows[index]``, by the faster kernel whose gradient is also summed in a fixed order."""
+    """Return ``rows[index]``, by the faster kernel, whose gradient is also summed in a fixed order."""
     return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
 
 
 def gathered(points: Tensor, *indices: Tensor) -> list[Iterator[Tensor]]:
-    """For each index ``[E, ...]`` into ``points [U, n]``, the features of the same few episodes at a time."""
+    """Look up indices ``[E, ...]`` in ``points [U, n]``, a few episodes at a time.
+
+    There is one iterator for each index, and all of them go through the same episodes in step.
+    """
     step = max(2 * chunk_size(points) // (points.shape[1] * sum(index[0].numel() for index in indices)), 1)
     return [(take(points, chunk) for chunk in index.split(step)) for index in indices]
 
 
 def query_chunks(queries: Tensor, classes: Tensor) -> Sequence[Tensor]:
-    """Queries ``[Q, n]`` in parts so small that a head may form a vector for every query and class ``[P, *]``."""
+    """Cut queries ``[Q, n]`` into parts so small that a head may form a vector for each query and class ``[P, *]``."""
     return tuple(queries.split(max(8 * chunk_size(queries) // max(classes.numel(), 1), 64)))
 
 
 def all_distances(distance: "AdaptiveDistance", queries: Tensor, prototypes: Terms) -> Tensor:
-    """Queries ``[..., Q, n]`` against prototypes with no mining, ``[..., Q, P]``; in chunks where that is faster."""
+    """Return the distances ``[..., Q, P]`` of queries ``[..., Q, n]`` with no mining, in chunks if that is faster."""
     if torch.is_grad_enabled() or not eager_on_cpu(queries) or queries.dim() < prototypes.point.dim():
         return distance.between(distance.terms(queries, query=True), prototypes).distances
     step = max(CACHED_QUERIES // max(queries.shape[1:-1].numel(), 1), 1)
@@ -68,7 +71,7 @@ def all_distances(distance: "AdaptiveDistance", queries: Tensor, prototypes: Ter
 
 
 class Dense:
-    """One set of prototypes ``[P, K, n]``. Every query is adapted, so nothing branches on data and it can be exported.
+    """The plan that adapts every query to one set of prototypes ``[P, K, n]``. It has no branches, so it exports.
 
     With a ``shortlist``, the classes beyond that many nearest ones are infinitely far from a hard query.
     """
@@ -79,11 +82,11 @@ class Dense:
         self.shortlist = shortlist if shortlist and shortlist < len(prototypes) else None
 
     def fixed(self, queries: Tensor) -> Tensor:
-        """Queries ``[Q, n]`` → their fixed distances ``[Q, P, K]``."""
+        """Return the fixed distances ``[Q, P, K]`` of queries ``[Q, n]``."""
         return torch.unflatten(self.distance.fixed(queries, self.points), 1, self.shape)
 
     def adapt(self, queries: Tensor, hard: Tensor, fixed: Tensor) -> Adapted:
-        """Queries ``[Q, n]``, with their hard mask ``[Q]`` and their fixed distances to the classes ``[Q, P]``."""
+        """Adapt queries ``[Q, n]``, given which are hard, ``[Q]``, and their fixed distances to classes, ``[Q, P]``."""
         pairs = self.distance.between(self.distance.terms(queries, query=True), self.terms)
         if self.shortlist:
             members = self._shortlisted(fixed)
@@ -91,19 +94,19 @@ class Dense:
         return Adapted(*(values.unflatten(1, self.shape) for values in pairs))
 
     def _shortlisted(self, fixed: Tensor) -> Tensor:
-        """The numbers of the prototypes of each query's nearest classes: ``[Q, P]`` → ``[Q, shortlist·K]``."""
+        """Return the prototypes' numbers ``[Q, shortlist·K]`` for each query's nearest classes by ``fixed [Q, P]``."""
         nearest, size = fixed.topk(self.shortlist or 0, largest=False).indices, self.shape[1]
         return (size * nearest[..., None] + torch.arange(size, device=fixed.device)).flatten(1)
 
     def _among_all(self, pairs: Adapted, members: Tensor) -> Adapted:
-        """The shortlisted pairs in their places among all, ``[Q, P·K]``."""
+        """Put the shortlisted pairs into their places among all pairs, ``[Q, P·K]``."""
         far = pairs.distances.new_full((members.shape[0], len(self.points)), math.inf)
         unknown = torch.full_like(far, math.nan)
         return Adapted(far.scatter(1, members, pairs.distances), unknown.scatter(1, members, pairs.curvatures))
 
 
 class Blocked(Dense):
-    """The same for the hard queries only, in chunks of them against blocks of prototypes."""
+    """The plan that adapts only the hard queries, in chunks of them against blocks of prototypes."""
 
     def fixed(self, queries: Tensor) -> Tensor:
         chunks = queries.split(max(chunk_size(queries) // 4 // len(self.points), 64))
@@ -127,7 +130,7 @@ class Blocked(Dense):
 
 
 class Tabled(NamedTuple):
-    """Episodes with their own prototypes. The generator sees each hard image once, however often it is a query."""
+    """The plan for episodes. The generator sees each hard image once, however often it is a query."""
 
     distance: "AdaptiveDistance"
     points: Tensor  # [U, n]
@@ -135,7 +138,7 @@ class Tabled(NamedTuple):
     prototypes: Tensor  # [E, P, n]
 
     def fixed(self) -> Tensor:
-        """The fixed distances ``[E, Q, P, 1]``."""
+        """Return the fixed distances ``[E, Q, P, 1]``."""
         parts, start = [], 0
         for queries in gathered(self.points, self.queries)[0]:
             parts.append(self.distance.fixed(queries, self.prototypes[start : start + len(queries)]))
@@ -143,7 +146,7 @@ class Tabled(NamedTuple):
         return torch.cat(parts)[..., None]
 
     def adapt_all(self, hard: Tensor, fixed: Tensor) -> Adapted:
-        """For a few episodes in which every query is hard. No shape depends on the data, so no device is waited for."""
+        """Adapt every query of a few episodes. No shape depends on the data, so the host never waits for a GPU."""
         queries = self.distance.terms(take(self.points, self.queries), query=True)
         pairs = self.distance.between(queries, self.distance.terms(self.prototypes, query=False))
         return Adapted(*(values[..., None] for values in pairs))
@@ -154,7 +157,7 @@ class Tabled(NamedTuple):
         return Adapted(*(values.view(*fixed.shape, 1) for values in pairs))
 
     def _hard_pairs(self, queries: Tensor, prototypes: Tensor, hard: Tensor) -> Adapted:
-        """Some episodes' pairs, ``[E, Q, P]``."""
+        """Adapt the hard queries of some episodes, and return the pairs as ``[E, Q, P]``."""
         needed = queries.new_zeros(len(self.points)).index_add_(0, queries.flatten(), hard.flatten().long()) > 0
         rows, per_point = needed.nonzero()[:, 0], _rank(self.distance) * self.points.shape[1]
         budget = 4 * chunk_size(self.points)
@@ -198,7 +201,7 @@ def _concatenated(parts: Iterable[Adapted], dim: int = 0) -> Adapted:
 
 
 def _spread(pairs: Adapted, rows: Tensor, count: int) -> Adapted:
-    """Each row of the pairs in its place, ``rows``, among ``count``.
+    """Put the pairs into the given ``rows`` of tensors that have ``count`` rows, and are 0 elsewhere.
 
     Even with no hard query the empty rows stay in the graph, so that every weight gets a gradient.
     """

@@ -86,7 +86,7 @@ class AdaptiveDistance(nn.Module):
         return self.curver
 
     def forward(self, queries: Tensor, prototypes: Tensor) -> Tensor:
-        """``[..., Q, n]`` and ``[..., P, n]`` → distances ``[..., Q, P]``."""
+        """Return the distances ``[..., Q, P]`` between queries ``[..., Q, n]`` and prototypes ``[..., P, n]``."""
         for name, points in (("queries", queries), ("prototypes", prototypes)):
             if points.dim() < 2 or points.shape[-1] != self.dim:
                 require(False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}.")
@@ -107,14 +107,14 @@ class AdaptiveDistance(nn.Module):
             return terms_of(self.turned(points.to(wide)), a, b, curvature)
 
     def turned(self, points: Tensor) -> Tensor:
-        """The points ``[..., n]`` after the shared projection, with their norms as before."""
+        """Apply the shared projection to points ``[..., n]``, and give them their norms back."""
         if self.shared is None:
             return points
         turned = points + inner_products(points, self.shared.to(points.dtype))
         return turned * (norm(points) / norm(turned))
 
     def between(self, queries: Terms, prototypes: Terms) -> batching.Adapted:
-        """Eq. 5: each pair's distance under its own ``M`` and ``c``, and that ``c``, both ``[..., Q, P]``."""
+        """Return each pair's distance under its own ``M`` and ``c`` (Eq. 5), and that ``c``, both ``[..., Q, P]``."""
         with without_autocast(queries.point.device):
             xx, yy, gap = projected_squares(queries, prototypes, self.residual)
             if self.curvature_generator is None:
@@ -124,7 +124,7 @@ class AdaptiveDistance(nn.Module):
             return batching.Adapted(self._measure(xx, yy, gap, c), c.expand_as(gap))
 
     def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
-        """The distance in the base space, with nothing generated. Shapes as in ``forward``."""
+        """Return the distances in the base space, with nothing generated. The shapes are those of ``forward``."""
         return self._measure(*pairwise_squares(queries, prototypes), self.base_curvature)
 
     def _measure(self, xx: Tensor, yy: Tensor, gap: Tensor, c: Tensor | float) -> Tensor:

@@ -56,7 +56,7 @@ class ProjectionGenerator(nn.Module):
                 side[factor] = last if hidden is None else nn.Sequential(Linear(dim, hidden), last)
 
     def forward(self, points: Tensor, first: bool) -> Factors:
-        """Ball points ``[..., N, n]`` → their factors, as the ``first`` point of each pair or as the second."""
+        """Return the factors of ball points ``[..., N, n]``, as the ``first`` point of each pair or as the second."""
         layers, shape = self.first if first else self.second, (self.rank, points.shape[-1])
         a = layers["a"](points).unflatten(-1, shape) if "a" in layers else None
         b = layers["b"](points).unflatten(-1, shape) if "b" in layers else None
@@ -79,10 +79,10 @@ class CurvatureGenerator(nn.Module):
             self.score = nn.Parameter(torch.zeros(()))
 
     def forward(self, points: Tensor, first: bool) -> Tensor | None:
-        """Ball points ``[..., N, n]`` → ``f₁`` or ``f₂`` of them, ``[..., N, width]``."""
+        """Return ``f₁`` of ball points ``[..., N, n]`` if they come ``first``, and else ``f₂``: ``[..., N, width]``."""
         return (self.f_1 if first else self.f_2)(points) if self.per_pair else None
 
     def curvature(self, queries: Tensor | None, prototypes: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """``forward`` of either side → ``c`` of each pair, ``[..., Q, P]``, or one number for all."""
+        """Return each pair's ``c``, ``[..., Q, P]``, from the outputs of ``forward``, or else one ``c`` for all."""
         score = self.score.to(dtype) if queries is None or prototypes is None else queries @ prototypes.mT
         return self.low + (self.high - self.low) * torch.sigmoid(score + self.offset)

@@ -7,18 +7,18 @@ from torch import Tensor, nn
 
 
 def ambiguity(distances: Tensor) -> Tensor:
-    """``d₁/d₂`` of the two nearest prototypes, from 0 to 1: ``[..., Q, P]`` → ``[..., Q]``."""
+    """Return each query's nearest distance divided by its second nearest, ``[..., Q]``, from ``[..., Q, P]``."""
     nearest = distances.topk(2, largest=False).values
     return torch.where(nearest[..., 1] > 0, nearest[..., 0] / nearest[..., 1], 1)  # On two at once: a tie.
 
 
 def is_hard(ratios: Tensor, threshold: float) -> Tensor:
-    """Ambiguities ``[...]`` → a mask of the same shape. At 0 every query is hard, even one on a prototype."""
+    """Return which ambiguities ``[...]`` are above the threshold. At 0 all queries are hard, even on a prototype."""
     return ratios > threshold if threshold else torch.ones_like(ratios, dtype=torch.bool)
 
 
 def threshold_for(ratios: Tensor, share: float) -> float:
-    """The threshold that this share of the ratios exceeds."""
+    """Return the threshold that this share of the ratios exceeds."""
     easy = round((1 - share) * ratios.numel())
     if share <= 0 or easy == 0:
         return float(share <= 0)

@@ -52,7 +52,7 @@ class Unlabelled(NamedTuple):
 
 
 def preparations_to_try(dim: int, blocks: Blocks, settings: Mapping[str, Any]) -> list[Preparation]:
-    """Return those to compare on validation data, simplest first. A step that the ``settings`` give is pinned."""
+    """Return the preparations to compare, the simplest first. A step that the ``settings`` give is the same in all."""
     strengths = (0.0, 0.2, 0.5, 0.9) if dim <= WHITENING_LIMIT else (0.0,)
     full = [Preparation(power, True, True, whiten) for whiten in strengths for power in (1.0, 0.75)]
     pinned = {step: settings[step] for step in STEPS if settings.get(step) is not None}
@@ -61,7 +61,7 @@ def preparations_to_try(dim: int, blocks: Blocks, settings: Mapping[str, Any]) -
 
 
 class FeaturePreparation(Fitted):
-    """``[..., n]`` → ``[..., n]``, one row at a time. Until it is fitted it changes nothing."""
+    """Applies a ``Preparation`` to features ``[..., n]``, each row alone. Until it is fitted it changes nothing."""
 
     mean: Tensor
     whitening: Tensor

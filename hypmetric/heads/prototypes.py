@@ -11,12 +11,12 @@ CLASS_BIAS = 0.2
 
 @full_precision
 def products(x: Tensor, y: Tensor) -> Tensor:
-    """``[..., Q, n]`` and ``[..., P, n]`` → inner products ``[..., Q, P]``, untouched by autocast."""
+    """Return the inner products ``[..., Q, P]`` of ``[..., Q, n]`` and ``[..., P, n]``, untouched by autocast."""
     return inner_products(x, y)
 
 
 def midpoints(support: Tensor, c: float | None, restore_radius: float) -> Tensor:
-    """Einstein midpoints at curvature ``-c``, or means where ``c`` is ``None``: ``[..., S, n]`` → ``[..., n]``.
+    """Return the Einstein midpoints ``[..., n]`` of examples ``[..., S, n]``, or their means if ``c`` is ``None``.
 
     A midpoint sinks towards the origin as its class spreads out, and then attracts other classes' queries.
     A little of that is right and all of it is too much, so ``restore_radius``, from 0 to 1, moves it that

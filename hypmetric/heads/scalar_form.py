@@ -32,12 +32,12 @@ class Terms(NamedTuple):
     curvature: Tensor | None  # [..., N, width], f₁(x̂) or f₂(ŷ)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Terms":
-        """The terms with ``function`` applied to each, such as one that picks some of the points."""
+        """Apply a function to each of the terms, such as one that picks some of the points."""
         return Terms._make(None if term is None else function(term) for term in self)
 
 
 def terms_of(point: Tensor, a: Tensor | None, b: Tensor | None, curvature: Tensor | None) -> Terms:
-    """The generators' outputs, with the products that need no second point."""
+    """Add to the generators' outputs those products that need no second point."""
     # A row times the matrix, since MKL takes six times as long over the matrix times a column.
     a_own, b_own = (None if factor is None else (point[..., None, :] @ factor.mT)[..., 0, :] for factor in (a, b))
     return Terms(point, a, b, a_own, b_own, None if a is None else a @ a.mT, curvature)
@@ -52,7 +52,7 @@ class _Side(NamedTuple):
 
 
 def _times_points(x: _Side, y: _Side) -> tuple[Tensor, Tensor]:
-    """``Fᵀx`` and ``Fᵀy``, whichever side or sides give ``F``."""
+    """Return ``Fᵀx`` and ``Fᵀy``, whichever side or sides give ``F``."""
     on_x, on_y = [], []
     if x.factor is not None and x.own is not None:
         on_x.append(x.own[..., None])
@@ -65,7 +65,7 @@ def _times_points(x: _Side, y: _Side) -> tuple[Tensor, Tensor]:
 
 
 def _times_gram(u: Tensor, v: Tensor, x: Terms, y: Terms) -> tuple[Tensor, Tensor]:
-    """``Gu`` and ``Gv``."""
+    """Return ``Gu`` and ``Gv``."""
     if y.gram is None:  # The usual case: one G for each query.
         assert x.gram is not None
         return x.gram @ u, x.gram @ v
@@ -77,7 +77,7 @@ def _times_gram(u: Tensor, v: Tensor, x: Terms, y: Terms) -> tuple[Tensor, Tenso
 
 
 def projected_squares(x: Terms, y: Terms, residual: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The three squares for queries ``x`` and prototypes ``y``, each broadcasting to ``[..., Q, P]``.
+    """Return the three squares for queries ``x`` and prototypes ``y``, each broadcasting to ``[..., Q, P]``.
 
     Without ``residual``, ``M = A Bᵀ``.
     """

@@ -25,7 +25,7 @@ class SharedMap(nn.Module):
         nn.init.zeros_(self.output.weight)
 
     def forward(self, points: Tensor) -> Tensor:
-        """Prepared features ``[..., n]`` → ``[..., n]``."""
+        """Move prepared features ``[..., n]``, keeping their shape and their norms."""
         # The layers work on entries of about size 1, while prepared features have about norm 1.
         units = self.dropout(self.hidden(points * self.root_width).relu())
         moved: Tensor = points + self.output(units).to(points.dtype) / self.root_width

@@ -11,18 +11,22 @@ from hypmetric.geometry.products import inner_products
 
 
 def odds(strength: float) -> float:
-    """How much a covariance weighs beside the identity, at a strength from 0 to below 1."""
+    """Return how much a covariance weighs beside the identity, at a strength from 0 to below 1."""
     return strength / (1 - strength)
 
 
 def standardised(deviations: Tensor) -> Tensor:
-    """Deviations ``D [N, n]``, scaled so that the mean eigenvalue of ``DᵀD`` is 1."""
+    """Scale deviations ``D [N, n]`` so that the mean eigenvalue of ``DᵀD`` is 1."""
     total = deviations.square().sum().clamp_min(TINY)  # One image a class has no spread at all.
     return deviations * (deviations.shape[1] / total).sqrt()
 
 
 def _eigen(symmetric: Tensor) -> tuple[Tensor, Tensor]:
-    """float32 takes half the time, but often fails where many eigenvalues are 0, as under features that never vary."""
+    """Return the eigenvalues and eigenvectors.
+
+    float32 takes half the time of float64, so it is tried first. It often fails where many eigenvalues are 0, as they
+    are if some features never vary.
+    """
     with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
         values, vectors = torch.linalg.eigh(symmetric)
         if vectors.isfinite().all() and values.isfinite().all():
@@ -46,7 +50,7 @@ class Spectrum:
         self.directions = inner_products(vectors, deviations.mT) if self.few else vectors  # One in each row.
 
     def whitening(self, weight: float) -> Tensor:
-        """The inverse root of ``I + weight·DᵀD``, ``[n, n]``.
+        """Return the inverse root of ``I + weight·DᵀD``, ``[n, n]``.
 
         With few deviations it is ``I - FᵀF``, and only the factor ``F [N, n]`` is returned.
         """
@@ -57,6 +61,6 @@ class Spectrum:
 
 
 def whitened(x: Tensor, whitening: Tensor) -> Tensor:
-    """Features ``[..., n]`` under either form of ``Spectrum.whitening``."""
+    """Whiten features ``[..., n]`` by either form of ``Spectrum.whitening``."""
     product = inner_products(x, whitening)
     return product if len(whitening) == x.shape[-1] else x - inner_products(product, whitening.mT)

@@ -16,7 +16,7 @@ from hypmetric.selection.search import Fold
 
 @runtime_checkable
 class TaskData(Protocol):
-    """``EpisodicData`` and ``ClassificationData`` are the two that there are."""
+    """The methods that ``EpisodicData`` and ``ClassificationData`` offer a task."""
 
     episodic: bool
 
@@ -28,31 +28,31 @@ class TaskData(Protocol):
         """Get ready to serve this encoder's inputs."""
 
     def describe(self) -> "Description":
-        """The data as it is served."""
+        """Describe the data under the encoder in use."""
 
     def holds_features(self) -> bool:
-        """Whether the data is features computed elsewhere, and needs no encoder."""
+        """Return whether the data is features computed elsewhere, and needs no encoder."""
 
     def size(self, split: str) -> int:
-        """How many images or episodes an evaluation of the split scores."""
+        """Return how many images or episodes an evaluation of the split scores."""
 
     def train_as_tested(self, ways: int) -> None:
         """Make the training episodes as narrow as the tests, for a head that is built for so many ways."""
 
     def images(self, rows: Indices) -> Tensor:
-        """The uint8 images of some rows of one split, ``[B, 3, size, size]``."""
+        """Return the uint8 images of some rows of one split, ``[B, 3, size, size]``."""
 
     def training_sample(self, count: int) -> tuple[Indices, Tensor]:
-        """The rows and labels of up to so many training examples, the same ones at every call."""
+        """Return the rows and labels of up to ``count`` training examples, the same ones at every call."""
 
     def features(self, rows: Indices) -> Tensor:
-        """The features of some rows of one split, ``[B, n]``."""
+        """Return the features of some rows of one split, ``[B, n]``."""
 
     def validation_fold(self) -> Fold:
-        """The training and validation features. No test data is among them."""
+        """Return the training and validation features. No test data is among them."""
 
     def validation_sample(self) -> Batch:
-        """The features of a few thousand validation queries, as one batch."""
+        """Return the features of a few thousand validation queries, as one batch."""
 
 
 class Description(NamedTuple):

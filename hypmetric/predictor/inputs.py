@@ -22,7 +22,7 @@ from hypmetric.runtime.skipped import Skipped
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """scikit-learn's refusals keep their words, and become ours."""
+    """Turn scikit-learn's refusals into an ``InputError`` with the same words."""
     try:
         yield
     except InputError:
@@ -32,7 +32,10 @@ def as_input_errors() -> Iterator[None]:
 
 
 def unwrapped(X: Any) -> Any:
-    """Photos as a list, also from one path, a folder, an iterator or a data frame's column. Tensors as arrays."""
+    """Return photos as a list, and a tensor as an array.
+
+    Photos may come as one path, a folder, one image, an iterator, or a data frame's column.
+    """
     if isinstance(X, str | os.PathLike):
         skipped = Skipped()
         photos = list(find_images(Path(X), skipped)) if Path(X).is_dir() else [X]
@@ -53,7 +56,7 @@ def unwrapped(X: Any) -> Any:
 
 
 def are_images(X: Any) -> bool:
-    """Features are a table of numbers. Images are a sequence of paths, PIL images or pixel arrays."""
+    """Return whether ``X`` is a sequence of paths, PIL images or pixel arrays, and not a table of numbers."""
     dimensions = getattr(X, "ndim", None)
     if dimensions in (0, 2) or not (dimensions or isinstance(X, list)):
         return False
@@ -62,7 +65,7 @@ def are_images(X: Any) -> bool:
 
 
 def checked_labels(y: Any) -> NDArray[Any]:
-    """Labels of one kind with none missing, ``(N,)``."""
+    """Return the labels as an array ``(N,)``. Refuse them if any is missing, or if they mix text and numbers."""
     require(y is not None, "This classifier requires y to be passed, but the target y is None.")
     y = [y] if isinstance(y, str) else [*map(as_array, y)] if isinstance(y, Iterator | list | tuple) else as_array(y)
     given = np.asarray(y, dtype=object).ravel().tolist()  # Among text, NumPy would turn NaN into a class "nan".
@@ -85,7 +88,7 @@ def checked_labels(y: Any) -> NDArray[Any]:
 
 
 def checked_groups(groups: Any, count: int) -> list[str]:
-    """Each of ``count`` examples' group as text. It is ``""`` where that is missing, and for all if there are none."""
+    """Return the group of each of ``count`` examples as text, which is ``""`` for an example that has none."""
     if groups is None:
         return [""] * count
     given = (
@@ -99,14 +102,14 @@ def checked_groups(groups: Any, count: int) -> list[str]:
 
 
 def checked_parents(parents: Mapping[Any, str | Sequence[str]], classes: list[Any]) -> dict[Any, tuple[str, ...]]:
-    """The groups above each class in the class tree, from paths such as ``Fruit/Apple`` or from lists."""
+    """Return the groups above each class in the class tree, from paths such as ``Fruit/Apple`` or from lists."""
     require(set(parents) <= set(classes), f"parents names {listing(set(parents) - set(classes))}, which y lacks.")
     split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
     return {name: tuple(filter(None, map(str, split.get(name, ())))) for name in classes}
 
 
 def plain_names(classes: NDArray[Any]) -> list[Any]:
-    """The classes as values that a saved file may hold. ``np.array(names, classes.dtype)`` brings them back."""
+    """Return the classes as values that a file may hold. ``np.array(names, classes.dtype)`` brings them back."""
     if classes.dtype.kind in "mM":
         return list(classes.astype(str if classes.dtype.kind == "M" else int).tolist())
     return [name.item() if isinstance(name, np.generic) else name for name in classes]

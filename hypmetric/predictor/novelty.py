@@ -22,7 +22,9 @@ BACKING = (0.5, 1.5)  # Its bounds, since the examples alone are often wrong too
 
 
 class Novelty(Fitted):
-    """Features ``[B, n]`` → half the squared distance to the nearest class, ``[B]``: 1 - cosine, for embeddings.
+    """Measures half the squared distance ``[B]`` from features ``[B, n]`` to the nearest class.
+
+    For an encoder's features, which are normalised, that is one minus the cosine.
 
     It has its own preparation and prototypes, from the examples alone. Those that a pool has refined have moved
     towards the pool's strangers.

@@ -8,7 +8,7 @@ from hypmetric.errors import require
 
 @dataclass(frozen=True)
 class Policy:
-    """None of this needs fitting again.
+    """The settings of a classifier that act without fitting it again.
 
     Attributes:
         unknown: Whether to say which photos belong to no class.

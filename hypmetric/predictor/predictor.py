@@ -96,7 +96,7 @@ class Predictor(Model):
         return (familiar * logits if self.names is None else self.names(features, logits, familiar)).softmax(-1)
 
     def forward(self, features: Tensor, score: Scorer | None = None) -> tuple[Tensor, Tensor]:
-        """A caller that scores many batches may pass the result of ``scorer`` as ``score``."""
+        """Return the probabilities and the review flags. For many batches, pass one ``scorer()`` as ``score``."""
         scores, familiar = (score or self.scorer())(self.head.preparation(features)), torch.ones_like(features[:, 0])
         logits = scores.logits
         if self.novelty is not None and self.calibration.doubtful:
@@ -177,7 +177,7 @@ class Predictor(Model):
 
     @classmethod
     def from_stored(cls, stored: Stored, folder: Path, trust_code: bool = False, encoder: object = None) -> Self:
-        """The inverse of ``stored``. The user's own code must be trusted, or their ``encoder`` named again."""
+        """Rebuild what ``stored`` returned. The user's own code must be trusted, or their ``encoder`` named again."""
         stored = upgraded_classifier(stored)
         settings = ModelSettings(**stored["settings"])
         own = trusted_heads(settings, [], {}, trust_code)

@@ -14,18 +14,18 @@ VIEWED_WHITENING = 0.6  # With other views of the examples, the spread within cl
 
 
 def embedding_preparation(dim: int, blocks: Blocks, viewed: bool) -> Preparation:
-    """What does best on an encoder's features, where nothing can be tried."""
+    """Return the preparation that does best on an encoder's features, for when nothing can be tried."""
     whiten = 0.0 if dim > WHITENING_LIMIT else VIEWED_WHITENING if viewed else WHITENING
     return Preparation(normalize=True, centre=CENTRING, whiten=whiten, blocks=blocks, balanced=True)
 
 
 def are_measurements(features: Tensor) -> bool:
-    """Whether ``[N, n]`` are too narrow to be an embedding. Columns that never vary do not count."""
+    """Return whether features ``[N, n]`` are too narrow to be an embedding. Columns that never vary do not count."""
     return live_width(features) < LEAST_EMBEDDING
 
 
 def few_example_preparations(features: Tensor, blocks: Blocks, viewed: bool = False) -> list[Preparation]:
-    """The preparations to try on ``[N, n]``. The first serves where no example can be held out."""
+    """Return the preparations to try on features ``[N, n]``. The first serves where no example can be held out."""
     usual = embedding_preparation(features.shape[1], blocks, viewed)
     if blocks:  # For joined features, a choice by so few examples does worse than none.
         return [usual]

@@ -55,7 +55,7 @@ class Support(NamedTuple):
 
     @classmethod
     def empty(cls, encoder: Encoder) -> "Support":
-        """No examples at all."""
+        """Return a set with no examples, for features of this encoder."""
         return cls(torch.zeros(0, encoder.dim), [], [], [], {}, {})
 
     @property
@@ -69,12 +69,12 @@ class Support(NamedTuple):
         return sorted({*self.labels, *self.names})
 
     def numbers(self, classes: Sequence[Any] | None = None) -> Tensor:
-        """Each example's position among the ``classes``, by default those that have examples, ``[N]``."""
+        """Return each example's position among the ``classes``, ``[N]``. By default they are those with examples."""
         number = {name: index for index, name in enumerate(self.classes if classes is None else classes)}
         return torch.tensor([number[label] for label in self.labels], dtype=torch.long)
 
     def with_names(self, encoder: Encoder, described: Mapping[Any, str]) -> "Support":
-        """With a name for each class that has examples or is ``described``, if names are in use.
+        """Add a name for each class that has examples or is ``described``, if names are in use.
 
         They are if any are given or kept, and always with the encoder ``accurate``.
         """
@@ -88,12 +88,12 @@ class Support(NamedTuple):
         return self._replace(names=names | {label: Name(texts[label], vectors[c]) for label, c in captions.items()})
 
     def viewed_rows(self) -> list[int]:
-        """The examples whose class is small enough to use other views."""
+        """Return the rows of the examples whose class is small enough to use other views."""
         sizes = Counter(self.labels)
         return [row for row in range(len(self.keys)) if sizes[self.labels[row]] <= VIEWED_UP_TO]
 
     def with_views(self, encoder: PhotoEncoder, photos: Sequence[Any], what: str | None = None) -> "Support":
-        """With the views that are lacking. ``photos`` has one for each example, or ``None`` where it is gone.
+        """Add the views that are lacking. ``photos`` has one for each example, or ``None`` where it is gone.
 
         How an example differs from its own closer view, and a squashed one from its undistorted middle, tells which
         changes do not matter, even at one shot. That was found to help joined encoders, so only they spend the time.
@@ -111,13 +111,13 @@ class Support(NamedTuple):
         return self._replace(views=self.views | views)
 
     def renamed(self, names: Mapping[Any, Any]) -> "Support":
-        """With each class under its name in ``names``, if it has one there."""
+        """Return a copy in which each class has its name in ``names``, if it has one there."""
         parents = {names.get(label, label): above for label, above in self.parents.items()}
         named = {names.get(label, label): name for label, name in self.names.items()}
         return self._replace(labels=[names.get(label, label) for label in self.labels], parents=parents, names=named)
 
     def followed_by(self, later: "Support") -> "Support":
-        """Both sets of examples. A photo that is in both has its later label, unless only the earlier is checked."""
+        """Join two sets of examples. A photo in both has its later label, unless only the earlier is checked."""
         settled = (set(self.keys) - self.unchecked) & later.unchecked
         later = later.without(settled)
         earlier = self.without(set(later.keys))
@@ -140,7 +140,7 @@ class Support(NamedTuple):
         return self.occasions or [Occasion()] * len(self.labels)
 
     def without(self, keys: AbstractSet[str]) -> "Support":
-        """The other photos."""
+        """Return a copy without the photos that have these keys."""
         rows = [row for row, key in enumerate(self.keys) if key not in keys]
         columns: dict[str, Any] = {
             name: [getattr(self, name)[row] for row in rows] for name in ("labels", "keys", "paths")
@@ -149,7 +149,7 @@ class Support(NamedTuple):
         return self._replace(features=self.features[rows], unchecked=self.unchecked - keys, **columns)
 
     def stored(self, folder: Path) -> dict[str, Any]:
-        """As tensors and plain values, for a file in ``folder``. The paths start from there."""
+        """Return the examples as tensors and plain values, for a file in ``folder``. The paths start from there."""
         paths = [path and relative_path(path, folder) for path in self.paths]
         occasions, names = list(map(tuple, self.occasions)), {label: tuple(n) for label, n in self.names.items()}
         plain = {"paths": paths, "unchecked": sorted(self.unchecked), "occasions": occasions, "names": names}
@@ -157,7 +157,7 @@ class Support(NamedTuple):
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], folder: Path) -> "Support":
-        """The inverse of ``stored``. Format 2 has absolute paths, one view of a photo, and no later field."""
+        """Rebuild what ``stored`` returned. Format 2 has absolute paths, one view of a photo, and no later field."""
         views = {key: features.view(-1, features.shape[-1]) for key, features in stored["views"].items()}
         paths = [path and os.path.normpath(folder.resolve() / path) for path in stored["paths"]]
         occasions = [Occasion(*one) for one in stored.get("occasions", ())]

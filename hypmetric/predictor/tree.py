@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class ClassTree(nn.Module):
-    """Probabilities ``[B, P]`` → the deepest node that is probable enough, and its probability, both ``[B]``.
+    """Takes probabilities ``[B, P]`` to the deepest node that is probable enough and its probability, both ``[B]``.
 
     Attributes:
         names: Each node's path, such as ``Fruit/Apple``: the root, which is empty, the groups, then the classes.
@@ -48,6 +48,6 @@ class ClassTree(nn.Module):
 
 
 def class_path(above: tuple[str, ...], label: object) -> str:
-    """Such as ``Fruit/Apple/Gala``. A class whose name stands under several parents is called by its path already."""
+    """Return a class's path, such as ``Fruit/Apple/Gala``. A name that has several parents is such a path already."""
     prefix = "".join(f"{group}/" for group in above)
     return prefix + str(label).removeprefix(prefix)

@@ -73,7 +73,7 @@ class CrossValidation:
         self._screening = folds_to_hold(ENOUGH_TO_SCREEN, self.folds)
 
     def folds_of_all(self) -> list[Fold]:
-        """Folds in which unchecked examples are held out too. They still show how novel a known photo is."""
+        """Return folds that hold out unchecked examples too. Those still show how novel a known photo is."""
         none = torch.zeros_like(self.labels, dtype=torch.bool)
         return make_folds(self.features, self.labels, self._all_groups, self.examples, none)
 
@@ -101,7 +101,7 @@ class CrossValidation:
         return search(tried, folds, merit if len(candidates) > 1 else Trial.accuracy)[name]
 
     def best(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
-        """Of candidates with one name, by the held-out loss, which is far less noisy than accuracy."""
+        """Return the best of candidates with one name. The held-out loss decides, as it is less noisy than accuracy."""
         if len(candidates) > 1 and self._screening < len(folds):
             candidates = [self._search(candidates, folds[: self._screening]).candidate]
         return self._search(candidates, folds)
@@ -111,14 +111,14 @@ class CrossValidation:
         return Choice(candidate, self.best([candidate], list(map(prepared, self.folds))) if self.can_choose else None)
 
     def may_beat(self, rival: Candidate, leader: Trial) -> bool:
-        """Whether the rival is worth trying on all folds."""
+        """Return whether the rival is worth trying on all folds."""
         if self._screening >= len(self.folds):
             return True
         trial = self._search([rival], self.folds[: self._screening])
         return self._weighting_of(trial).gain(trial.hits, leader.hits[: len(trial.hits)]) > 0
 
     def calibration(self, method: str, trial: Trial | None, untried: Calibration) -> Calibration:
-        """From the winner's held-out answers. Without any, the probabilities are as ``untried`` has them."""
+        """Calibrate by the winner's held-out answers. Without any, the probabilities are as ``untried`` has them."""
         if trial is None:
             found = Calibration(method, sharpness=untried.sharpness, review_threshold=untried.review_threshold)
         else:

@@ -30,7 +30,7 @@ class Parsed(NamedTuple):
 
 
 def _closer_look(content: dict[str, Any], path: Path) -> Columns | None:
-    """CloserLookFewShot's ``base.json``, ``val.json`` and ``novel.json``."""
+    """Read CloserLookFewShot's ``base.json``, ``val.json`` or ``novel.json``."""
     if not {"image_names", "image_labels", "label_names"} <= content.keys():
         return None
     names, numbers = content["label_names"], content["image_labels"]
@@ -39,7 +39,7 @@ def _closer_look(content: dict[str, Any], path: Path) -> Columns | None:
 
 
 def _easyfsl(content: dict[str, Any], path: Path) -> Columns | None:
-    """easyfsl's specification of a split. Its folders start from where the authors' program ran."""
+    """Read easyfsl's specification of a split. Its folders start from where the authors' program ran."""
     if not {"class_names", "class_roots"} <= content.keys():
         return None
     columns: Columns = {"path": [], "label": []}
@@ -55,7 +55,7 @@ def _easyfsl(content: dict[str, Any], path: Path) -> Columns | None:
 
 
 def _coop(content: dict[str, Any], path: Path) -> Columns | None:
-    """CoOp's ``split_zhou_*.json``, in which each split is a list of ``[path, number, name]``."""
+    """Read CoOp's ``split_zhou_*.json``, in which each split is a list of ``[path, number, name]``."""
     if not content.keys() <= PART_NAMES.keys() or not all(isinstance(rows, list) for rows in content.values()):
         return None
     rows = [(split, row) for split, some in content.items() for row in some]
@@ -65,7 +65,7 @@ def _coop(content: dict[str, Any], path: Path) -> Columns | None:
 
 
 def _fiftyone(content: dict[str, Any], path: Path) -> Columns | None:
-    """FiftyOne's ``labels.json``, which gives each file's stem a class or a class's number."""
+    """Read FiftyOne's ``labels.json``, which gives each file's stem a class or a class's number."""
     if not isinstance(labels := content.get("labels"), dict) or not all(map(_is_plain, labels.values())):
         return None
     classes = content.get("classes")

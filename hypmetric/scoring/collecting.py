@@ -23,12 +23,12 @@ class Outcomes(Metric):
         self.seen.index_fill_(0, ids, 1)
 
     def compute(self) -> Tensor:
-        """The rows of all units seen by any process, in order, on the CPU."""
+        """Return the rows of all units that any process has seen, in order, on the CPU."""
         table = torch.cat([self.seen[:, None], self.total], 1).cpu()
         return (table[:, 1:] / table[:, :1])[table[:, 0] > 0]
 
     def collect(self) -> Tensor:
-        """``compute``, then ``reset``."""
+        """Return the table as ``compute`` does, and empty it."""
         table = self.compute().view(-1, self.total.shape[1])  # torchmetrics makes a scalar of a single value.
         self.reset()
         return table

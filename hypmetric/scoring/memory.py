@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class TensorMemory(TorchDispatchMode):
-    """Inside ``with``: ``peak`` is the most bytes alive at once, and ``largest`` the largest one tensor."""
+    """A context that records the most bytes that are alive at once as ``peak``, and the ``largest`` one tensor."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -31,6 +31,6 @@ class TensorMemory(TorchDispatchMode):
 
 
 def _allocations(values: Any) -> list[tuple[object, int]]:
-    """What owns each tensor's memory, and its bytes. oneDNN's tensors have no storage, and own theirs."""
+    """Return what owns each tensor's memory, and its bytes. oneDNN's tensors have no storage, and own theirs."""
     tensors = [value for value in tree_leaves(values) if isinstance(value, Tensor)]
     return [(x, x.nbytes) if x.is_mkldnn else (x.untyped_storage(), x.untyped_storage().nbytes()) for x in tensors]

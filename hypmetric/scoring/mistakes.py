@@ -9,7 +9,7 @@ CONFUSIONS, IMAGES = 10, 12
 
 
 def by_class(truth: Tensor, predicted: Tensor, control: Tensor, names: list[str]) -> list[dict[str, Any]]:
-    """Each tested class's accuracy in percent under the head and a control, the lowest first."""
+    """Return each tested class's accuracy in percent under the head and a control, the lowest first."""
     counts = truth.bincount()
     ours, theirs = (100 * truth.bincount((answers == truth).double()) / counts for answers in (predicted, control))
     rows = [
@@ -25,14 +25,14 @@ def by_class(truth: Tensor, predicted: Tensor, control: Tensor, names: list[str]
 
 
 def _frequent_pairs(truth: Tensor, predicted: Tensor, classes: int, most: int) -> list[tuple[int, int, int]]:
-    """The true class, the class it was taken for, and how often."""
+    """Return the most frequent mistakes, each as the true class, the class it was taken for, and a count."""
     pairs, counts = (truth * classes + predicted)[truth != predicted].unique(return_counts=True)
     order = counts.argsort(descending=True, stable=True)[:most]
     return [(*divmod(int(pairs[at]), classes), int(counts[at])) for at in order]
 
 
 def confusions(truth: Tensor, predicted: Tensor, names: list[str]) -> list[dict[str, Any]]:
-    """The most frequent mistakes."""
+    """Return the most frequent mistakes by name, each with its share of the true class's queries."""
     sizes = truth.bincount()
     return [
         {"truth": names[true], "predicted": names[taken], "queries": count, "share": 100 * count / int(sizes[true])}
@@ -41,7 +41,7 @@ def confusions(truth: Tensor, predicted: Tensor, names: list[str]) -> list[dict[
 
 
 def wrong_images(truth: Tensor, predicted: Tensor, rows: Tensor, names: list[str]) -> list[dict[str, Any]]:
-    """Images of the most frequent mistakes, one of each in turn. ``rows`` says which image each query was."""
+    """Choose images of the most frequent mistakes, one of each in turn. ``rows`` says which image each query was."""
     cases = []
     for true, taken, _ in _frequent_pairs(truth, predicted, len(names), IMAGES):
         images, times = torch.unique(rows[(truth == true) & (predicted == taken)], return_counts=True)

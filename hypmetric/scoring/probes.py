@@ -25,12 +25,12 @@ class Sample(NamedTuple):
 
 
 def plain(values: Tensor) -> Any:
-    """Nested lists with four decimals."""
+    """Return a tensor as nested lists of numbers with four decimals."""
     return values.double().round(decimals=4).tolist()
 
 
 def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, Any]:
-    """Queries ``[Q, n]`` and prototypes ``[P, n]`` in the unit disk, before and after adaptation.
+    """Place queries ``[Q, n]`` and prototypes ``[P, n]`` in the unit disk, before and after adaptation.
 
     No one space holds all adapted pairs. So "after" keeps the prototypes where they are, and moves each
     hard query so that its distances to them change as nearly as possible as adaptation changed them.
@@ -63,7 +63,7 @@ def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, A
 
 
 def embedding(points: Tensor) -> Any:
-    """t-SNE of ``[N, n]`` → ``[N, 2]``."""
+    """Return the t-SNE of points ``[N, n]``, as ``N`` pairs of coordinates."""
     from sklearn.manifold import TSNE
 
     tsne = TSNE(perplexity=min(30, (len(points) - 1) / 3), init="random", max_iter=500, random_state=0)
@@ -73,7 +73,7 @@ def embedding(points: Tensor) -> Any:
 def curvature_by_tree_distance(
     curvature: Tensor, labels: Tensor, classes: Tensor, hierarchy: Tensor
 ) -> list[dict[str, Any]]:
-    """Quartiles of ``curvature [Q, P]`` by how many levels apart the query's class and the prototype's are.
+    """Return the quantiles of ``curvature [Q, P]``, by how many levels apart each pair's two classes are.
 
     ``labels [Q]`` and ``classes [P]`` are class numbers, and ``hierarchy`` is ``[levels, classes]``.
     """
@@ -88,7 +88,7 @@ def curvature_by_tree_distance(
 
 
 def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> list[dict[str, float]]:
-    """``|M ⊗ x - M' ⊗ x|`` at ``c = 1`` (Theorem 4.2), where ``M'`` keeps the top ranks of ``M - I``.
+    """Measure ``|M ⊗ x - M' ⊗ x|`` at ``c = 1`` (Theorem 4.2), where ``M'`` keeps the top ranks of ``M - I``.
 
     The pairs are (``queries [N, n]``, ``prototypes [N, n]``) row by row. Rank 0 is the fixed distance.
     """
@@ -108,7 +108,7 @@ def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> l
 
 
 def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[dict[str, Any]]:
-    """The first few hard queries that adaptation corrects, and the first few that it spoils.
+    """Return the first few hard queries that adaptation corrects, and the first few that it spoils.
 
     ``prototypes [P, K, n]`` are those of the sample's classes. Each case names its ``query`` in the sample.
     """
@@ -138,7 +138,7 @@ def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[d
 
 
 def inside_adaptive_head(head: AdaptiveHead, sample: Sample) -> dict[str, Any]:
-    """Every figure that this head's parts allow."""
+    """Return the data of every figure that this head's parts allow."""
     distance, points = head.distance, head.map(sample.points)
     prototypes = head.prototypes[sample.classes] if sample.support is None else head.summarize(sample.support)[:, None]
     figures: dict[str, Any] = {"hard_cases": hard_cases(head, prototypes, sample)}

@@ -71,7 +71,7 @@ class _Tuner:
         self._solved: dict[float, torch.Tensor] = {}  # The logistic regressions so far, by their penalty.
 
     def _candidate(self, name: str, preparation: Preparation | None, options: Options, rough: bool) -> Candidate:
-        """A ``rough`` fit is only good enough to compare preparations by."""
+        """Return one way to make the control ``name``. A ``rough`` fit serves only to compare preparations."""
 
         def make(training: Training) -> Head:
             with seeded(0):

@@ -78,5 +78,5 @@ def _dealt(spare: Tensor, classes: Tensor, groups: Tensor) -> list[Tensor]:
 
 
 def _place_in_class(labels: Tensor) -> Tensor:
-    """Sorted labels ``[N]`` → 0 for the first of each class, 1 for the second, and so on."""
+    """Number the members of each class from 0, given sorted labels ``[N]``."""
     return torch.arange(len(labels)) - torch.searchsorted(labels, labels)

@@ -178,7 +178,7 @@ class HeadTask(LightningModule):
             self._unfroze = False
 
     def _note_unfrozen_encoder(self) -> None:
-        """A subclass or a callback may unfreeze the encoder at any time, so this is asked again and again."""
+        """Begin the encoder's training if it is unfrozen. A subclass or a callback may unfreeze it at any time."""
         if self.encoder.trains and self.built.encoder_training is None:
             begin_encoder_training(self.built, self.encoder, self.data)
 

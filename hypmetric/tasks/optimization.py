@@ -17,7 +17,7 @@ MakeScheduler = Callable[[Optimizer], LRScheduler]
 
 
 class LinearDecay(LRScheduler):
-    """Down to 0 at the last step. It has no state: the rate follows from the Trainer's step, also after resuming."""
+    """Lowers the rate to 0 at the last step. It has no state, as the Trainer's step decides, also after resuming."""
 
     def __init__(self, optimizer: Optimizer, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -40,7 +40,7 @@ def optimization(
     optimizer: MakeOptimizer | None,
     scheduler: MakeScheduler | None,
 ) -> Any:
-    """What ``configure_optimizers`` returns. A model with nothing to learn gets no optimiser."""
+    """Return the optimiser and its schedule for ``configure_optimizers``. A model with nothing to learn has none."""
     of_head, of_encoder = trainable_groups(model.head), encoder_groups(model, settings)
     if not of_head + of_encoder:
         return None
