@@ -13,11 +13,11 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
-from hypmetric.errors import InputError, reading, require
+from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.spreadsheet import cell_text
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import walk
-from hypmetric.readers.column_names import FEATURES, LABELS, part_in, words
+from hypmetric.readers.column_names import FEATURES, LABELS, find_column, part_in, words
 from hypmetric.runtime import limits
 from hypmetric.runtime.arrays import as_array
 
@@ -66,7 +66,9 @@ def _npz(path: Path) -> Arrays:
 def _tensors(path: Path) -> Arrays:
     """Load a file that holds a dictionary of tensors, a pair of features and labels, or one tensor."""
     try:
-        stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        stored = (
+            load_file(path) if path.suffix.lower() == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        )
     except pickle.UnpicklingError as error:
         raise InputError(f"{path} {_HOLDS_OBJECTS}") from error
     if isinstance(stored, tuple | list) and len(stored) == 2:
@@ -106,9 +108,15 @@ def _alone_in_split(path: Path) -> bool:
     return not part_in(path.stem) or len(parts - {""}) == 1
 
 
-def _label_list(path: Path, encoding: str | None) -> NDArray[Any]:
-    """Read a text file with one label on each line, and skip its blank lines."""
-    return np.array([cell_text(line.strip()) for line in read_text(path, encoding).splitlines() if line.strip()])
+def _labels_in(path: Path, encoding: str | None) -> NDArray[Any]:
+    """Read a file of labels: text with one on each line that is not blank, or arrays of which one is the labels."""
+    if path.suffix.lower() == ".txt":
+        return np.array([cell_text(line.strip()) for line in read_text(path, encoding).splitlines() if line.strip()])
+    arrays = LOADERS[path.suffix.lower()](path)
+    name = next(iter(arrays)) if len(arrays) == 1 else find_column(arrays, LABELS)
+    if name is None:
+        raise InputError(f"Cannot tell the labels among the arrays of {path}: {listing(arrays)}. Call them 'labels'.")
+    return arrays[name]
 
 
 def read_arrays(path: Path, encoding: str | None) -> dict[str, Arrays]:
@@ -119,10 +127,7 @@ def read_arrays(path: Path, encoding: str | None) -> dict[str, Arrays]:
     found = LOADERS[path.suffix.lower()](path)
     if len(found) == 1 and (beside := next(_label_files(path), None)):
         with reading(beside, "Save it again."):
-            labels = (
-                [_label_list(beside, encoding)] if beside.suffix == ".txt" else LOADERS[beside.suffix](beside).values()
-            )
-        found["labels"] = next(iter(labels))
+            found["labels"] = _labels_in(beside, encoding)
     parts: dict[str, Arrays] = {}
     for name, array in found.items():
         if array.ndim:

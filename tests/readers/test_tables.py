@@ -234,6 +234,8 @@ FORMS = {
     "one_hot.npz": lambda path: np.savez(path, X=X, y=np.eye(2)[Y], names=["a", "b"]),
     "X.npy": lambda path: (np.save(path, X), np.save("d/y.npy", Y[:, None])),
     "clip.npy": lambda path: (np.save(path, X), write({"d/clip_labels.txt": "0\r\n1\r\n\r\n" * 3})),
+    "dino.npy": lambda path: (np.save(path, X), write({"d/dino_labels.TXT": "0\n1\n" * 3})),
+    "vit.npy": lambda path: (np.save(path, X), np.savez("d/vit_labels.npz", ids=np.arange(6), labels=Y)),
     "features.pt": lambda path: (torch.save(TENSORS["features"], path), torch.save(TENSORS["labels"], "d/labels.pt")),
 }
 
@@ -246,6 +248,13 @@ def test_every_form_of_features_gives_the_same_numbers(name):
         features, labels, _ = vectors(root)
         np.testing.assert_allclose(features, X, atol=1e-6)
         assert labels.tolist() == list("010101")
+
+
+def test_a_labels_file_with_several_unnamed_arrays_is_refused():
+    np.save("X.npy", X)
+    np.savez("labels.npz", np.arange(6), Y)
+    with pytest.raises(InputError, match=r"among the arrays of labels\.npz: arr_0, arr_1"):
+        vectors("X.npy")
 
 
 def test_features_split_by_the_names_of_files_or_arrays(said):
