@@ -75,6 +75,11 @@ class BestAndLast(Checkpoint):
         best = [best] if isinstance(best, float) else best  # Format 1 has the accuracy alone.
         self.best, self.untrained = (Validated(*figures) if figures else None for figures in (best, untrained))
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, MetricsFile) and trainer.ckpt_path is None:
+                logger.forget()
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Makes Lightning validate the last weights, even in mid-epoch.

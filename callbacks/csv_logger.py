@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,15 @@ def waiting_copy(path: Path) -> Path:
     return path.with_suffix(".new.csv")
 
 
+def _files_in(folder: Path) -> list[Path]:
+    files = list(map(folder.joinpath, FILES))
+    return list(filter(Path.exists, [*files, *map(waiting_copy, files)]))
+
+
 def read_metrics(folder: Path) -> dict[int, dict[str, float]]:
     """Read a folder's CSV files, and return the metrics logged at each step, in the order of the steps."""
     rows: dict[int, dict[str, float]] = {}
-    files = list(map(folder.joinpath, FILES))
-    for path in filter(Path.exists, [*files, *map(waiting_copy, files)]):
+    for path in _files_in(folder):
         with reading(path, "Remove it."), path.open(newline="", encoding="utf-8-sig") as file:
             for row in csv.DictReader(file):
                 rows.setdefault(int(row.pop("step")), {}).update({name: float(v) for name, v in row.items() if v})
@@ -48,6 +53,14 @@ class MetricsFile(Logger):
     def follow(self, trainer: Trainer) -> None:
         """Number the rows by this Trainer's ``global_step``, as checkpoints are. Lightning would pass one less."""
         self._trainer = trainer
+
+    @rank_zero_only
+    def forget(self) -> None:
+        """Drop all rows and their files. A training that starts again must not inherit the curves of another."""
+        self._rows.clear()
+        for path in _files_in(self._folder):
+            with suppress(OSError):  # One that is open elsewhere is replaced at the next writing that succeeds.
+                path.unlink()
 
     @property
     def save_dir(self) -> str:

@@ -12,6 +12,8 @@ import pytest
 import torch
 from conftest import CLASSIFICATION, EPISODES, ROOT, figures_of
 
+from hypmetric.callbacks.csv_logger import read_metrics
+
 PRETRAINED = [
     "--encoder.name=lenet",
     "--pretrain.epochs=3",
@@ -103,5 +105,8 @@ def test_a_damaged_checkpoint_never_gives_a_wrong_number(cli, refused, fault):
         data[len(data) // 2] ^= 1
         path.write_bytes(data[:-500] if fault == "truncated" else data)
     assert "Cannot read run/checkpoints/best.ckpt" in refused("test", "--ckpt_path=run")
+    with Path("run/metrics.csv").open("a") as rows:
+        rows.write("9999,1\n")  # A step that the new training does not reach.
     assert "Training starts again" in cli("run", *CLASSIFICATION, "--run_dir=run").err
+    assert read_metrics(Path("run")).keys() == read_metrics(Path("whole")).keys()
     assert figures_of("run") == figures_of("whole")
