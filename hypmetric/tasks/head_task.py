@@ -319,6 +319,8 @@ class HeadTask(LightningModule):
         )
         checkpoint.update(task=stored._asdict(), kind="checkpoint", format=checkpoints.FORMAT)
         checkpoint["state_dict"] = lasting_names(model, restoring.as_stored(checkpoint))
+        if model.encoder_training is None:
+            restoring.drop_encoder_from_copies(checkpoint)
         checkpoint["learns"] = bool(model.encoder_training) or any(weight.numel() for weight in self.head.parameters())
         for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
             checkpoint[key] = checkpoints.plain_entries(checkpoint[key])  # A subclass may have saved objects there.
@@ -332,6 +334,7 @@ class HeadTask(LightningModule):
         model.classes, model.calibration, model.controls = loaded.classes, loaded.calibration, loaded.controls
         model.encoder_training = loaded.encoder_training
         checkpoint["state_dict"] = restoring.as_in_task(upgraded_checkpoint(checkpoint)["state_dict"])
+        restoring.add_encoder_to_copies(checkpoint)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """Load a state dict of this task, or that of a checkpoint, whose keys lack the prefix ``model.``."""

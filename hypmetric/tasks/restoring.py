@@ -27,21 +27,44 @@ def as_stored(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return {key.removeprefix("model."): value for key, value in state.items()}
 
 
+def _copies(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the other state dicts of the task that Lightning's weight averaging keeps in a checkpoint."""
+    of_callbacks = (state for state in checkpoint.get("callbacks", {}).values() if isinstance(state, dict))
+    copies = [checkpoint.get("current_model_state"), *(state.get("average_model_state") for state in of_callbacks)]
+    return [copy for copy in copies if copy]
+
+
+def _encoder_in(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in state.items() if key.startswith("model.encoder.")}
+
+
+def drop_encoder_from_copies(checkpoint: dict[str, Any]) -> None:
+    """Remove a frozen encoder from weight averaging's copies of the task, so that it is stored only once."""
+    for copy in _copies(checkpoint):
+        for key in _encoder_in(copy):
+            del copy[key]
+
+
+def add_encoder_to_copies(checkpoint: dict[str, Any]) -> None:
+    """Put the encoder back into the copies that lack it. The checkpoint's own state must have the task's keys."""
+    for copy in _copies(checkpoint):
+        copy.update(_encoder_in(copy) or _encoder_in(checkpoint["state_dict"]))
+
+
 def as_in_task(state: Mapping[str, Any]) -> dict[str, Any]:
     """Return a stored state dict under the task's keys."""
     return {f"model.{key}" if key.startswith(MODEL_PARTS) else key: value for key, value in state.items()}
 
 
+def _compared(settings: ModelSettings, encoder: EncoderSpec) -> dict[str, Any]:
+    return asdict(settings) | asdict(encoder.preprocessing) | {"mirror": encoder.mirror}
+
+
 def require_fit(stored: StoredTask, kind: str, settings: ModelSettings, encoder: EncoderSpec) -> None:
     """Refuse settings that differ from the checkpoint's, if its weights were trained for the old value."""
     require(stored.kind == kind, f"That checkpoint is of a {stored.kind.title()}Task. Open it as one.")
-    then, now = (
-        asdict(model) | asdict(spec.preprocessing) | {"mirror": spec.mirror}
-        for model, spec in (
-            (ModelSettings(**stored.settings), EncoderSpec.from_dict(stored.encoder)),
-            (settings, encoder),
-        )
-    )
+    then = _compared(ModelSettings(**stored.settings), EncoderSpec.from_dict(stored.encoder))
+    now = _compared(settings, encoder)
     may_have_moved = ["head"] * (then["head"] not in HEADS and now["head"] not in HEADS)  # The user's own module.
     changed = [key for key in then if key not in (*FREE, *may_have_moved) and not np.array_equal(then[key], now[key])]
     require(not changed, f"The checkpoint was trained with another {listing(changed)}. Keep that, or train anew.")

@@ -104,16 +104,15 @@ class Interrupt(Callback):
             trainer.save_checkpoint("halfway.ckpt")
 
 
-def test_an_average_goes_on_after_resuming():
-    data, heads = EpisodicData("digits", **FEW), []
+@pytest.mark.parametrize("make", [lambda: EMAWeightAveraging(decay=0.7), lambda: StochasticWeightAveraging(0.01, 1)])
+def test_an_average_goes_on_after_resuming_and_holds_no_second_encoder(make):
+    data, heads = EpisodicData("digits", cache=False, **FEW), []
     for callbacks, start in (([], None), ([Interrupt()], None), ([], "halfway.ckpt")):
-        task, training = (
-            EpisodicTask("identity", lr=0.01, **SMALL),
-            trainer(max_epochs=4, callbacks=[EMAWeightAveraging(decay=0.7), *callbacks]),
-        )
-        training.fit(task, datamodule=data, ckpt_path=start)
+        task = EpisodicTask(with_batch_norm(), lr=0.01, **SMALL)
+        trainer(max_epochs=4, callbacks=[make(), *callbacks]).fit(task, datamodule=data, ckpt_path=start)
         heads.append(flat(task.head))
     assert_close(heads[2], heads[0])
+    assert Path("halfway.ckpt").read_bytes().count(b".1.running_mean") == 1
 
 
 @KINDS
