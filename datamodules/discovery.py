@@ -81,10 +81,7 @@ def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
     allowed = unasked if settings.download is None else settings.download
     require(allowed, f"{absent} Point --data.root at your copy, or pass --data.download true.{terms}")
     target = roots[0] if _writable(roots[0]) else roots[-1]
-    if benchmark.name == "omniglot":
-        omniglot.download_omniglot(target)
-    else:
-        download(remotes(benchmark.folder), target)
+    download(remotes(benchmark.folder), target)
     if (corpus := _search(target, benchmark)) is None:
         raise InputError(f"The files downloaded to {target} are in no known layout. Remove them and try again.")
     return corpus

@@ -1,6 +1,7 @@
 """Downloading standard data sets. The files are put in place only when all of them have passed their checks."""
 
 import errno
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,11 @@ class Remote(NamedTuple):
     revision: str
     path: str
     checksum: str
+
+    @property
+    def name(self) -> str:
+        """What it is called once it is in place. A zip file holds one folder of its own name, which is kept instead."""
+        return Path(self.path).name.removesuffix(".zip")
 
     @property
     def url(self) -> str:
@@ -107,7 +113,7 @@ def download(wanted: list[Remote], folder: Path) -> None:
     staging = folder / ".download"
     staging.mkdir(parents=True, exist_ok=True)
     with locked(staging / "lock"):
-        parts = {remote: staging / remote.path for remote in wanted if not (folder / Path(remote.path).name).exists()}
+        parts = {remote: staging / remote.path for remote in wanted if not (folder / remote.name).exists()}
         for remote, part in parts.items():
             _fetch(remote, staging, folder)
             try:
@@ -115,5 +121,8 @@ def download(wanted: list[Remote], folder: Path) -> None:
             except InputError:
                 part.unlink(missing_ok=True)
                 raise
-        for part in parts.values():
-            part.replace(folder / part.name)
+            if part.suffix == ".zip":
+                shutil.unpack_archive(part, part.parent)
+        for remote, part in parts.items():
+            part.with_name(remote.name).replace(folder / remote.name)
+            part.unlink(missing_ok=True)

@@ -7,8 +7,7 @@ from PIL import Image
 from hypmetric.datamodules.corpus import Found, Labelled
 from hypmetric.datamodules.sources import Files, Source
 from hypmetric.datamodules.standard.benchmarks import TURNS, Benchmark, turned_class
-from hypmetric.errors import InputError, first_line
-from hypmetric.files.storage import digest, locked
+from hypmetric.files.storage import digest
 from hypmetric.images.folders import find_images, subfolders
 from hypmetric.images.tones import USUAL, Tones
 
@@ -43,23 +42,3 @@ def read_omniglot(folder: Path, benchmark: Benchmark, found: Found) -> None:
     if drawings:
         labels = [turned_class(name, degrees) for name, _ in drawings for degrees in TURNS]
         found.collections.append(Labelled(Turned(Files([path for _, path in drawings])), labels))
-
-
-def download_omniglot(folder: Path) -> None:
-    """Download and unpack both halves through torchvision. They are put in place only when both are complete."""
-    from torchvision.datasets import Omniglot
-
-    staging = folder / ".download"
-    staging.mkdir(parents=True, exist_ok=True)
-    with locked(staging / "lock"):
-        if (folder / Omniglot.folder).exists():  # Another process has just done it.
-            return
-        for archive in staging.glob("*/*.zip"):  # torchvision takes a sound archive as proof that it was unpacked.
-            archive.unlink()
-        try:
-            for background in (True, False):
-                Omniglot(staging, background, download=True)
-        except (OSError, RuntimeError) as error:
-            remedy = "Check the network and run again, or point data.root at a copy."
-            raise InputError(f"Omniglot could not be downloaded to {folder} ({first_line(error)}). {remedy}") from error
-        (staging / Omniglot.folder).replace(folder / Omniglot.folder)

@@ -142,8 +142,10 @@ def test_omniglot_is_put_in_place_only_when_both_halves_have_come(server, tiny_d
     archives = {
         half: Path(shutil.make_archive(half, "zip", tiny_data / "omniglot", half)).read_bytes() for half in halves
     }
-    monkeypatch.setattr(Omniglot, "download_url_prefix", server.url)
-    monkeypatch.setattr(Omniglot, "zips_md5", {half: hashlib.md5(body).hexdigest() for half, body in archives.items()})
+    published = [(remote.url, remote.checksum) for remote in download.remotes("omniglot")]
+    assert published == [(f"{Omniglot.download_url_prefix}/{h}.zip", f"md5:{Omniglot.zips_md5[h]}") for h in halves]
+    local = [download.Remote(server.url, "", f"{h}.zip", f"md5:{hashlib.md5(archives[h]).hexdigest()}") for h in halves]
+    monkeypatch.setattr(discovery, "remotes", lambda folder: local)
     server.files = {f"{halves[0]}.zip": archives[halves[0]]}
     with pytest.raises(InputError, match=r"could not be downloaded .*404"):
         load_corpus(DataSettings("omniglot"))
