@@ -25,7 +25,7 @@ from benchmarks.timing import Line, Work, compare, milliseconds
 from hypmetric.baselines.nearest_prototype import HyperbolicHead
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodes import EpisodeSampler
-from hypmetric.datamodules.modules import load_episodes
+from hypmetric.datamodules.episodic import load_episodes
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder, join
 from hypmetric.encoders.encoder import Encoder, EncoderSpec

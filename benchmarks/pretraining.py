@@ -34,7 +34,7 @@ def _pretrain(name: str, batch_size: int, steps: int, device: torch.device, watc
     images = torch.randint(256, (count, 3, SIZE, SIZE), dtype=torch.uint8)
     data = ClassificationData(TensorDataset(images, torch.arange(count) % CLASSES), keep_copies_together=False)
     encoder, settings = build_encoder(EncoderSettings(name, SIZE), True), PretrainSettings(1, batch_size, lr=1e-3)
-    task = PretrainingTask(encoder, torch.arange(CLASSES), settings, steps, 1, None)
+    task = PretrainingTask(encoder, torch.arange(CLASSES), settings, steps, None)
     quiet: dict[str, Any] = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary"), False)
     trainer = Trainer(
         accelerator=device.type,

@@ -18,7 +18,7 @@ from benchmarks.head import HARD_SHARE, N, head_around, make_distance, points
 from benchmarks.timing import empty_cache
 from hypmetric import FewShotClassifier
 from hypmetric.datamodules.corpus import Corpus, Found, Labelled
-from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Pixels
 from hypmetric.datamodules.splitting import Splits

@@ -132,7 +132,8 @@ class EpisodeSampler:
     def draw(self, indices: Indices, epoch: int = 0) -> Indices:
         """Return the episodes with these indices ``[E]``, as positions in ``labels``.
 
-        The result is ``[E, ways, shots + queries]``, with the support examples first in the last dimension.
+        The result is ``[E, ways, shots + queries]``, with the support examples first in the last dimension. Under
+        ``imbalance`` that dimension has ``shots + most_queries`` places, among which ``deal`` chooses.
         """
         keys = self._keys(indices, epoch)
         classes = _choose(keys[:, 0], np.full(len(indices), len(self._counts)), self.ways)

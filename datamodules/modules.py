@@ -1,6 +1,5 @@
-"""The LightningDataModules: labelled batches for classification and pretraining, and episodes."""
+"""The base of our LightningDataModules, and the one that serves labelled batches for classification."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from functools import cached_property, partial
@@ -16,7 +15,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.episodes import EpisodeSampler
 from hypmetric.datamodules.in_memory import FreshFeatures, Inputs, split_images
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
@@ -26,11 +24,10 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.feature_cache import cached_features, encode, is_cached
 from hypmetric.errors import require, require_known, suggestion
 from hypmetric.files.storage import digest
-from hypmetric.heads.batches import Batch, Episodes, Examples
+from hypmetric.heads.batches import Batch, Examples
 from hypmetric.images.preprocessing import Levels, Preprocessing
 from hypmetric.images.tones import RULE
 from hypmetric.models.data import Description, validation_key
-from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime import distributed, limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices, batched, checked, make_loader, workers_for
@@ -42,24 +39,12 @@ from hypmetric.tasks.head_task import HeadTask
 Datasets = Dataset[Any] | Mapping[str, Dataset[Any]]
 
 LARGEST_UNASKED = 224  # The side of images that are served with no encoder and no `image_size`.
-BATCH_BYTES = 2**27  # Features in one evaluation batch.
 CALIBRATION_SAMPLE = 2000  # Validation queries that a head's probabilities are fitted on.
-PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
 
 
 def load_examples(inputs: Inputs, rows: Indices, labels: Indices, ids: Indices) -> Examples:
     """Load the examples at positions ``ids`` of a split."""
     return Examples(inputs(rows[ids]), *map(torch.from_numpy, (labels[ids], ids, rows[ids])))
-
-
-def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order: tuple[Indices, int]) -> Episodes:
-    """Load the episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once."""
-    support, queries, labels = sampler.deal(*order)
-    used = np.zeros(len(rows), dtype=bool)
-    used[support] = used[queries] = True
-    place = np.cumsum(used) - 1  # Of each image among those that are loaded.
-    parts = place[support], place[queries], order[0], rows[used], labels
-    return Episodes(inputs(rows[used]), *map(torch.from_numpy, parts))
 
 
 def where(dataset: str | PathLike[str]) -> dict[str, str]:
@@ -72,7 +57,10 @@ def where(dataset: str | PathLike[str]) -> dict[str, str]:
 
 
 class Data(LightningDataModule):
-    """What the data modules share: the splits, and inputs as images or as a task's cached features."""
+    """What the data modules share: the splits, and inputs as images or as a task's cached features.
+
+    The unit that is scored is one image, unless a subclass makes it an episode.
+    """
 
     episodic, batch_key = False, "batch_size"
 
@@ -163,9 +151,8 @@ class Data(LightningDataModule):
     def levels(self) -> Levels:
         """The range of the training data's deep images, or its features' origin. Test data alone shows its own."""
         given = np.flatnonzero(self.corpus.parts == "train")
-        return self.corpus.levels(
-            next(r for r in (self.splits.rows["train"], given, self.splits.rows["test"]) if len(r))
-        )
+        rows = next(filter(len, (self.splits.rows["train"], given, self.splits.rows["test"])))
+        return self.corpus.levels(rows)
 
     def use(self, encoder: Encoder, device: torch.device) -> None:
         """Serve this encoder's inputs from now on, filling the feature cache first if it is on.
@@ -201,9 +188,8 @@ class Data(LightningDataModule):
     def inputs(self) -> Inputs:
         """What the loaders serve. Until ``use`` replaces it, that is the images themselves."""
         size = self.image_size or (1 if self.holds_features() else min(*self.corpus.image(0).size, LARGEST_UNASKED))
-        return partial(
-            self.corpus.inputs, preprocessing=Preprocessing(size, size, tones=RULE, value_range=self.levels.value_range)
-        )
+        steps = Preprocessing(size, size, tones=RULE, value_range=self.levels.value_range)
+        return partial(self.corpus.inputs, preprocessing=steps)
 
     @property
     def serves_images(self) -> bool:
@@ -243,12 +229,13 @@ class Data(LightningDataModule):
         return torch.cat(list(encode(self.corpus, rows, self._encoder, self._device, self.settings.workers)))
 
     def validation_fold(self) -> Fold:
-        """Return the training and validation features."""
-        raise NotImplementedError
+        """Return all training features, and all validation features."""
+        return self._fold(np.arange(self.size("train")))
 
     def _validation_batch(self, most: int | None) -> Batch:
         """Return the features of all validation units, or of so many as have about ``most`` queries."""
-        raise NotImplementedError
+        ids = np.sort(np.random.default_rng(0).permutation(self.size("val"))[:most])
+        return load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), ids)
 
     def validation_sample(self) -> Batch:
         """Return a fixed part of the validation features."""
@@ -343,14 +330,6 @@ class Data(LightningDataModule):
 class ClassificationData(Data):
     """Shuffled batches of labelled examples."""
 
-    def validation_fold(self) -> Fold:
-        """Return all training features, and all validation features."""
-        return self._fold(np.arange(self.size("train")))
-
-    def _validation_batch(self, most: int | None) -> Batch:
-        ids = np.sort(np.random.default_rng(0).permutation(self.size("val"))[:most])
-        return load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), ids)
-
     def train_dataloader(self) -> DataLoader[Any]:
         rows, size = self.splits.rows["train"], self.settings.batch_size
 
@@ -359,72 +338,3 @@ class ClassificationData(Data):
             return batched(order[: len(rows) // size * size or None], size)  # A short last batch is noisy.
 
         return self._loader("train", plan, load_examples, self.splits.labels("train"))
-
-
-class EpisodicData(Data):
-    """Fresh training episodes in every epoch, and fixed ones for validation and test."""
-
-    episodic, batch_key = True, "episodes_per_step"
-
-    def setup(self, stage: str | None = None) -> None:
-        """Read and split the data, and refuse episodes that it cannot fill."""
-        for split in ("test",) if self.splits.only_tests else SPLITS if stage in ("fit", None) else ("val", "test"):
-            self.sampler(split)
-        super().setup(stage)
-
-    def sampler(self, split: str) -> EpisodeSampler:
-        """Return the sampler of a split. Validation episodes have fewer ways if it has too few classes."""
-        s, labels = self.settings, self.splits.labels(split)
-        ways, queries = (s.ways, s.queries)
-        if split == "train":
-            ways, queries = s.train_ways or ways, s.train_queries or queries
-        if split == "val" and 2 <= (classes := len(np.unique(labels))) < ways:
-            self._note(f"The validation split has {classes} classes, so its episodes are {classes}-way.")
-            ways = classes
-        names = self.corpus.classes
-        sampler = EpisodeSampler(labels, ways, s.shots, queries, self.seed, split, names, imbalance=s.imbalance)
-        if split == "test" and s.imbalance and sampler.most_queries < ways * queries:
-            self._note(f"The smallest test class limits the imbalance to {sampler.most_queries} queries of one class.")
-        return sampler
-
-    def _note(self, note: str) -> None:
-        if note not in self.corpus.found.notes:
-            self.corpus.found.notes.append(note)
-            log.warning("%s", note)
-
-    def by_class(self, test: Predictions) -> tuple[Tensor, Predictions]:
-        """Do the same for episodes, each of which numbers its classes for itself."""
-        support, queries, _ = self.sampler("test").deal(np.arange(len(test.labels)))
-        rows = self.splits.rows["test"]
-        classes = torch.from_numpy(self.corpus.labels[rows[support[..., 0]]])  # [E, P]
-        by_head = {name: classes.gather(1, ways) for name, ways in test.by_head.items()}
-        return torch.from_numpy(rows[queries]), Predictions(classes.gather(1, test.labels), by_head)
-
-    def size(self, split: str) -> int:
-        return int(getattr(self.settings, f"{split}_episodes"))
-
-    def validation_fold(self) -> Fold:
-        """Return a sample of the training features, and the validation episodes."""
-        return self._fold(np.sort(self._shuffled(PREPARATION_SAMPLE)))
-
-    def _validation_batch(self, most: int | None) -> Batch:
-        count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
-        order = (np.arange(self.size("val"))[:count], 0)
-        return load_episodes(self.features, self.splits.rows["val"], self.sampler("val"), order)
-
-    def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
-        def plan() -> list[tuple[Indices, int]]:
-            return [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)]
-
-        return self._loader(split, plan, load_episodes, self.sampler(split))
-
-    def train_dataloader(self) -> DataLoader[Any]:
-        return self._episodes("train", self.settings.episodes_per_step, lambda: self._epoch)
-
-    def evaluation_loader(self, split: str) -> DataLoader[Any]:
-        # Work on one image is done once a batch, so batches are as large as memory allows.
-        s = self.settings
-        per_episode, row_bytes = s.ways * (s.shots + s.queries), 4 * self.dim
-        whole_split_fits = len(self.splits.rows[split]) * row_bytes <= BATCH_BYTES
-        images = 512 if self.serves_images else 2**20 if whole_split_fits else BATCH_BYTES // row_bytes
-        return self._episodes(split, max(images // per_episode, 1), lambda: 0)

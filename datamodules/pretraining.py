@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 
 from hypmetric.datamodules.episodes import EpisodeSampler
+from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.in_memory import Inputs
-from hypmetric.datamodules.modules import ClassificationData, Data, EpisodicData
+from hypmetric.datamodules.modules import ClassificationData, Data
 from hypmetric.encoders.encoder import Encoder
 
 VALIDATION_EPISODES = 1000

@@ -1,7 +1,6 @@
 """Containers of many images that decode one at a time. Each is cheap enough to pickle for a loader process."""
 
 import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -20,7 +19,7 @@ from hypmetric.images.tones import USUAL, Tones
 from hypmetric.runtime.arrays import LOSSY, offset_in_spreads, require_usable
 
 
-class Source(ABC):
+class Source:
     """A sequence of ``count`` images. ``origin`` names it in messages, and ``fingerprint`` hashes its contents."""
 
     def __init__(self, origin: Path | str, count: int, fingerprint: str) -> None:
@@ -29,9 +28,9 @@ class Source(ABC):
     def __len__(self) -> int:
         return self.count
 
-    @abstractmethod
     def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
         """Decode one image to RGB. See ``load_image`` for ``at_least`` and ``toning``."""
+        raise TypeError(f"{self.origin} holds features, not images")
 
     def name(self, row: int) -> str:
         """Return what the image is called in messages and predictions."""
@@ -83,14 +82,13 @@ class Packed(Source):
 
     def __init__(self, origin: Path, streams: Iterator[bytes]) -> None:
         fingerprint = storage.files_digest([origin])
-        folder = storage.cache_entry("images", fingerprint)
+        folder = storage.cache_entry("images", fingerprint, about=origin)
         self.path, seal = folder / "images.arrow", folder / "digest"  # The seal reveals a damaged Arrow file.
         with storage.holding(folder):
             if not (self.path.exists() and seal.exists() and seal.read_bytes() == self._seal().encode()):
                 storage.remove_leftovers(folder)
                 self._pack(streams)
                 _require_unchanged(origin, storage.files_digest([origin]) == fingerprint)
-                storage.write_json(folder / "about.json", {"about": str(origin)})
                 storage.write_text(seal, self._seal())
         super().__init__(origin, len(self._column), fingerprint)
 
@@ -129,9 +127,6 @@ class Vectors(Source):
         exact = array.dtype.itemsize >= 4 and array.dtype != np.float32 and offset_in_spreads(array) > LOSSY
         self.array = np.ascontiguousarray(array, np.float64 if exact else np.float32)
         super().__init__(origin, len(array), storage.digest(array.shape, self.array.data))
-
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
-        raise TypeError(f"{self.origin} holds features, not images")
 
 
 def check_pixels(shape: tuple[int, ...], dtype: np.dtype[Any], origin: Path | str) -> None:

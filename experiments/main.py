@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from hypmetric import __version__
 from hypmetric.errors import InputError, Stopped, suggestion
@@ -31,19 +32,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
-COMMANDS = (
-    "list",
-    "evaluate",
-    "arrays",
-    "sweep",
-    "report",
-    "dashboard",
-    "label",
-    "classify",
-    "score",
-    "export",
-    "cache",
-)
+COMMANDS = [file.stem for file in Path(__file__).with_name("commands").glob("[a-z]*.py")]
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:

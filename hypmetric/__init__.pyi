@@ -1,8 +1,8 @@
 from . import geometry as geometry
 from .classifier import FewShotClassifier as FewShotClassifier
 from .datamodules.episodes import EpisodeSampler as EpisodeSampler
+from .datamodules.episodic import EpisodicData as EpisodicData
 from .datamodules.modules import ClassificationData as ClassificationData
-from .datamodules.modules import EpisodicData as EpisodicData
 from .errors import InputError as InputError
 from .experiments.evaluation.arrays import run_arrays as run_arrays
 from .heads.base import Head as Head

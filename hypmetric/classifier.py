@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -72,6 +72,7 @@ def _photo_support(
     return support.with_views(photos, X, what and "views")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Classifies by hyperbolic distance to the prototypes of a few examples.
 
@@ -107,36 +108,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         names_weight_: How much the class names count beside the examples, from 0 to 1.
     """
 
-    def __init__(
-        self,
-        *,
-        encoder: str | nn.Module = PHOTO_ENCODER,
-        classes: ClassList | None = None,
-        image_size: int | None = None,
-        image_fit: Literal["crop", "squash", "pad"] = PHOTO_FIT,
-        model: FilePath | None = None,
-        train_generator: bool | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        trust_code: bool = False,
-        unknown_share: float = Policy.unknown_share,
-        unknown_above: float | None = None,
-        confidence: float = Policy.confidence,
-        device: str | torch.device | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.encoder = encoder
-        self.classes = classes
-        self.image_size = image_size
-        self.image_fit = image_fit
-        self.model = model
-        self.train_generator = train_generator
-        self.random_state = random_state
-        self.trust_code = trust_code
-        self.unknown_share = unknown_share
-        self.unknown_above = unknown_above
-        self.confidence = confidence
-        self.device = device
-        self.verbose = verbose
+    encoder: str | nn.Module = PHOTO_ENCODER
+    classes: ClassList | None = None
+    image_size: int | None = None
+    image_fit: Literal["crop", "squash", "pad"] = PHOTO_FIT
+    model: FilePath | None = None
+    train_generator: bool | None = None
+    random_state: int | np.random.RandomState | None = 0
+    trust_code: bool = False
+    unknown_share: float = Policy.unknown_share
+    unknown_above: float | None = None
+    confidence: float = Policy.confidence
+    device: str | torch.device | None = None
+    verbose: bool = False
 
     def fit(
         self,

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import NoneType
+from typing import Literal, get_args, get_origin, get_type_hints
 
 
 class InputError(ValueError):
@@ -41,6 +43,15 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
     """Raise ``InputError`` for the first name that is not among the ``known`` settings."""
     for name in names:
         require(name in known, f"There is no setting '{name}'.{suggestion(name, known)}")
+
+
+def require_choices(section: str, settings: object) -> None:
+    """Refuse any field of a dataclass whose value is not among those of its ``Literal`` type."""
+    for name, hint in get_type_hints(type(settings)).items():
+        kinds, value = (hint, *get_args(hint)), getattr(settings, name)
+        choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+        if choices and value not in choices and not (value is None and NoneType in kinds):
+            raise InputError(f"{section}.{name} must be one of {listing(choices)}, not {value!r}.")
 
 
 def extra_needed(purpose: str, extra: str) -> InputError:

@@ -2,7 +2,6 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +12,8 @@ from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder, content_key, for_examples
 from hypmetric.encoders.request import photo_encoder
 from hypmetric.errors import InputError, listing, require
-from hypmetric.experiments.cli.layout_flags import add_column_flags
-from hypmetric.experiments.process import find_modules_here, load_timm_alone
+from hypmetric.experiments.cli.shared_flags import Add, add_column_flags, add_trust_flag, trusts_code
+from hypmetric.experiments.process import load_timm_alone
 from hypmetric.files import checkpoints
 from hypmetric.files.storage import digest
 from hypmetric.labelling import inputs
@@ -36,7 +35,7 @@ NO_CLASSES = "There are no classes yet. Give examples of them with --support DIR
 NO_NAMES = "That model has kept no examples, so --classes cannot add to it. Give them with --support."
 
 
-def add_encoder_flags(add: Callable[..., object]) -> None:
+def add_encoder_flags(add: Add) -> None:
     """Add the flags that say how photos and class names become features, with a parser's ``add_argument``."""
     names = "the classes' names, or a file with a name and perhaps a description on each line; they need no examples"
     add("--classes", nargs="+", default=[], metavar="NAME", help=names)
@@ -60,16 +59,16 @@ def encoder_of_flags(options: argparse.Namespace) -> Encoder:
 def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that ``classify``, ``score`` and ``export`` share. Each of them adds ``model`` in its own way."""
     add = parser.add_argument_group("the classifier").add_argument
-    for flag, metavar, text in (
-        ("--support", "DIR", "class folders of examples, a manifest or a project; repeatable, and a later label wins"),
-        ("--add", "DIR", "more examples or classes for a saved classifier, which needs none of its old photos"),
-        ("--unlabelled", "PATH", "photos with no labels to learn from, such as those to be labelled; repeatable"),
-    ):
-        add(flag, type=Path, action="append", default=[], metavar=metavar, help=text)
+    paths: dict[str, Any] = {"type": Path, "action": "append", "default": []}
+    examples = "class folders of examples, a manifest or a project; repeatable, and a later label wins"
+    add("--support", **paths, metavar="DIR", help=examples)
+    further = "more examples or classes for a saved classifier, which needs none of its old photos"
+    add("--add", **paths, metavar="DIR", help=further)
+    pool = "photos with no labels to learn from, such as those to be labelled; repeatable"
+    add("--unlabelled", **paths, metavar="PATH", help=pool)
     add_column_flags(add)
     add_encoder_flags(add)
-    trust = "import a head or encoder of your own that the model names"
-    add("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"], help=trust)
+    add_trust_flag(add)
 
     answers = parser.add_argument_group("further answers", "A saved classifier remembers these.")
     answers.add_argument("--unknown", action=argparse.BooleanOptionalAction, help="say which photos are of no class")
@@ -161,14 +160,12 @@ class Request:
 
     def build(self) -> Predictor:
         """Load or fit the classifier, and give it the policy of the flags."""
-        options, trust_code = self.options, self.options.trust_code == "true"
+        options, trust_code = self.options, trusts_code(self.options.trust_code)
         log.info("Device: %s.", describe(self.device))
         log.info("Loading %s.", options.model or "the encoder")
         load_timm_alone()
-        if trust_code:
-            find_modules_here()
         old = None if options.model is None else Predictor.load(options.model, trust_code)
-        self._encoder = old.encoder if old else self._new_encoder()
+        self._encoder = old.encoder if old else for_examples(encoder_of_flags(options), self._examples)
         policy = old.policy if old else Policy()
         if old is not None and not options.support:
             require(bool(old.classes), NO_CLASSES)
@@ -183,9 +180,6 @@ class Request:
         if predictor.policy.unknown:
             predictor.unknown_above()  # If there can be no cut, this says so before the queries are encoded.
         return predictor
-
-    def _new_encoder(self) -> Encoder:
-        return for_examples(encoder_of_flags(self.options), self._examples)
 
     @cached_property
     def encoder(self) -> PhotoEncoder:

@@ -40,7 +40,7 @@ from hypmetric.pretraining.task import PretrainSettings
 from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.own_code import OwnCode, stored_code
-from hypmetric.selection.table import HEADS
+from hypmetric.selection.table import HEADS, unused_keys
 
 SECTIONS = {
     "data": DataSettings,
@@ -115,7 +115,8 @@ class ExperimentCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         flags = [flag for given in read_flags(args) for flag in own_classes.key_by_key(given)]
-        self._require_known(parser, [flag.key for flag in flags])
+        self._flagged = [flag.key for flag in flags]
+        self._require_known(parser, self._flagged)
         base = self._merged(flags)
         self._named = own_classes.named_classes(base, flags)
         unparsed = any("." in path or arguments for path, arguments, _ in self._named.values())
@@ -150,11 +151,8 @@ class ExperimentCLI(LightningCLI):
 
         # A class that only the checkpoint names has to be trusted. An argument alone names no class.
         self._vouched = {own.class_path for own in own_classes.named_classes(configured, flags).values()}
-        controls = [
-            configured.get("model.controls"),
-            *(text for key, text in flags if key.startswith("model.controls")),
-        ]
-        self._vouched |= set(re.findall(r"[\w.:]+", str(controls)))
+        controls = [text for key, text in flags if key.startswith("model.controls")]
+        self._vouched |= set(re.findall(r"[\w.:]+", str([configured.get("model.controls"), *controls])))
         if self.trust_code or any(key.startswith(trust.CLASS_SETTINGS) for key in (*configured, *given)):
             find_modules_here()
         return layers.making_way(base, given)
@@ -201,6 +199,12 @@ class ExperimentCLI(LightningCLI):
             stored_code(section.removeprefix("model.").split()[0], own.class_path, None, None, trusted)
             find_modules_here()
 
+    def _warn_of_unused_flags(self) -> None:
+        head = self.config_init.model.head
+        for key in unused_keys(head) if head in HEADS else ():
+            if f"model.{key}" in self._flagged:
+                log.warning("The %s head has no %s, so --model.%s does not change it.", head, key, key)
+
     @property
     def trains(self) -> bool:
         """Whether the command trains the head."""
@@ -214,12 +218,13 @@ class ExperimentCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Only the settings are built here. The data, the task and the Trainer wait for the run folder."""
-        self.resolved = self._plain_config()
         try:
+            self.resolved = self._plain_config()
             self.config_init = self.parser.instantiate(self.config)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OmegaConfBaseException) as error:
             raise InputError(one_line(error)) from error
         self._find_classes()
+        self._warn_of_unused_flags()
         if self.printing:
             print(yaml.safe_dump(self.resolved, sort_keys=False, allow_unicode=True), end="")
             raise SystemExit(0)
@@ -252,9 +257,6 @@ class ExperimentCLI(LightningCLI):
         config = {key: v for key, v in config.items() if key not in ("run_dir", "ckpt_path", "trust_code", *unset)}
         for section, own in self._named.items():  # Their arguments may refer to the other settings.
             arguments = OmegaConf.create({**config, "init_args": own.init_args})["init_args"]
-            try:
-                resolved: Any = OmegaConf.to_container(arguments, resolve=True)
-            except OmegaConfBaseException as error:
-                raise InputError(one_line(error)) from error
+            resolved: Any = OmegaConf.to_container(arguments, resolve=True)
             self._named[section] = OwnCode.of(own.class_path, resolved)
         return nest(flatten(config) | own_classes.as_config(self._named))

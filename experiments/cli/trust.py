@@ -60,16 +60,15 @@ def _plain_type(hint: Any) -> bool:
 def _plain(value: Any, is_text: bool) -> bool:
     """Return whether the value names no class. Where text might be imported, it has to be single words."""
     if isinstance(value, dict):
-        return all(re.fullmatch(r"[\w/ -]+", str(key)) and key != "class_path" for key in value) and _plain(
-            [*value.values()], is_text
-        )
+        plain_keys = all(re.fullmatch(r"[\w/ -]+", str(key)) and key != "class_path" for key in value)
+        return plain_keys and _plain([*value.values()], is_text)
     if isinstance(value, list | tuple):
         return all(_plain(item, is_text) for item in value)
     if not isinstance(value, str):
         return True
-    return (
-        "${" not in value and "class_path" not in value if is_text else bool(re.fullmatch(r"[\w #-]*|\.?\d+f", value))
-    )
+    if is_text:
+        return "${" not in value and "class_path" not in value
+    return bool(re.fullmatch(r"[\w #-]*|\.?\d+f", value))
 
 
 def _harmless(spec: Any) -> bool:
@@ -94,10 +93,9 @@ def screened(stored: Config) -> tuple[Config, dict[str, list[str]]]:
     """Return a stored flat config without the classes that are not known, and for each key the names of those."""
     kept, left_out = {}, {}
     for key, value in stored.items():
-        ours = key in TOP_LEVEL or (
-            re.fullmatch(r"\w+\.\w+", key) and not key.startswith(("optimizer.", "lr_scheduler."))
-        )
-        require(bool(ours), f"The checkpoint has the setting '{key}', which no run writes. Train it again.")
+        in_a_section = bool(re.fullmatch(r"\w+\.\w+", key)) and not key.startswith(("optimizer.", "lr_scheduler."))
+        unknown_key = f"The checkpoint has the setting '{key}', which no run writes. Train it again."
+        require(key in TOP_LEVEL or in_a_section, unknown_key)
         if key not in CLASS_SETTINGS:
             kept[key] = value
             continue

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from hypmetric.errors import require
+from hypmetric.experiments.cli.shared_flags import add_trust_flag, trusts_code
 from hypmetric.experiments.evaluation.arrays import run_arrays
-from hypmetric.experiments.process import find_modules_here, quiet_lightning
+from hypmetric.experiments.process import quiet_lightning
 from hypmetric.files.outputs import write_output
 from hypmetric.files.targets import require_safe_files
 
@@ -23,14 +24,12 @@ def main(arguments: Sequence[str]) -> str:
     add("--output", type=Path, required=True, metavar="FILE", help="a .npz file")
     add("--data", help="a standard set or your own data; by default the run's")
     add("--device", default="auto", help="cpu, cuda or mps; by default a GPU if there is one")
-    trust = "import an encoder or a control of your own that the run names"
-    add("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"], help=trust)
+    add_trust_flag(add)
     options = parser.parse_args(arguments)
     require(options.output.suffix == ".npz", f"{options.output} would be a NumPy file. End --output in .npz.")
     require_safe_files({"--output": options.output}, [options.run, Path(options.data or "")], [options.run])
     quiet_lightning()
-    if trust_code := options.trust_code == "true":
-        find_modules_here()
+    trust_code = trusts_code(options.trust_code)
     arrays, file = run_arrays(options.run, options.data, device=options.device, trust_code=trust_code), io.BytesIO()
     np.savez(file, **arrays)  # type: ignore[arg-type]
     write_output(options.output, file.getbuffer())

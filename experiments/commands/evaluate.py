@@ -13,7 +13,7 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.encoder import NETWORKS, Encoder
 from hypmetric.encoders.request import encoder_request
 from hypmetric.errors import InputError, require
-from hypmetric.experiments.cli.layout_flags import add_column_flags
+from hypmetric.experiments.cli.shared_flags import add_column_flags, add_trust_flag, trusts_code
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.controls import heads_and_controls
 from hypmetric.experiments.evaluation.findings import FILES, Findings
@@ -25,7 +25,7 @@ from hypmetric.experiments.evaluation.retrieval import retrieval_rows
 from hypmetric.experiments.evaluation.rivals import further_methods
 from hypmetric.experiments.evaluation.rows import Setting
 from hypmetric.experiments.evaluation.targets import Target, locate, short_names
-from hypmetric.experiments.process import find_modules_here, quiet_lightning
+from hypmetric.experiments.process import quiet_lightning
 from hypmetric.experiments.records.results import leakage_warning
 from hypmetric.files.targets import require_safe_files
 from hypmetric.readers.column_names import Wanted
@@ -67,13 +67,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--device", default="auto", help="cpu, cuda or mps; by default a GPU if there is one")
     add_column_flags(add)
     add("--feature_column", metavar="NAME", help="a table's column of features")
-    trust = "import a head or encoder of your own that a run names"
-    add("--trust_code", type=str.lower, nargs="?", const="true", choices=["true", "false"], help=trust)
+    add_trust_flag(add)
     options = parser.parse_args(arguments)
-    for flag, least in (("ways", 2), ("shots", 1), ("episodes", 2), ("queries", 1)):
-        given = getattr(options, flag)
-        require(min(given if isinstance(given, list) else [given]) >= least, f"--{flag} must be at least {least}.")
-    limits.require_at_most("--episodes", options.episodes, limits.EPISODES)
     limits.require_seed("--seed", options.seed)
     alone = options.encoder is not None or not options.model
     require(alone or options.size is None, "A run brings its own encoder. Drop --size, or name an --encoder for it.")
@@ -96,12 +91,13 @@ def _lone_encoder(options: argparse.Namespace, targets: list[Target]) -> Encoder
 
 def _in_flags(error: InputError) -> str:
     """Reword a message about the data settings with this command's names for them."""
-    return re.sub(r"\bdata\.(?=ways|shots|queries|imbalance)", "--", str(error))
+    return re.sub(r"\bdata\.(test_(?=episodes)|(?=ways|shots|queries|imbalance))", "--", str(error))
 
 
 def _data_settings(options: argparse.Namespace) -> DataSettings:
     given = {name: getattr(options, name) for name in (*Wanted._fields, "imbalance")}
     try:
+        DataSettings(ways=min(options.ways), shots=min(options.shots))  # This only checks them. Each table has its own.
         return DataSettings(queries=options.queries, test_episodes=options.episodes, **given)
     except InputError as error:
         raise InputError(_in_flags(error)) from error
@@ -109,9 +105,7 @@ def _data_settings(options: argparse.Namespace) -> DataSettings:
 
 def _plan(options: argparse.Namespace, places: dict[str, DataSettings], notes: list[str]) -> list[Planned]:
     """Open the runs, the data sets and the encoder, and decide who competes where. No image is encoded yet."""
-    if trust_code := options.trust_code == "true":
-        find_modules_here()
-    methods = trained_methods(options.model, trust_code, notes)
+    methods = trained_methods(options.model, trusts_code(options.trust_code), notes)
     origins = [method.origin for method in methods if method.origin]
     targets = [Target(name, place, options.seed, origins) for name, place in places.items()]
     if options.encoder is not None or not options.model:

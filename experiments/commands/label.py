@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Thread
 
 from hypmetric.experiments.cli.classifier_request import add_encoder_flags, encoder_of_flags
-from hypmetric.experiments.cli.layout_flags import add_column_flags
+from hypmetric.experiments.cli.shared_flags import add_column_flags
 from hypmetric.experiments.pages.label_app import application
 from hypmetric.experiments.pages.label_server import LOOPBACK, Guard, listening, only_server, server
 from hypmetric.experiments.process import load_timm_alone, prepare_for_threads, release_freed_memory

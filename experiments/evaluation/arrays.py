@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.methods import open_run

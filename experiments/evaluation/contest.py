@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
 from hypmetric.experiments.evaluation.methods import ScoredMethod

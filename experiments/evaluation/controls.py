@@ -38,19 +38,13 @@ def _tuned_controls(contest: Contest, method: ScoredMethod) -> dict[str, Head]:
 @torch.no_grad()
 def heads_and_controls(contest: Contest, field: list[ScoredMethod]) -> Iterator[HeadScore]:
     """Score each method's head, and those of its controls that no other method has brought."""
-    done: set[tuple[object, ...]] = set()
-
-    def first_time(*key: object) -> bool:
-        new = key not in done
-        done.add(key)
-        return new
-
+    bringer: dict[tuple[object, ...], ScoredMethod] = {}  # For each control, the first method that has it.
     for method in field:
         origin, tuned, tuned_on = method.origin, _tuned_controls(contest, method), contest.tuned_on(method)
         entries = [
             Entry(name, head, of_control(name, method), tuned_on)
             for name, head in tuned.items()
-            if first_time(method.family, name, origin and origin.task.seed)
+            if bringer.setdefault((method.family, name, origin and origin.task.seed), method) is method
         ]
         if origin is not None:
             trained = origin.task.head.for_new_classes()
@@ -59,7 +53,7 @@ def heads_and_controls(contest: Contest, field: list[ScoredMethod]) -> Iterator[
 
         # Settings from another domain may suit this one badly, so there the controls also get to adapt.
         at_home = origin is None or origin in contest.target.cuts
-        if (not tuned or not at_home) and first_time(method.features, SUPPORT):
+        if (not tuned or not at_home) and bringer.setdefault((method.features, SUPPORT), method) is method:
             contest.use(method)
             plain = [
                 Entry(name, build_head(name, {}, contest.data.dim), of_control(name, method, bool(tuned)), SUPPORT)

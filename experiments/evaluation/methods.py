@@ -137,12 +137,10 @@ def _labels(runs: list[Provenance], groups: Sequence[tuple[str, TrainedFor | Non
     labels = {at: name for at, (name, _) in enumerate(groups)}
     for group in set(groups):
         places = [at for at in labels if groups[at] == group]
-        entries = [
-            {k: v for k, v in entry.items() if k != "unfinished"} for entry in differences([runs[at] for at in places])
-        ]
-        for at, label in zip(places, told_apart(entries), strict=True):
-            words = [label]
-            words += ["unfinished"] * ("unfinished" in runs[at].settings)
+        entries = differences([runs[at] for at in places])
+        finished = [{key: value for key, value in entry.items() if key != "unfinished"} for entry in entries]
+        for at, label in zip(places, told_apart(finished), strict=True):
+            words = [label, "unfinished" if "unfinished" in runs[at].settings else ""]
             labels[at] += f" ({', '.join(filter(None, words))})" * any(words)
     return list(labels.values())
 

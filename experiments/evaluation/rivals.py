@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from hypmetric.errors import listing
 from hypmetric.experiments.evaluation.contest import SUPPORT, Contest, Entry, HeadScore, Role
-from hypmetric.experiments.evaluation.learned_space import LearnedSpace
 from hypmetric.experiments.evaluation.lineup import ADAPTIVE, OURS
 from hypmetric.experiments.evaluation.methods import ScoredMethod
 from hypmetric.experiments.evaluation.naming import in_learned_space, of_control
@@ -21,6 +22,7 @@ from hypmetric.selection.search import Fold
 from hypmetric.selection.table import HEADS, build_head
 
 DEFAULTS = f"{SUPPORT}, with its paper's defaults"
+ROWS = 4096  # Features that are mapped into a learned space at once.
 
 
 def _tuned_on_encoder(contest: Contest, method: ScoredMethod, names: list[str], fold: Fold) -> Controls:
@@ -90,11 +92,17 @@ def _in_learned_space(contest: Contest, run: ScoredMethod, rival: str | None) ->
     assert run.origin is not None
     trained = run.origin.task.head
     assert isinstance(trained, AdaptiveHead)
-    space = LearnedSpace(trained, contest.device)
+    trained.to(contest.device)
+
+    @torch.no_grad()
+    def mapped(features: Tensor) -> Tensor:
+        prepared = (trained.preparation(some.to(contest.device)) for some in features.split(ROWS))
+        return torch.cat([trained.in_learned_space(points).cpu() for points in prepared])
+
     if (fold := contest.validation(run)) is None:
         heads, tuned_on = _at_defaults(contest, run, [OURS]), "nothing: it has its defaults"
     else:  # The steps of preparation that the run has pinned are part of its space, so none is pinned again.
-        fold = space.fold(fold)
+        fold = Fold(mapped(fold.features), fold.labels, fold.held_out._replace(inputs=mapped(fold.held_out.inputs)))
         tuned = tune_controls([OURS, rival] if rival else [OURS], asdict(ModelSettings()), fold, {}, contest.device)
         heads = Controls(tuned, None, fold.features.shape[1], {}).heads()
         tuned_on = contest.tuned_on(run)
@@ -102,7 +110,7 @@ def _in_learned_space(contest: Contest, run: ScoredMethod, rival: str | None) ->
         Entry(name, head, in_learned_space(name, run), tuned_on, Role.OURS if name == OURS else Role.ASIDE, True)
         for name, head in heads.items()
     ]
-    return contest.score(run, entries, space.episodes)
+    return contest.score(run, entries, lambda batch: [batch._replace(inputs=mapped(batch.inputs))])
 
 
 def further_methods(

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.modules import EpisodicData, where
+from hypmetric.datamodules.episodic import EpisodicData
+from hypmetric.datamodules.modules import where
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
 from hypmetric.datamodules.standard.benchmarks import benchmarks
@@ -34,12 +35,6 @@ def short_names(places: list[DataSettings]) -> list[str]:
     return list(map(shortest, paths))
 
 
-def _test_images(splits: Splits) -> str:
-    tested = splits.corpus.copy()
-    tested.keep(splits.rows["test"])
-    return tested.fingerprint
-
-
 class Target:
     """One data set's test images.
 
@@ -51,7 +46,7 @@ class Target:
         self.corpus = load_corpus(settings)
         own = {origin: origin.own_splits(self.corpus, settings) for origin in origins}
         self.cuts = {origin: splits for origin, splits in own.items() if splits is not None}
-        tests = {_test_images(splits) for splits in self.cuts.values()}
+        tests = {cut.corpus.fingerprint_of(cut.rows["test"]) for cut in self.cuts.values()}
         require(len(tests) < 2, f"The runs split {name} in different ways. Evaluate them one at a time.")
         self._cut = next(iter(self.cuts.values()), None)  # They all have the same test images.
         if (cut := self._cut) is not None:

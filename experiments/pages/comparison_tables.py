@@ -51,7 +51,7 @@ def _differences_table(settings: list[Setting]) -> Table:
         rows.append([first.name + first.mark, first.mean("head.accuracy"), None, None, "the first", _links(first)])
         for setting in others:
             found = difference(setting, first)
-            verdict = f"{found.verdict}, {'paired' if found.paired else 'unpaired'}"
+            verdict = f"{'beyond' if found.is_clear else 'within'} noise, {'paired' if found.paired else 'unpaired'}"
             figures = setting.mean("head.accuracy"), found.points, found.ci95
             rows.append([setting.name + setting.mark, *figures, verdict, _links(setting)])
     caption = (

@@ -3,11 +3,9 @@
 import errno
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 
 import uvicorn
-from filelock import Timeout
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -73,16 +71,12 @@ def listening(port: int) -> socket.socket:
         raise InputError(f"Port {port} {why}. Give --port another, or leave it out to get a free one.") from error
 
 
-@contextmanager
-def only_server(project: Project) -> Iterator[None]:
-    """Hold the project's lock. The system frees it when the process ends, however it ends."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(project.folder / ".server.lock", 0))
-        except Timeout as error:
-            remedy = "Use the address that it printed, or stop it first."
-            raise InputError(f"Another `hypmetric label` is serving {project.folder}. {remedy}") from error
-        yield
+def only_server(project: Project) -> AbstractContextManager[None]:
+    """Return the project's lock, which refuses a second server."""
+    remedy = "Use the address that it printed, or stop it first."
+    return locked(
+        project.folder / ".server.lock", 0, f"Another `hypmetric label` is serving {project.folder}. {remedy}"
+    )
 
 
 def server(guard: Guard) -> uvicorn.Server:

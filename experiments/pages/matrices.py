@@ -70,10 +70,9 @@ def whole_map(pairs: Pairs, classes: Classes) -> Map:
 def matrices(pairs: Pairs, classes: Classes) -> list[Matrix]:
     """Return the root's matrix, and then those of the groups within which there are most mistakes."""
     nodes: dict[tuple[str, ...], Pairs] = defaultdict(Counter)
+    paths = {name: (*(f"{group}/" for group in above), name) for name, above in classes.items()}
     for (true, answer), count in pairs.items():
-        for above, children in _ways_down(
-            *((*(f"{group}/" for group in classes[name]), name) for name in (true, answer))
-        ):
+        for above, children in _ways_down(paths[true], paths[answer]):
             nodes[above][children] += count
     found = [_matrix("".join(above).removesuffix("/"), counts) for above, counts in nodes.items()]
     inner = sorted((one for one in found if one.above and one.mistakes), key=lambda one: -one.mistakes)

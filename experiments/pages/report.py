@@ -59,9 +59,8 @@ def _sections(pictures: list[tuple[Picture, str]], tables: list[Table], layout: 
     """Return each section's figures, which come with their SVG, and its tables."""
 
     def place(name: str) -> tuple[int, int]:
-        matching = (
-            (at, nth) for at, some in enumerate(layout) for nth, one in enumerate(some) if fnmatchcase(name, one)
-        )
+        places = ((section, nth, one) for section, some in enumerate(layout) for nth, one in enumerate(some))
+        matching = ((section, nth) for section, nth, pattern in places if fnmatchcase(name, pattern))
         return next(matching, (len(layout), 0))
 
     sections: dict[int, tuple[list[tuple[Picture, str]], list[Table]]] = defaultdict(lambda: ([], []))
@@ -138,7 +137,7 @@ def _answer(settings: list[Setting]) -> str:
     answer = f"{name}{first.mark} {'validates best and ' * bool(others)}scores {first.mean('head.accuracy'):.2f}%"
     if not others:
         return f"{answer}."
-    clear = [found.points for setting in others if (found := difference(setting, first)).verdict == "beyond noise"]
+    clear = [found.points for setting in others if (found := difference(setting, first)).is_clear]
     counts = {
         "ahead of": sum(p < 0 for p in clear),
         "level with": len(others) - len(clear),

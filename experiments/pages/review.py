@@ -14,6 +14,7 @@ from hypmetric.experiments.pages.thumbnails import thumbnails
 from hypmetric.files.decisions import NO_CLASS
 from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.storage import behind_links
+from hypmetric.labelling.class_names import classes_of
 from hypmetric.labelling.labelled import Labelled
 from hypmetric.labelling.messages import estimate
 from hypmetric.predictor.predictor import Predictor
@@ -54,9 +55,8 @@ def _cards(
     shown = {key for made in cards.values() for key in made["nearest"]}
     classes, mistaken = {made["ranking"][0][0] for made in cards.values() if made["ranking"]}, mistakes(predictor)
     for key, label, file in examples:
-        if key not in cards and (
-            key in shown or (key in mistaken and {label, mistaken[key]["mistaken"][0]} <= classes)
-        ):
+        is_confused = key in mistaken and {label, mistaken[key]["mistaken"][0]} <= classes
+        if key not in cards and (key in shown or is_confused):
             path = _path_if_there(key, file, folder)
             cards[key] = card(Labelled(file, key), path, predictor)
             cards[key] |= {"example": True, "ranking": [(label, None)], "file": file if path else None}
@@ -93,9 +93,7 @@ def write_review(
         for key, label, file in kept
     ]
     data = {
-        "parents": [
-            (str(name), "/".join(above)) for name, above in zip(predictor.classes, predictor.tree.parents, strict=True)
-        ],
+        "parents": [(name, "/".join(above)) for name, above in classes_of(predictor).items()],
         "photos": cards,
         "given": given,
         "rows": [row for row in rows if row["path"]],

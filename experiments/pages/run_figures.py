@@ -42,9 +42,8 @@ def _hard_ratio(run: Record) -> Picture:
     kinds = {kind: run.results["mining"][kind] for kind in shares if run.results["mining"][kind]["fixed"] is not None}
     bars = []
     for shift, distance, colour in ((-0.2, "fixed", "silver"), (0.2, "adapted", "C0")):
-        bars.append(
-            axes[-1].barh(np.arange(len(kinds)) + shift, [k[distance] for k in kinds.values()], 0.4, color=colour)
-        )
+        accuracies = [figures[distance] for figures in kinds.values()]
+        bars.append(axes[-1].barh(np.arange(len(kinds)) + shift, accuracies, 0.4, color=colour))
         axes[-1].bar_label(bars[-1], fmt="%.1f", padding=2)
     axes[-1].set(yticks=range(len(kinds)), yticklabels=[f"{kind}\n{shares[kind]:.0%}" for kind in kinds])
     axes[-1].set(xlabel="test accuracy (%)", xlim=(0, 115), xticks=range(0, 101, 25), ylim=(len(kinds) - 0.5, -0.5))
@@ -121,9 +120,8 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
     """Draw hard queries, each beside its class probabilities before and after adaptation."""
     labels = [[wrapped(name, 28) for name in case["classes"]] for case in cases]
     steps = [0.2 + max(height_of([label]) for label in some) for some in labels]
-    figure, axes = panels(
-        *(0.3 + step * len(some) for step, some in zip(steps, labels, strict=True)), columns=2, blank=True
-    )
+    heights = [0.3 + step * len(some) for step, some in zip(steps, labels, strict=True)]
+    figure, axes = panels(*heights, columns=2, blank=True)
     axes[0].get_gridspec().set_width_ratios([1, 2])
     for number, (case, names, picture, bars) in enumerate(zip(cases, labels, axes[::2], axes[1::2], strict=True), 1):
         _show(picture, case["image"])

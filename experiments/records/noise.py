@@ -21,9 +21,9 @@ class Difference(NamedTuple):
     paired: bool
 
     @property
-    def verdict(self) -> str:
-        """Whether it is beyond noise, in words."""
-        return "beyond noise" if is_beyond_noise(self.points, self.ci95) else "within noise"
+    def is_clear(self) -> bool:
+        """Whether it is beyond noise."""
+        return is_beyond_noise(self.points, self.ci95)
 
 
 def _hits_by_test(setting: Setting) -> dict[str, NDArray[np.float64]]:

@@ -9,7 +9,8 @@ from lightning.pytorch.cli import instantiate_class
 
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.modules import ClassificationData, Data, EpisodicData
+from hypmetric.datamodules.episodic import EpisodicData
+from hypmetric.datamodules.modules import ClassificationData, Data
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
 from hypmetric.encoders.encoder import Encoder
@@ -36,10 +37,9 @@ def build_data(cli: ExperimentCLI, origin: Origin | None = None) -> Data:
     own = cli.classes.get("data")
     made = None if own is None else own.build(object)
     if own is None:
-        elsewhere = origin is not None and cli.command in ("test", "predict") and not origin.is_at(settings)
-        data = kind(
-            seed=seed, settings=settings, splits=_other_data(settings, origin) if origin and elsewhere else None
-        )
+        only_tested = origin is not None and cli.command in ("test", "predict") and not origin.is_at(settings)
+        splits = _other_data(settings, origin) if origin and only_tested else None
+        data = kind(seed=seed, settings=settings, splits=splits)
     elif isinstance(made, kind):
         data = _under_config(made, settings)
     elif isinstance(made, LightningDataModule):
@@ -81,11 +81,8 @@ def _under_config(data: Data, settings: DataSettings) -> Data:
 
 def _task_keywords(cli: ExperimentCLI) -> dict[str, Any]:
     makers = {key: partial(instantiate_class, init=cli.resolved[key]) for key in WHOLE if key in cli.resolved}
-    return (
-        asdict(cli.config_init.model)
-        | makers
-        | {"seed": cli.resolved["seed_everything"], "validate_prefix": "validate"}
-    )
+    others = {"seed": cli.resolved["seed_everything"], "validate_prefix": "validate"}
+    return asdict(cli.config_init.model) | makers | others
 
 
 def new_task(cli: ExperimentCLI, encoder: Encoder) -> HeadTask:

@@ -11,7 +11,7 @@ import torch
 
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.modules import EpisodicData
+from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.datamodules.standard.benchmarks import benchmarks

@@ -28,9 +28,7 @@ from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
 
 
-def obtain_encoder(
-    request: EncoderRequest, pretraining: PretrainSettings, data: Data, hardware: Hardware, device: torch.device
-) -> Encoder:
+def obtain_encoder(request: EncoderRequest, pretraining: PretrainSettings, data: Data, hardware: Hardware) -> Encoder:
     """Return the run's encoder: as published or stored, from the cache, or pretrained now."""
     if data.holds_features():
         require(
@@ -46,17 +44,15 @@ def obtain_encoder(
     if not pretraining.epochs:
         return built(settings)
     if request.own is not None or not is_joined(settings.name):
-        return _pretrained(built(settings), pretraining, data, hardware, device)[0]
+        return _pretrained(built(settings), pretraining, data, hardware)[0]
     part, *others = part_names(settings.name)  # Its stages are tapped afterwards.
     require(not others, "Only one network can be pretrained. Join its stages, or set pretrain.epochs to 0.")
     untrained = built(replace(settings, name=part.network))
-    plain, file = _pretrained(untrained, pretraining, data, hardware, device)
+    plain, file = _pretrained(untrained, pretraining, data, hardware)
     return join(settings, [plain], file)
 
 
-def _pretrained(
-    wanted: Encoder, pretraining: PretrainSettings, data: Data, hardware: Hardware, device: torch.device
-) -> tuple[Encoder, Path]:
+def _pretrained(wanted: Encoder, pretraining: PretrainSettings, data: Data, hardware: Hardware) -> tuple[Encoder, Path]:
     """Return the encoder with the weights that these settings train, and their file in the cache."""
     start = _as_trained(wanted, pretraining)
     keys = [digest(origin, asdict(pretraining), data.splits.fingerprint()) for origin in _origins(start, data)]
@@ -89,7 +85,7 @@ def _pretrained(
         if distributed.on_first(finished):
             log.info("Reusing the pretrained encoder %s", path)
         else:
-            _train(start, pretraining, data, folder, hardware, device)
+            _train(start, pretraining, data, folder, hardware)
             distributed.on_first(keep_best)
         trained = checkpoints.load(path, "encoder")
         wanted.load_weights(trained["weights"])
@@ -122,19 +118,17 @@ def _mixed_precision(device: torch.device) -> str:
     return "bf16-mixed" if native else "32-true"
 
 
-def _train(
-    start: Encoder, pretraining: PretrainSettings, data: Data, folder: Path, hardware: Hardware, device: torch.device
-) -> None:
-    images = PretrainingData(data, start, pretraining.batch_size, pretraining.seed, device)
+def _train(start: Encoder, pretraining: PretrainSettings, data: Data, folder: Path, hardware: Hardware) -> None:
+    images = PretrainingData(data, start, pretraining.batch_size, pretraining.seed, hardware.device)
     labels = torch.from_numpy(data.splits.labels("train")).unique()
     batches = len(images.train_dataloader())
     steps = pretraining.epochs * min(batches, pretraining.steps_per_epoch or batches)
-    task = PretrainingTask(start, labels, pretraining, steps, images.size("val"), images.episodes)
+    task = PretrainingTask(start, labels, pretraining, steps, images.episodes)
     keeper = BestAndLast(folder)
     resume = keeper.last_path.exists()
     verb = "Resuming" if resume else "Pretraining"
     log.info("%s %s for %d epochs in %s", verb, start.spec.name, pretraining.epochs, folder)
-    precision: Any = _mixed_precision(device) if pretraining.precision == "auto" else pretraining.precision
+    precision: Any = _mixed_precision(hardware.device) if pretraining.precision == "auto" else pretraining.precision
     trainer = Trainer(
         **hardware.arguments(),
         precision=precision,

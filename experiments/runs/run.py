@@ -65,7 +65,7 @@ class Run:
         self.code = (sweep.code if sweep else working_code()) | {"own": own_code(cli.classes)}
         self.unfinished = home is not None and not cli.trains and run_folder.is_unfinished(home)
         hardware = Hardware(settings.trainer)
-        self.device = device = hardware.launch()
+        self.device = device = hardware.device
         self.origin = Origin(assembly.restored_task(cli, cli.checkpoint), cli.checkpoint) if cli.checkpoint else None
         with self._timed("data"):
             self.data = assembly.build_data(cli, self.origin)
@@ -104,7 +104,7 @@ class Run:
         """Return the untrained task. If it is to resume, it reads images as the interrupted run did."""
         settings = self.cli.config_init
         request = EncoderRequest(settings.encoder, self.cli.classes.get("encoder"))
-        encoder = obtain_encoder(request, settings.pretrain, self.data, hardware, self.device)
+        encoder = obtain_encoder(request, settings.pretrain, self.data, hardware)
         if begun := checkpoints.load_cached(self.folder / "checkpoints" / "last.ckpt", "checkpoint"):
             stored = EncoderSpec.from_dict(stored_task(begun).encoder)
             if stored.preprocessing.tones < RULE:

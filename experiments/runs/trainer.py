@@ -43,18 +43,19 @@ def progress_bar() -> list[RichProgressBar]:
 
 
 class Hardware:
-    """The trainer settings that hold for every stage: pretraining, extraction, training and the test."""
+    """The started processes, and the trainer settings that pretraining, extraction, training and the test share."""
 
     SHARED = ("accelerator", "devices", "num_nodes", "strategy", "deterministic", "benchmark", "sync_batchnorm")
 
     def __init__(self, trainer_settings: Any) -> None:
         self._settings = {key: trainer_settings[key] for key in self.SHARED}
+        self.device = self._launch()
 
     def arguments(self) -> dict[str, Any]:
         """Return a Trainer's arguments. A strategy belongs to one Trainer, so each gets a copy."""
         return copy.deepcopy(self._settings)
 
-    def launch(self) -> torch.device:
+    def _launch(self) -> torch.device:
         """Set PyTorch's flags, and have Lightning start any other processes now, so that all stages share the work."""
         with _trainer_settings():
             trainer = Trainer(**self.arguments(), barebones=True)

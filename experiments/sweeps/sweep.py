@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from filelock import Timeout
-
 from hypmetric.errors import InputError, reading, require
 from hypmetric.experiments.cli.experiment import EVALUATION_ONLY, ExperimentCLI
 from hypmetric.experiments.cli.flags import read_flags
@@ -107,13 +105,10 @@ class Sweep:
     def run(self) -> str:
         """Run every trial that has not finished, write the report, and return the ranking as text."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with locked(self.folder / ".lock", 0):
-                search(self.file.method, self.spaces, self.count, self._score)
-                return self._conclude()
-        except Timeout as error:
-            remedy = "Wait for it, or choose another --run_dir."
-            raise InputError(f"{self.folder} is in use by another sweep. {remedy}") from error
+        refusal = f"{self.folder} is in use by another sweep. Wait for it, or choose another --run_dir."
+        with locked(self.folder / ".lock", 0, refusal):
+            search(self.file.method, self.spaces, self.count, self._score)
+            return self._conclude()
 
     def _parse(self, parameters: Config) -> ExperimentCLI:
         return ExperimentCLI("run", [*self.arguments, *_flags(parameters)])

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.heads import batching
 from hypmetric.heads.adaptive import TEMPERATURE_LR
 from hypmetric.heads.base import Head, Scores, joined
@@ -75,8 +75,3 @@ class EmbeddingHead(Head):
             {"params": [weights for weights in self.parameters() if weights.dim()]},
             {"params": [one for one in self.parameters() if not one.dim()], "lr": TEMPERATURE_LR, "weight_decay": 0},
         ]
-
-
-def with_norms_of(before: Tensor, after: Tensor) -> Tensor:
-    """Return the vectors ``after``, ``[..., n]``, at the lengths that they had ``before``."""
-    return after * (norm(before) / norm(after))

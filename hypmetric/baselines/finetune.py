@@ -23,6 +23,7 @@ class FinetuneHead(CosineHead):
     """The cosine to each class's trained vector, times ``sharpness``. Adam takes ``steps`` steps of ``step_size``."""
 
     can = EPISODES_ONLY
+    iterates = True
 
     def __init__(self, steps: int = 100, step_size: float = 1e-3, sharpness: float = 2.0) -> None:
         super().__init__()

@@ -13,12 +13,10 @@ from hypmetric.heads.adaptive import AdaptiveHead
 class ProtoNet(AdaptiveHead):
     """Our head with no generator: the shared linear map, then plain midpoints and the fixed distance."""
 
+    learns_classes = True
+
     def __init__(self, dim: int, **options: Any) -> None:
         super().__init__(dim, projection=False, shared_projection=True, curvature="fixed", restore_radius=0, **options)
-
-    @property
-    def learns_classes(self) -> bool:
-        return True
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:
         """Keep the midpoints plain, as published, whatever validation would prefer."""

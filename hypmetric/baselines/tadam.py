@@ -14,8 +14,9 @@ that all vectors share would otherwise change no distance.
 import torch
 from torch import Tensor, nn
 
-from hypmetric.baselines.embedding import EmbeddingHead, with_norms_of
+from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.errors import require
+from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.tangent import pairwise_squares
 from hypmetric.heads.base import EPISODES_ONLY, Scores
 from hypmetric.runtime import limits

@@ -263,18 +263,11 @@ class Encoder(nn.Module):
         return {"spec": asdict(self.spec), "weights": published.lasting_names(self.network, self.network.state_dict())}
 
     @classmethod
-    def from_spec(
-        cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False, blank: bool = False
-    ) -> Self:
-        """Build an encoder from a stored spec, without its weights. ``EncoderSpec.network`` explains the arguments."""
-        spec = EncoderSpec.from_dict(stored)
-        with seeded(0):
-            return cls(spec, spec.network(named_again, trust_code, blank))
-
-    @classmethod
     def from_stored(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
-        """Rebuild an encoder, with its weights, from what ``stored`` returned."""
-        encoder = cls.from_spec(stored["spec"], named_again, trust_code, blank=True)
+        """Rebuild an encoder, with its weights. ``EncoderSpec.network`` explains the last two arguments."""
+        spec = EncoderSpec.from_dict(stored["spec"])
+        with seeded(0):
+            encoder = cls(spec, spec.network(named_again, trust_code, blank=True))
         encoder.load_weights(stored["weights"])
         return encoder
 

@@ -24,7 +24,7 @@ from torch import Tensor
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import BATCH, Extractor
 from hypmetric.errors import InputError
-from hypmetric.files.storage import cache_entry, cache_root, digest, hold_together, remove_leftovers, write_json
+from hypmetric.files.storage import cache_entry, cache_root, digest, hold_together, remove_leftovers
 from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
@@ -40,10 +40,8 @@ def _entry_key(encoder: Encoder, retoned: bool, *images: str) -> str:
     return digest(VERSION, *images, encoder.fingerprint(retoned))
 
 
-def _describe(folder: Path, encoder: Encoder, images: object) -> None:
-    """Write the line that ``hypmetric cache`` shows for an entry, unless it is there already."""
-    if not (path := folder / "about.json").exists():
-        write_json(path, {"about": f"{encoder.spec.name} at {encoder.spec.preprocessing.size} px on {images}"})
+def _about(encoder: Encoder, images: object) -> str:
+    return f"{encoder.spec.name} at {encoder.spec.preprocessing.size} px on {images}"
 
 
 def _row_bytes(dim: int) -> int:
@@ -120,7 +118,8 @@ def encode(
 
 def entry_folder(corpus: Images, encoder: Encoder) -> Path:
     """Return the folder that keeps this encoder's features of this data set."""
-    return cache_entry("features", _entry_key(encoder, corpus.retoned, corpus.fingerprint))
+    key = _entry_key(encoder, corpus.retoned, corpus.fingerprint)
+    return cache_entry("features", key, _about(encoder, corpus.root or "digits"))
 
 
 def is_cached(corpus: Images, encoder: Encoder) -> bool:
@@ -143,7 +142,6 @@ def cached_features(corpus: Images, encoder: Encoder, device: torch.device, work
             log.warning("The cached features in %s are damaged. Encoding the images again.", folder)
             final.unlink()
         remove_leftovers(folder)
-        _describe(folder, encoder, corpus.root or "digits")
         # Resume at the start of a batch, so that the arithmetic is exactly that of an uninterrupted run. At least
         # one batch is left to do, since only that path renames the file.
         return min(_count_intact_rows(unfinished, dim), len(corpus) - 1) // BATCH * BATCH
@@ -210,8 +208,7 @@ class PhotoCache:
     def _execute(self, statement: str, arguments: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Run a statement for each tuple of arguments, in one transaction, and return all the records that it finds."""
         try:
-            folder = cache_entry("photos", self._key)
-            _describe(folder, self.encoder, "photos")
+            folder = cache_entry("photos", self._key, _about(self.encoder, "photos"))
             with closing(sqlite3.connect(folder / DATABASE, timeout=30)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")  # Waiting for the disk would take as long as encoding.
                 database.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, row, remarks)")

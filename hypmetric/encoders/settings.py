@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypmetric.errors import require
+from hypmetric.errors import require, require_choices
 from hypmetric.runtime import limits
 
 
@@ -44,8 +44,6 @@ class EncoderSettings:
     def __post_init__(self) -> None:
         require(self.size is None or self.size >= 1, "encoder.size must be at least 1.")
         require(self.preset is None or self.checkpoint is not None, "encoder.preset needs encoder.checkpoint.")
-        require(
-            self.fit in (None, "crop", "squash", "pad"), f"encoder.fit must be crop, squash or pad, not {self.fit}."
-        )
+        require_choices("encoder", self)
         for name in ("size", "resize"):
             limits.require_at_most(f"encoder.{name}", getattr(self, name), limits.IMAGE_SIDE)

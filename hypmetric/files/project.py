@@ -60,9 +60,8 @@ class Project:
         self._inverses: list[Step] = []  # For each step that stands, its summary and the changes that undo it.
         self._snapshot = self._state.copy()
         with self._database() as database:
-            (application,), (number,) = (
-                database.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
-            )
+            (application,) = database.execute("PRAGMA application_id").fetchone()
+            (number,) = database.execute("PRAGMA user_version").fetchone()
             require(application == APPLICATION, self._damaged("it is empty, or another program's"))
             require(number <= FORMAT, f"{folder} has format {number}, from a later hypmetric. Upgrade to open it.")
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()

@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from hypmetric.errors import require
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
 
@@ -33,25 +34,33 @@ def data_root() -> Path:
     return Path(os.environ.get("HYPMETRIC_DATA") or user_cache_path("hypmetric") / "data").expanduser()
 
 
-def cache_entry(kind: str, key: str) -> Path:
-    """Return the folder of one cache entry. It is created if need be, and its time stamp records this use."""
+def cache_entry(kind: str, key: str, about: object = None) -> Path:
+    """Return the folder of one cache entry. It is created if need be, and its time stamp records this use.
+
+    ``about`` is what ``hypmetric cache`` is to say of the entry.
+    """
     folder = cache_root() / kind / key
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):  # A cache may be read-only.
         folder.touch()
+        if about is not None and not (folder / "about.json").exists():
+            write_json(folder / "about.json", {"about": str(about)})
     return folder
 
 
 @contextmanager
-def locked(path: Path, seconds: float = -1) -> Iterator[None]:
-    """Hold the lock file ``path``. Raise filelock's ``Timeout`` if another process keeps it for so many seconds.
+def locked(path: Path, seconds: float = -1, refusal: str = "") -> Iterator[None]:
+    """Hold the lock file ``path``. The system frees it when the process ends, however it ends.
 
-    Some network disks have no locks. Files are written atomically all the same, so the work goes on without.
+    If another process keeps it for so many seconds, this raises an ``InputError`` with the ``refusal``, or with none
+    filelock's ``Timeout``. Some network disks have no locks. Files are written atomically all the same, so the work
+    goes on without.
     """
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(path, seconds))
         except (OSError, NotImplementedError) as error:
+            require(not (refusal and isinstance(error, Timeout)), refusal)
             if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
                 raise
             _warn_of_no_locks()

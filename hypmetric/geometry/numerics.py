@@ -75,6 +75,11 @@ def norm(x: Tensor) -> Tensor:
     return length.clamp_min(TINY)
 
 
+def with_norms_of(before: Tensor, after: Tensor) -> Tensor:
+    """Return the vectors ``after``, ``[..., n]``, at the lengths that they had ``before``."""
+    return after * (norm(before) / norm(after))
+
+
 def safe_sqrt(x: Tensor) -> Tensor:
     """Return ``√x``. Where rounding has left ``x`` at or below 0, the value and the gradient are 0."""
     return torch.where(x <= TINY**2, 0, x.clamp_min(TINY**2).sqrt())

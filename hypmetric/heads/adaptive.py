@@ -173,7 +173,7 @@ class AdaptiveHead(Head):
     # Training, and life after it
 
     @property
-    def learns_classes(self) -> bool:
+    def learns_classes(self) -> bool:  # type: ignore[override]
         return self.shift is not None or isinstance(self.map, SharedMap)
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:

@@ -23,7 +23,7 @@ from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision
 from hypmetric.heads import batching
 from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.heads.base import TRANSDUCTIVE, Head, Scores, joined
+from hypmetric.heads.base import Scores, TransductiveHead, joined
 
 NEIGHBOURS = 6
 SUPPORT_WEIGHT = 1.5  # In a prototype, a labelled example counts as this many queries.
@@ -32,7 +32,7 @@ PRIOR_COUNT = 2  # It is added to each class's size, so that a class with no que
 SINKHORN_ROUNDS = 3  # Few suffice, since each step goes on from the last one's offsets.
 
 
-class AdaptiveTransductiveHead(Head):
+class AdaptiveTransductiveHead(TransductiveHead):
     """The refinement, on the features as they come or in the space that an adaptive head learns.
 
     Args:
@@ -48,8 +48,6 @@ class AdaptiveTransductiveHead(Head):
         shared_map: The width of that head's shared map.
         **adaptive: The other arguments of that ``AdaptiveHead``.
     """
-
-    can = TRANSDUCTIVE
 
     def __init__(
         self,
@@ -71,9 +69,6 @@ class AdaptiveTransductiveHead(Head):
         self.tolerance, self.steps = tolerance, steps
         space: dict[str, Any] = {"shared_projection": shared_projection, "shared_map": shared_map}
         self.inductive = AdaptiveHead(dim, **space, **adaptive) if any(space.values()) else None
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
         if learner := self._learner():

@@ -44,7 +44,6 @@ class Capabilities(NamedTuple):
 
 
 EPISODES_ONLY = Capabilities(export=False, classification=False)  # For a head that needs the whole support set at once.
-TRANSDUCTIVE = EPISODES_ONLY._replace(transductive=True)
 
 Scorer = Callable[[Tensor], Scores]  # Prepared queries [Q, n] → their scores against the stored classes.
 
@@ -83,6 +82,8 @@ class Head(Fitted, ABC):
     """
 
     can: Capabilities = Capabilities()
+    iterates = False  # Whether it takes many steps on each episode. It is then tuned on fewer episodes, in more rounds.
+    learns_classes = True  # Whether training fits it to the classes of a classification, as in logistic regression.
     classes: Tensor
     miner: Miner | None  # Tells hard queries from easy ones, in a head that treats them differently.
 
@@ -172,10 +173,10 @@ class Head(Fitted, ABC):
         require(self.can.new_classes, f"{type(self).__name__} learns its classes, so it cannot take new ones. {remedy}")
         return copy.deepcopy(self)
 
-    @property
-    def learns_classes(self) -> bool:
-        """Whether training fits the head to the particular classes of a classification, as in logistic regression."""
-        return True
+    def trainable_groups(self) -> list[dict[str, Any]]:
+        """Return ``parameter_groups`` without the empty ones."""
+        groups = [group | {"params": list(group["params"])} for group in self.parameter_groups()]
+        return [group for group in groups if group["params"]]
 
     def bias_classes(self, cosines: Tensor) -> None:
         """Lower each stored class's score by about its entry of ``cosines [P]``, if the head has a way to."""
@@ -185,3 +186,13 @@ class Head(Fitted, ABC):
 
     def begin_training(self, seed: int) -> None:
         """Get ready for the first training step. The untrained head has been validated by then."""
+
+
+class TransductiveHead(Head):
+    """The base of heads that look at all the queries of an episode together. ``compare`` gets the whole support set."""
+
+    can = EPISODES_ONLY._replace(transductive=True)
+    iterates = True
+
+    def summarize(self, support: Tensor) -> Tensor:
+        return support

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
-from hypmetric.geometry.numerics import norm, safe_sqrt, without_autocast
+from hypmetric.geometry.numerics import safe_sqrt, with_norms_of, without_autocast
 from hypmetric.geometry.products import inner_products
 from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
 from hypmetric.heads import batching
@@ -110,8 +110,7 @@ class AdaptiveDistance(nn.Module):
         """Apply the shared projection to points ``[..., n]``, and give them their norms back."""
         if self.shared is None:
             return points
-        turned = points + inner_products(points, self.shared.to(points.dtype))
-        return turned * (norm(points) / norm(turned))
+        return with_norms_of(points, points + inner_products(points, self.shared.to(points.dtype)))
 
     def between(self, queries: Terms, prototypes: Terms) -> batching.Adapted:
         """Return each pair's distance under its own ``M`` and ``c`` (Eq. 5), and that ``c``, both ``[..., Q, P]``."""

@@ -6,7 +6,7 @@ Among many classes, a distance to prototypes draws boundaries that are nearly fl
 from torch import Tensor, nn
 
 from hypmetric.errors import require
-from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.heads.generators import Linear
 from hypmetric.runtime import limits
 
@@ -28,5 +28,4 @@ class SharedMap(nn.Module):
         """Move prepared features ``[..., n]``, keeping their shape and their norms."""
         # The layers work on entries of about size 1, while prepared features have about norm 1.
         units = self.dropout(self.hidden(points * self.root_width).relu())
-        moved: Tensor = points + self.output(units).to(points.dtype) / self.root_width
-        return moved * (norm(points) / norm(moved))
+        return with_norms_of(points, points + self.output(units).to(points.dtype) / self.root_width)

@@ -22,15 +22,6 @@ from hypmetric.images.tones import USUAL, Extent, Tones
 MAX_PIXELS = 300_000_000  # The largest phone sensors have 200 million.
 NEARLY_SQUARE = 1.05  # Up to this ratio of its sides, an image counts as square.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
-_TURNS = {  # What each EXIF orientation asks for.
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _METADATA = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # Where an orientation may stand.
 
 # Remarks on images that are used all the same. Each completes the sentence "3 of the images ...".
@@ -250,17 +241,17 @@ def _naming(name: object, path: Path | None) -> Iterator[None]:
 def _upright(image: Image.Image) -> Image.Image:
     """Return a copy that is turned as its EXIF says, and that says so no more.
 
-    Pillow's ``exif_transpose`` writes all the tags again, and so refuses a photo in which any one is mistyped.
+    Pillow's ``exif_transpose`` writes all the tags again, and fails if any is mistyped. So the copy has only one.
     """
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and image._im is None:
         # Pillow applies its own lower limit on pixels when it has to make room for them.
         image.im = Image.new(image.mode, image._tile_size, None).im
     image.load()
-    turn = None
-    with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the pixels are still of use.
-        turn = _TURNS.get(int(image.getexif()[ExifTags.Base.Orientation]))
-    upright = image.copy() if turn is None else image.transpose(turn)
+    upright, tag = image.copy(), ExifTags.Base.Orientation
     upright.info = {key: value for key, value in upright.info.items() if key not in _METADATA}
+    with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the pixels are still of use.
+        upright.getexif()[tag] = int(image.getexif()[tag])
+    ImageOps.exif_transpose(upright, in_place=True)
     return upright
 
 

@@ -73,13 +73,10 @@ def _checking(probabilities: Array, hits: Array) -> list[Score]:
     ordered, steps = hits[np.argsort(probabilities, kind="stable")], []
     for count in dict.fromkeys(round(step * len(hits) / STEPS) for step in range(STEPS + 1)):
         rest = ordered[count:]
-        accuracy, unchecked = (
-            100 * (count + int(rest.sum())) / len(hits),
-            100 * float(rest.mean()) if len(rest) else None,
-        )
-        steps.append(
-            {"checked": 100 * count / len(hits), "photos": count, "accuracy": accuracy, "unchecked": unchecked}
-        )
+        accuracy = 100 * (count + int(rest.sum())) / len(hits)
+        unchecked = 100 * float(rest.mean()) if len(rest) else None
+        checked = {"checked": 100 * count / len(hits), "photos": count}
+        steps.append(checked | {"accuracy": accuracy, "unchecked": unchecked})
     return steps
 
 

@@ -109,7 +109,7 @@ def begin_encoder_training(model: Model, encoder: Encoder, data: TaskData) -> No
         sample = data.validation_sample().to(model.head.classes.device)
         with evaluating(model.head):
             logits, labels = sample.scored_by(model.head).logits.flatten(0, -2).cpu(), sample.labels.flatten().cpu()
-        begun = begun._replace(sharpness=sharpness(logits, labels, Weighting.of(labels, torch.arange(len(labels))))[0])
+        begun = begun._replace(sharpness=sharpness(logits, labels, Weighting.of(labels))[0])
     model.encoder_training = begun
 
 

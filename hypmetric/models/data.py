@@ -33,9 +33,6 @@ class TaskData(Protocol):
     def holds_features(self) -> bool:
         """Return whether the data is features computed elsewhere, and needs no encoder."""
 
-    def size(self, split: str) -> int:
-        """Return how many images or episodes an evaluation of the split scores."""
-
     def train_as_tested(self, ways: int) -> None:
         """Make the training episodes as narrow as the tests, for a head that is built for so many ways."""
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from hypmetric.files import checkpoints
-from hypmetric.files.storage import cache_entry, digest, write_json
+from hypmetric.files.storage import cache_entry, digest
 from hypmetric.heads.base import Head, members_of_each_class
 from hypmetric.heads.batches import Episodes
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, preparations_to_try
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, trainable_groups, training_loss
+from hypmetric.models.training import make_optimizer, training_loss
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Weighting, sharpness
@@ -32,7 +32,7 @@ def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings
     rows = torch.cat([members[::stride] for members in members_of_each_class(training.labels)])
     points, labels = training.preparation(training.features[rows]), training.labels[rows]
     head.fit_classes(points, labels).train().begin_training(seed=0)
-    if not (groups := trainable_groups(head)):
+    if not (groups := head.trainable_groups()):
         return head
     optimizer = make_optimizer(groups, settings)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
@@ -53,7 +53,7 @@ def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings
 def _likelihood(trial: Trial) -> float:
     """Return the held-out log-likelihood at the best temperature. After so few steps, accuracy is too noisy."""
     logits, labels = trial.scores.logits.flatten(0, -2).cpu(), trial.labels.flatten().cpu()
-    return -sharpness(logits, labels, Weighting.of(labels, torch.arange(len(labels))))[1]
+    return -sharpness(logits, labels, Weighting.of(labels))[1]
 
 
 def _best(settings: ModelSettings, fold: Fold, start: Preparation, own: OwnHeads) -> FeaturePreparation:
@@ -71,10 +71,7 @@ def _best(settings: ModelSettings, fold: Fold, start: Preparation, own: OwnHeads
             head = settings.build_head(dim, classes, own).to(fold.features.device)
             if not isinstance(held_out, Episodes):
                 return _trained_on_a_sample(head, training, settings)
-            prepared = held_out._replace(inputs=training.preparation(held_out.inputs))
-            return train_on_episodes(
-                head, training.points, training.labels, prepared, SCREENING_STEPS, settings.lr, settings.dropout
-            )
+            return train_on_episodes(head, training, held_out, SCREENING_STEPS, settings.lr, settings.dropout)
 
     def trials(preparations: list[Preparation]) -> list[Trial]:
         candidates = [Candidate("head", one, make) for one in preparations]
@@ -93,11 +90,11 @@ def own_preparation(
 ) -> dict[str, Any]:
     """Return the state dict of the head's choice. It is cached for other seeds, unless the head is the user's own."""
     plain = replace(settings, projection=False, curvature="fixed")  # Our generator would double the time.
-    folder = cache_entry("controls", digest(code_digest(), data_digest(fold, device), asdict(plain), asdict(start)))
+    key = digest(code_digest(), data_digest(fold, device), asdict(plain), asdict(start))
+    folder = cache_entry("controls", key, about=f"the feature preparation of the {settings.head} head")
     if stored := checkpoints.load_cached(folder / "control.pt", "control"):
         return dict(stored["state"])
     state = _best(plain, fold.to(device), start, own).cpu().state_dict()
     if settings.head in HEADS:
         checkpoints.save({"state": state}, folder / "control.pt", "control")
-        write_json(folder / "about.json", {"about": f"the feature preparation of the {settings.head} head"})
     return state

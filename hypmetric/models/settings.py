@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal
 
-from hypmetric.errors import listing, require, suggestion
+from hypmetric.errors import listing, require, require_choices, suggestion
 from hypmetric.heads.base import Head
 from hypmetric.heads.preparation import STEPS
 from hypmetric.runtime import limits
@@ -153,9 +153,7 @@ class ModelSettings:
                 require(not self.freeze_batch_norm, f"{name} needs batch statistics. Drop model.freeze_batch_norm.")
         if self.head in HEADS:
             require_options(self.head, self.head_args or {})
-        for name, hint in get_type_hints(ModelSettings).items():
-            if get_origin(hint) is Literal and (value := getattr(self, name)) not in get_args(hint):
-                require(False, f"model.{name} must be one of {listing(get_args(hint))}, not {value!r}.")
+        require_choices("model", self)
         positive = "rank hidden shared_map prototypes_per_class base_curvature power scale temperature lr encoder_lr"
         check(positive, "above 0", lambda value: value > 0)
         check("margin weight_decay busemann_penalty", "0 or more", lambda value: value >= 0)

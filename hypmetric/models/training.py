@@ -9,12 +9,6 @@ from hypmetric.heads.base import Head, Scores
 from hypmetric.models.settings import ModelSettings
 
 
-def trainable_groups(head: Head) -> list[dict[str, Any]]:
-    """Return the head's parameter groups, without the empty ones."""
-    groups = [group | {"params": list(group["params"])} for group in head.parameter_groups()]
-    return [group for group in groups if group["params"]]
-
-
 def make_optimizer(groups: list[dict[str, Any]], settings: ModelSettings, fused: bool = True) -> torch.optim.Optimizer:
     """Return AdamW over these parameter groups."""
     return torch.optim.AdamW(groups, settings.lr, weight_decay=settings.weight_decay, fused=fused)

@@ -8,7 +8,7 @@ from torch import Tensor
 from hypmetric.heads.base import Head
 from hypmetric.heads.preparation import Preparation
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, trainable_groups
+from hypmetric.models.training import make_optimizer
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.selection.episodic_training import perturbed
 from hypmetric.selection.folds import shuffled_by_class
@@ -54,7 +54,7 @@ def reused_head(trained: Predictor) -> Candidate:
 
 def _train(head: Head, points: Tensor, labels: Tensor) -> None:
     """Train the generator on episodes in which each class's query is not among its support."""
-    optimizer = make_optimizer(trainable_groups(head), GENERATOR)
+    optimizer = make_optimizer(head.trainable_groups(), GENERATOR)
     for _ in range(STEPS):
         order, counts = shuffled_by_class(labels), labels.bincount()
         starts = counts.cumsum(0) - counts

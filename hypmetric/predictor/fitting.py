@@ -96,7 +96,7 @@ def fit_predictor(
     """Fit to the examples, with the head of ``trained`` if given, and with a pool's features ``[U, n]`` if given."""
     if len(support.classes) < 2:
         return _by_names_alone(support, encoder, pooled=unlabelled is not None)
-    if trained is not None and trained.calibration.head == BY_NAMES:  # It has no head to lend.
+    if trained is not None and not trained.has_head:
         trained = None
     dim, blocks = support.features.shape[1], encoder.blocks if encoder is not None and support.keys else ()
     if trained is not None:

@@ -91,12 +91,10 @@ def checked_groups(groups: Any, count: int) -> list[str]:
     """Return the group of each of ``count`` examples as text, which is ``""`` for an example that has none."""
     if groups is None:
         return [""] * count
-    given = (
-        [*map(as_array, groups)]
-        if isinstance(groups, Iterator | list | tuple)
-        else np.asarray(as_array(groups), object).tolist()
-    )
-    given = given if isinstance(given, list) else [given]
+    if isinstance(groups, Iterator | list | tuple):
+        given = [*map(as_array, groups)]
+    else:
+        given = np.atleast_1d(np.asarray(as_array(groups), object)).tolist()
     require(len(given) == count, f"There are {count} examples, but {len(given)} groups. Give one for each.")
     return ["" if group is None or str(group == group) != "True" else str(group) for group in given]
 

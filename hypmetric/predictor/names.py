@@ -79,9 +79,8 @@ class NamePrior(Fitted):
             return among_seen
 
         # The model takes a name to fit where its logit outweighs its bias. A photo that none fits is doubtful.
-        fitting = by_names.amax(1, keepdim=True) / self.vectors[0, -1].abs().clamp_min(
-            1.0
-        )  # Untrained, it has no bias.
+        bias = self.vectors[0, -1].abs().clamp_min(1.0)  # An untrained model has none to divide by.
+        fitting = by_names.amax(1, keepdim=True) / bias
         by_names = by_names * fitting.clamp(LEAST_FAMILIARITY, 1.0)
         if not self.seen.numel():
             return by_names

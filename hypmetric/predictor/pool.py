@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from hypmetric.geometry.numerics import TINY, norm
+from hypmetric.geometry.numerics import TINY, norm, with_norms_of
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Unlabelled
 from hypmetric.heads.prototypes import class_biases
 from hypmetric.predictor.neighbours import Neighbours
@@ -43,15 +43,15 @@ WHITENING = 0.3  # The strength of shrinking for a pool whose classes are even,
 FULL_POOL, MANY_CLASSES = 200, 15  # and that has at least so many photos and classes.
 
 
-class Verdict(NamedTuple):
+class Quality(NamedTuple):
     """What a pool is like. Both figures run from 0 to 1."""
 
     trust: float
     evenness: float  # 0 for a pool of one class, and 1 for equal classes.
 
 
-class Lesson(NamedTuple):
-    """What a pool teaches about ``P`` classes, by those ``F`` of its photos that are no strangers.
+class Refinement(NamedTuple):
+    """How ``P`` classes change, by those ``F`` of a pool's photos that are no strangers.
 
     Attributes:
         photos: Their features, ``[F, n]``.
@@ -78,8 +78,7 @@ class Lesson(NamedTuple):
         steps = self.pulls[:, None] * (steps - _weighted_means(self.pulls[:, None], steps))
         if not on_sphere:
             return points + steps[labels]
-        moved: Tensor = points + (steps * norm(means) / norm(centres))[labels]
-        return moved * (norm(points) / norm(moved))
+        return with_norms_of(points, points + (steps * norm(means) / norm(centres))[labels])
 
 
 class Pool:
@@ -99,7 +98,7 @@ class Pool:
         self.usual = usual
         self._neighbours = Neighbours(self.photos) if len(self.photos) >= FEWEST else None
 
-    def _sorted(self, features: Tensor, labels: Tensor, examples: int | None) -> "_Sorting | None":
+    def _clustered(self, features: Tensor, labels: Tensor, examples: int | None) -> "_Clustering | None":
         """Compare the pool with examples and then their views, ``[N + V, n]``, unless too few are like them."""
         if self._neighbours is None:
             return None
@@ -110,38 +109,40 @@ class Pool:
         cosines = alone(self.photos[familiar]) @ normalize(one_hot(labels).to(features).mT @ alone(features)).mT
         nearness = (chances[familiar] / chances[familiar].amax(1, keepdim=True)) ** NEARNESS
         anchor = cosines - class_biases(labels[:examples])
-        return _Sorting(self.photos[familiar], features[:examples], labels[:examples], anchor, nearness, belonging)
+        return _Clustering(self.photos[familiar], features[:examples], labels[:examples], anchor, nearness, belonging)
 
-    def judge(self, features: Tensor, labels: Tensor, examples: int) -> Verdict:
+    def quality(self, features: Tensor, labels: Tensor, examples: int) -> Quality:
         """Return how far the pool can be trusted, given examples and then their views, ``[N + V, n]``."""
-        if (sorting := self._sorted(features, labels, examples)) is None:
-            return Verdict(0.0, 0.0)
+        if (clustering := self._clustered(features, labels, examples)) is None:
+            return Quality(0.0, 0.0)
         steps = Preparation(normalize=True, centre=True, blocks=self.usual.blocks)
-        centred = FeaturePreparation().fit(steps, sorting.photos, torch.zeros(len(sorting.photos), dtype=torch.long))
-        probabilities = sorting.probabilities(centred, EXAMPLE_WEIGHT)
-        sizes = (probabilities * sorting.nearness).sum(0)
+        centred = FeaturePreparation().fit(
+            steps, clustering.photos, torch.zeros(len(clustering.photos), dtype=torch.long)
+        )
+        probabilities = clustering.probabilities(centred, EXAMPLE_WEIGHT)
+        sizes = (probabilities * clustering.nearness).sum(0)
         effective_classes = float(sizes.sum().square() / sizes.square().sum())
-        cohesion = _cohesion(centred(sorting.photos), probabilities)
-        trust = np.interp(sorting.belonging, *BY_BELONGING) * np.interp(cohesion, *BY_COHESION)
-        return Verdict(float(trust), (effective_classes - 1) / (len(sizes) - 1))
+        cohesion = _cohesion(centred(clustering.photos), probabilities)
+        trust = np.interp(clustering.belonging, *BY_BELONGING) * np.interp(cohesion, *BY_COHESION)
+        return Quality(float(trust), (effective_classes - 1) / (len(sizes) - 1))
 
-    def lesson(
-        self, steps: Preparation | None, features: Tensor, labels: Tensor, examples: int | None, verdict: Verdict
-    ) -> Lesson | None:
-        """Learn from the pool as far as the ``verdict`` allows. ``steps`` is the preparation that is to follow it."""
-        if (sorting := self._sorted(features, labels, examples)) is None:
+    def refinement(
+        self, steps: Preparation | None, features: Tensor, labels: Tensor, examples: int | None, quality: Quality
+    ) -> Refinement | None:
+        """Learn from the pool as far as its ``quality`` allows. ``steps`` is the preparation that is to follow it."""
+        if (clustering := self._clustered(features, labels, examples)) is None:
             return None
-        followed = _followed(sorting.photos, verdict, len(sorting.labels), sorting.anchor.shape[1])
+        followed = _followed(clustering.photos, quality, len(clustering.labels), clustering.anchor.shape[1])
         usual = FeaturePreparation().fit(self.usual, features, labels, followed)
-        weight = EXAMPLE_WEIGHT / max(verdict.evenness, 0.3)  # A skewed pool counts for less, up to a point.
-        shares = sorting.shares(sorting.probabilities(usual, weight))
-        pulls = verdict.trust * shares.sum(0) / (shares.sum(0) + STEADINESS * weight * sorting.labels.bincount())
+        weight = EXAMPLE_WEIGHT / max(quality.evenness, 0.3)  # A skewed pool counts for less, up to a point.
+        shares = clustering.shares(clustering.probabilities(usual, weight))
+        pulls = quality.trust * shares.sum(0) / (shares.sum(0) + STEADINESS * weight * clustering.labels.bincount())
         if steps is not None and steps != self.usual:
             usual = FeaturePreparation().fit(steps, features, labels, followed)
-        return Lesson(sorting.photos, usual, shares, pulls)
+        return Refinement(clustering.photos, usual, shares, pulls)
 
 
-class _Sorting(NamedTuple):
+class _Clustering(NamedTuple):
     """The ``F`` photos of a pool that are no strangers, beside ``N`` examples of ``P`` classes."""
 
     photos: Tensor  # [F, n]
@@ -181,17 +182,17 @@ def _cohesion(points: Tensor, probabilities: Tensor) -> float:
     return float(within / neighbours.clamp_min(TINY)) - BY_CHANCE / count
 
 
-def _followed(photos: Tensor, verdict: Verdict, examples: int, classes: int) -> Unlabelled:
+def _followed(photos: Tensor, quality: Quality, examples: int, classes: int) -> Unlabelled:
     """Return the photos with how far the centre moves to their mean, and how much their main directions are shrunk.
 
     In a skewed pool both belong to its large classes, which must not be lost. With few classes the main directions
     are those between the classes, and in a small pool every direction is a main one.
     """
     knowledge = min(len(photos) / examples, 1)  # A pool that is smaller than the examples knows less than they do.
-    reliance = verdict.trust * knowledge
+    reliance = quality.trust * knowledge
     fullness = min(len(photos) / FULL_POOL, 1) * min(classes / MANY_CLASSES, 1)
-    centring = reliance * float(np.interp(verdict.evenness, *CENTRING))
-    return Unlabelled(photos, centring, WHITENING * (reliance * verdict.evenness) ** 4 * fullness)
+    centring = reliance * float(np.interp(quality.evenness, *CENTRING))
+    return Unlabelled(photos, centring, WHITENING * (reliance * quality.evenness) ** 4 * fullness)
 
 
 def _weighted_means(weights: Tensor, points: Tensor) -> Tensor:

@@ -84,10 +84,16 @@ class Predictor(Model):
         self.origin: Origin | None = None
         self.requires_grad_(False).eval()
 
+    @property
+    def has_head(self) -> bool:
+        """Whether the head has anything to tell apart. Beside class names, fewer than two classes may have examples."""
+        return self.names is None or len(self.names.seen) > 1
+
     def scorer(self, traceable: bool = False) -> Scorer:
-        """Return the head's scorer. With examples of fewer than two classes there is nothing for it to tell apart."""
-        if self.names is None or (seen := len(self.names.seen)) > 1:
+        """Return the head's scorer, or one that gives zeros if the names decide alone."""
+        if self.has_head:
             return self.head.scorer(traceable)
+        seen = len(self.classes) - len(self.only_named)
         return lambda points: Scores(torch.zeros_like(points[:, :seen]))
 
     def probabilities(self, features: Tensor, logits: Tensor, familiar: Tensor) -> Tensor:
@@ -216,10 +222,9 @@ class Predictor(Model):
             return False
         if not old.get("support"):  # One of photos that has kept only prototypes may be all that is left of them.
             return old["encoder"] is None and set(old["classes"]) <= set(self.classes)
-        mine = set(zip(self.support.keys, map(str, self.support.labels), strict=True)) if self.support else set()
-        named = (
-            {(str(label), name.description) for label, name in self.support.names.items()} if self.support else set()
-        )
+        support = self.support or Support(torch.empty(0), [], [], [], {}, {})
+        mine = set(zip(support.keys, map(str, support.labels), strict=True))
+        named = {(str(label), name.description) for label, name in support.names.items()}
         described = {(str(label), text) for label, (text, _) in old["support"].get("names", {}).items() if text}
         examples = set(zip(old["support"]["keys"], map(str, old["support"]["labels"]), strict=True))
         return examples <= mine and described <= named

@@ -62,17 +62,19 @@ def refined(choice: Choice, validation: CrossValidation, pool: Pool, kept: Featu
     features, labels = validation.features, validation.labels
     if are_measurements(features) and len(pool.photos) >= FEWEST and _directions(pool.photos) < LEAST_DIRECTIONS:
         return "they vary in too few directions to tell their classes by"
-    verdict = pool.judge(features, labels, validation.examples)
-    whole = pool.lesson(steps, features, labels, validation.examples, verdict) if verdict.trust else None
+    quality = pool.quality(features, labels, validation.examples)
+    whole = pool.refinement(steps, features, labels, validation.examples, quality) if quality.trust else None
     if whole is None:
         return "too few of them are new and like the examples"
 
     def refined_fold(fold: Fold) -> Fold:
         # The held-out examples are not in the pool, so they have no part in the head that they judge.
-        if (lesson := pool.lesson(steps, fold.features, fold.labels, fold.examples, verdict)) is None:
+        if (refinement := pool.refinement(steps, fold.features, fold.labels, fold.examples, quality)) is None:
             return fold.prepared(kept or Training(steps, fold.features, fold.labels).preparation)
-        prepared = fold.prepared(kept or lesson.preparation)
-        return replace(prepared, features=lesson.moved(kept or lesson.preparation, prepared.features, fold.labels))
+        prepared = fold.prepared(kept or refinement.preparation)
+        return replace(
+            prepared, features=refinement.moved(kept or refinement.preparation, prepared.features, fold.labels)
+        )
 
     after = validation.tried(candidate, refined_fold)
     if after.trial and choice.trial and validation.weighting.gain(after.trial.hits, choice.trial.hits) < -CLEARLY:

@@ -136,5 +136,5 @@ class CrossValidation:
             found = replace(found, groups=len(groups.unique()), grouped_by=self._occasions.kind)
             found = replace(found, ungrouped=int(self._occasions.unknown.sum()))
         elif self._given:
-            found = replace(found, grouped_by=GIVEN, ungrouped=self.examples - self._given)
+            found = replace(found, grouped_by=GIVEN, ungrouped=self.examples - self._given, examples=self.examples)
         return replace(found, accuracy=accuracy, interval=wilson_interval(accuracy, effective))

@@ -87,7 +87,6 @@ class PretrainingTask(LightningModule):
         settings: How to train.
         steps: The total number of steps. Asking Lightning for it would start the loader before a resumed run knows its
             epoch.
-        validation_size: The number of validation images.
         episodes: If the validation classes are not those of training, one-shot episodes over them, as image numbers
             ``[E, ways, 1 + queries]``. Otherwise ``None``, and the classifier itself is validated.
     """
@@ -95,13 +94,7 @@ class PretrainingTask(LightningModule):
     labels: Tensor
 
     def __init__(
-        self,
-        encoder: Encoder,
-        labels: Tensor,
-        settings: PretrainSettings,
-        steps: int,
-        validation_size: int,
-        episodes: Tensor | None,
+        self, encoder: Encoder, labels: Tensor, settings: PretrainSettings, steps: int, episodes: Tensor | None
     ) -> None:
         super().__init__()
         self.settings, self.steps, self.episodes = settings, steps, episodes
@@ -114,7 +107,7 @@ class PretrainingTask(LightningModule):
         self.classifier = nn.Linear(width, len(labels), bias=settings.classifier == "linear")
         self.register_buffer("labels", labels, persistent=False)
         # For each validation image this keeps its features if there are episodes, and otherwise whether it was right.
-        self.outcomes = Outcomes(validation_size, 1 if episodes is None else encoder.dim)
+        self.outcomes = Outcomes()
         self.losses = LossWatch("pretrain.lr", LOOK_EVERY)
 
     def setup(self, stage: str) -> None:
@@ -151,11 +144,11 @@ class PretrainingTask(LightningModule):
         start = round((batch.inputs.shape[-1] - self.size) / 2)
         features = self.network(self.normalize(batch.inputs[..., start : start + self.size, start : start + self.size]))
         if self.episodes is None:
-            features = (self.labels[self._logits(features).argmax(-1)] == batch.labels)[:, None]
-        self.outcomes.update(batch.ids, features)
+            features = self.labels[self._logits(features).argmax(-1)] == batch.labels
+        self.outcomes.update(batch.ids, [features])
 
     def on_validation_epoch_end(self) -> None:
-        outcomes = self.outcomes.collect()
+        (outcomes,) = self.outcomes.collect()
         if self.episodes is not None:
             features = normalize(outcomes - outcomes.mean(0), dim=1)
             outcomes = torch.cat([_one_shot_hits(features[chunk]) for chunk in self.episodes.split(50)])

@@ -89,16 +89,12 @@ def refuse_unread_labels(root: Path, images: Sequence[Path], wanted: Wanted) -> 
     names = {image.parent.name for image in images}
     after_all = AFTER_ALL * (len(names) > 1 and not any(map(part_in, names)))
 
-    stems = {
-        name for image in images for name in (image.stem, image.name)
-    }  # `1.json` or `1.jpg.json` goes with `1.jpg`.
+    bare = {image.stem for image in images}
+    stems = bare | {image.name for image in images}  # `1.json` or `1.jpg.json` goes with `1.jpg`.
     beside = [file for file in files if file.stem in stems]
-    if 2 * len(beside) > len({image.stem for image in images}) and any(
-        _ANNOTATION.match(first_bytes(file, SNIFFED)) for file in beside[:SAMPLE]
-    ):
-        raise InputError(
-            f"{root} has label files in a form that is not read: {listing(beside, 3)}. {INSTEAD}{after_all}"
-        )
+    if 2 * len(beside) > len(bare) and any(_ANNOTATION.match(first_bytes(file, SNIFFED)) for file in beside[:SAMPLE]):
+        unread = f"{root} has label files in a form that is not read: {listing(beside, 3)}."
+        raise InputError(f"{unread} {INSTEAD}{after_all}")
     for file in sorted((file for file in files if file.stem not in stems), key=lambda file: len(file.parts))[:SAMPLE]:
         if speaks_of(file, images) and not written_by_classify(file) and (why := _why_labels(file, images, wanted)):
             raise InputError(why + after_all)

@@ -7,7 +7,6 @@ enter it in ``READERS`` above any reader that would mistake the layout for its o
 """
 
 import codecs
-import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -21,7 +20,8 @@ from hypmetric.files.text import read_text
 from hypmetric.images import folders
 from hypmetric.images.sortings import without_guesses_as_labels
 from hypmetric.readers import arrays, doubts, tables
-from hypmetric.readers.answers import HOW_TO_LABEL, written_by_classify
+from hypmetric.readers.answers import HOW_TO_LABEL
+from hypmetric.readers.candidates import candidate_tables, has_split_tables
 from hypmetric.readers.column_names import Wanted, part_in, parts_among, plain, words
 from hypmetric.readers.columns import Unclear
 from hypmetric.readers.manifests import Example, Listing, add_table
@@ -29,9 +29,7 @@ from hypmetric.readers.projects import add_project
 from hypmetric.readers.settling import settle_labels
 from hypmetric.readers.split_folders import split_folders
 from hypmetric.runtime import limits
-from hypmetric.runtime.console import log
 
-MANIFEST_NAMES = {"manifest", "metadata", "labels", "annotations"}
 CUB_LISTS = ("images.txt", "image_class_labels.txt", "classes.txt", "train_test_split.txt")
 
 
@@ -98,7 +96,7 @@ def _read_cub(place: Place, found: Listing) -> bool:
 
 def _read_manifests(place: Place, found: Listing) -> bool:
     """Claim a folder whose own tables list labelled examples: one table, or one for each split or shard."""
-    candidates = _candidates(place, found)
+    candidates = candidate_tables(place.path, place.images, place.homes, found.wanted)
     tables.require_all_shards(place.path)
     unclear = {path: why for path in candidates if (why := _add_file(path, place.part, found))}
     used = [path for path in candidates if path not in unclear]
@@ -118,7 +116,7 @@ def _read_manifests(place: Place, found: Listing) -> bool:
 
 def _refuse_unread_labels(place: Place, found: Listing) -> bool:
     """Stop if the folder has label files that no reader above has claimed, unless its splits have readable ones."""
-    if found.wanted.group_level is None and not (place.searched or place.unclear or _split_tables(place.path)):
+    if found.wanted.group_level is None and not (place.searched or place.unclear or has_split_tables(place.path)):
         doubts.refuse_unread_labels(place.path, place.images, found.wanted)
         place.searched = True
     return False
@@ -217,61 +215,6 @@ def _add_file(path: Path, part: str | None, found: Listing) -> Unclear | None:
     return None
 
 
-def _is_named_as_manifest(path: Path) -> bool:
-    of_all_splits = path.suffix == ".json" and "split" in words(path.stem)  # As CoOp's are.
-    return (
-        bool(tables.part_of_file(path))
-        or path.stem.lower() in MANIFEST_NAMES
-        or path.name == "_classes.csv"
-        or of_all_splits
-    )
-
-
-def _split_tables(root: Path) -> list[Path]:
-    """Return the manifests at the top of the root's split folders, which are read when those folders are."""
-    homes = [folder for folder in folders.subfolders(root) if part_in(folder.name)]
-    return [
-        path
-        for home in homes
-        for path in tables.tables_in(home)
-        if path.suffix != ".txt" or _is_named_as_manifest(path)
-    ]
-
-
-def _candidates(place: Place, found: Listing) -> list[Path]:
-    """Return the files at the top of the folder that may list its examples.
-
-    Files of features come first, where the folder has no images. Next come tables that are named as manifests are.
-    Any other table counts only if the folder has no class folders, or if the user has named a column.
-    """
-    files = tables.tables_in(place.path)
-    if not any(map(tables.part_of_file, files)):  # FEAT, for one, keeps the tables of its splits in `split/`.
-        homes = [home for home in folders.subfolders(place.path) if home.name.lower() in ("split", "splits", "specs")]
-        inside = [path for home in homes for path in tables.tables_in(home) if tables.part_of_file(path)]
-        files += (
-            inside if any(path.suffix == ".json" or doubts.speaks_of(path, place.images) for path in inside) else []
-        )
-    files = [path for path in files if os.access(path, os.R_OK)]
-    if guesses := [path for path in files if path.suffix.lower() in tables.TEXT and written_by_classify(path)]:
-        log.warning("%s holds the answers of `classify`, and is not read. To use it, name it itself.", listing(guesses))
-    of_arrays = [path for path in files if path.suffix.lower() in arrays.LOADERS and not arrays.is_label_file(path)]
-    of_rows = [path for path in files if path.suffix.lower() not in arrays.LOADERS and path not in guesses]
-    of_features = [] if place.images else of_arrays + [path for path in of_rows if path.suffix == ".parquet"]
-    named = list(filter(_is_named_as_manifest, of_rows))
-    in_classes = sum(not part_in(home.name) for home in place.homes) > 1
-    unnamed = (
-        []
-        if in_classes and not found.wanted.names_columns
-        else [f for f in of_rows if f.suffix not in (".txt", ".json")]
-    )
-    chosen = of_features or named or unnamed
-    of_splits = [path for path in chosen if tables.part_of_file(path)]
-    in_json = [path for path in of_splits if path.suffix == ".json"]
-    # CloserLookFewShot makes its JSON from tables that stay beside it, and list the same images.
-    twice = {"base", "novel"} <= {path.stem for path in in_json}
-    return in_json if twice else of_splits or chosen
-
-
 def _note_the_unlisted(place: Place, tried: Collection[Path], found: Listing) -> None:
     """Note as skipped the images that no table labels, and every other file that was not ``tried`` as a table."""
     listed = {example.file.path.absolute() for example in found.examples}
@@ -320,11 +263,8 @@ def list_examples(root: Path, wanted: Wanted, images_only: bool = False) -> List
 def require_flags_used(wanted: Wanted, listings: Sequence[Listing], roots: object) -> None:
     """Refuse a flag that has found nothing in any of the sets of examples. One among several may well lack it."""
     roles = [some for found in listings for some in found.roles]
-    for role, name in (
-        ("occasion", wanted.group_column),
-        ("split", wanted.split_column),
-        ("parents", wanted.parents_column),
-    ):
+    named = {"occasion": wanted.group_column, "split": wanted.split_column, "parents": wanted.parents_column}
+    for role, name in named.items():
         used = [getattr(some, role) or "" for some in roles]
         found = name is None or any(plain(column) == plain(name) or fnmatchcase(column, name) for column in used)
         require(found, f"No table in {roots} has a column '{name}'. Check its name.")

@@ -148,11 +148,8 @@ def _under_one_folder(home: Path, rows: Sequence[Listed], found: list[Path | Non
     if len(starts) != 1:
         return found
     start = Path(starts.pop())
-    deeper = (
-        _as_written(start, row.path) if path is None and not row.checksum else path
-        for row, path in zip(rows, found, strict=True)
-    )
-    return list(deeper)
+    located = zip(rows, found, strict=True)
+    return [path or (None if row.checksum else _as_written(start, row.path)) for row, path in located]
 
 
 def locate(home: Path, rows: Sequence[Listed]) -> list[Path | None]:

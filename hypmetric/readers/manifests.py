@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.spreadsheet import is_error_cell
-from hypmetric.files.storage import atomic_path, cache_entry, file_hash, files_digest, write_json
+from hypmetric.files.storage import atomic_path, cache_entry, file_hash, files_digest
 from hypmetric.images.folders import LabelledFile
 from hypmetric.readers import cells, columns
 from hypmetric.readers.answers import HOW_TO_LABEL, Standing, standings
@@ -21,16 +21,8 @@ from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
 
-LIST_FOLDERS = (
-    "split",
-    "splits",
-    "specs",
-    "lists",
-    "annotations",
-    "labels",
-    "meta",
-    "eval",
-)  # Their tables' images lie beside them.
+# The images of a table in a folder with such a name lie beside that folder.
+LIST_FOLDERS = ("split", "splits", "specs", "lists", "annotations", "labels", "meta", "eval")
 WITHDRAWALS = (Standing.NO_CLASS, Standing.REMOVED)
 
 
@@ -113,23 +105,24 @@ def _without_unlabelled_splits(labels: list[list[str]], parts: list[str]) -> lis
     return [given if part in labelled else [] for given, part in zip(labels, parts, strict=True)]
 
 
-def _unpacked(table: Table, column: str) -> list[Path | None]:
+def _unpacked(table: Table, column: str) -> list[Path]:
     """Write the images of a Parquet column to files in the cache, so that they can be used like any other files."""
-    folder, paths = cache_entry("images", f"{files_digest([table.path])}-{list(table.columns).index(column)}"), []
+    key = f"{files_digest([table.path])}-{list(table.columns).index(column)}"
+    folder = cache_entry("images", key, about=table.path)
+    paths = []
     for row, data in enumerate(image_cells(table.path, column)):
         paths.append(folder / str(row))
         if not paths[-1].is_file() or paths[-1].read_bytes() != (data or b""):
             with atomic_path(paths[-1], durable=False) as temporary:  # A damaged copy is rewritten on the next use.
                 temporary.write_bytes(data or b"")
-    if not (folder / "about.json").exists():
-        write_json(folder / "about.json", {"about": str(table.path)})
-    return list(paths)
+    return paths
 
 
 def _files(table: Table, roles: Roles, rows: list[int], parts: list[str]) -> tuple[list[str], list[Path | None]]:
     """Return the name that each of these rows gives its image, and its file or ``None``."""
     if roles.path in table.images:
-        return [f"{table.path}#{row}" for row in rows], list(map(_unpacked(table, roles.path).__getitem__, rows))
+        unpacked = _unpacked(table, roles.path)
+        return [f"{table.path}#{row}" for row in rows], [unpacked[row] for row in rows]
     written = cells.paths_of(table, roles, len(parts))
     full, checksums = (table.texts(name, len(parts)) for name in ("fullpath", "checksum"))
     listed = [Listed(written[row], full[row], checksums[row], parts[row]) for row in rows]
@@ -159,9 +152,8 @@ def _image_examples(
         if path and worth[row] in WITHDRAWALS:
             found.withdrawn[file_hash(path)] = Withdrawn(path, worth[row] is Standing.NO_CLASS)
         for label in labels[row]:
-            file = LabelledFile(
-                path or home / name, label, parents[row], worth[row] is Standing.UNCHECKED, occasions[row]
-            )
+            unchecked = worth[row] is Standing.UNCHECKED
+            file = LabelledFile(path or home / name, label, parents[row], unchecked, occasions[row])
             (found.examples if path else found.missing).append(Example(file, parts[row], name * packed))
     absent = [name for name, path in zip(written, paths, strict=True) if path is None]
     found.skipped.add(f"files that {table.path} lists and {home} lacks", *absent)
@@ -232,10 +224,8 @@ def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], parts: li
         found.feature_columns = first = found.feature_columns or roles.features
         odd = listing(sorted(set(first) ^ set(roles.features)))
         require(not odd, f"{table.path} and the file before it differ in the features {odd}. Make them alike.")
-        roles, used = (
-            roles._replace(features=first),
-            {*first, *roles.labels, roles.split, roles.occasion, roles.parents},
-        )
+        roles = roles._replace(features=first)
+        used = {*first, *roles.labels, roles.split, roles.occasion, roles.parents}
         found.skipped.add(f"columns of {table.path}", *(name for name in table.columns if name not in used))
     values, groups = cells.features_of(table, roles), cells.parents_of(table, roles, len(labels))
     names, occasions = ["".join(given) for given in labels], cells.occasions_of(table, roles, len(labels))

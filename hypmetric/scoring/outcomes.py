@@ -19,7 +19,7 @@ from hypmetric.heads.batches import Batch, Episodes
 from hypmetric.heads.transduction import mark_if_transductive
 from hypmetric.models.data import TaskData
 from hypmetric.runtime.devices import synchronize
-from hypmetric.scoring.collecting import Columns
+from hypmetric.scoring.collecting import Outcomes
 
 
 class Predictions(NamedTuple):
@@ -79,7 +79,7 @@ class Scoreboard:
 
     def __init__(self, heads: Mapping[str, Head], source: Source) -> None:
         self.heads, self.source, self.seconds = heads, source, 0.0
-        self._columns, self._checked = Columns(source.data.size("test")), False
+        self._outcomes, self._checked = Outcomes(), False
 
     def add(self, batch: Batch) -> Scores:
         """Score a batch whose inputs are features, and return the first head's scores."""
@@ -95,12 +95,12 @@ class Scoreboard:
             columns += [self.source.scores(head, batch).logits.argmax(-1) for head in others]
         if scores.fixed is not None and scores.hard is not None:
             columns += [scores.fixed.argmin(-1), scores.hard]
-        self._columns.update(batch.ids, columns)
+        self._outcomes.update(batch.ids, columns)
         return scores
 
     def predictions(self) -> Predictions:
         """Return all that has been added, on the CPU."""
-        labels, *columns = (column.long() for column in self._columns.collect())
+        labels, *columns = (column.long() for column in self._outcomes.collect())
         fixed, hard = columns[len(self.heads) :] or (None, None)
         transductive = tuple(name for name, head in self.heads.items() if head.can.transductive)
         return Predictions(labels, dict(zip(self.heads, columns, strict=False)), fixed, hard, transductive)

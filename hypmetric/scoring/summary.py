@@ -50,10 +50,8 @@ def summarize(test: Predictions) -> dict[str, Any]:
         "hard_ratio": None,
     }
     if test.fixed is not None and test.hard is not None:
-        hard, right = (
-            test.hard.bool(),
-            {"fixed": test.fixed == test.labels, "adapted": test.by_head[head] == test.labels},
-        )
+        hard = test.hard.bool()
+        right = {"fixed": test.fixed == test.labels, "adapted": test.by_head[head] == test.labels}
         summary["hard_ratio"] = float(hard.double().mean())
         summary["mining"] = {
             group: {kind: 100 * float(hit[mask].double().mean()) if mask.any() else None for kind, hit in right.items()}

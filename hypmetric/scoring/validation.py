@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import torch
-
 from hypmetric.heads.base import Scores
 from hypmetric.heads.batches import Batch
 from hypmetric.heads.mining import ambiguity
 from hypmetric.models.model import Model
-from hypmetric.scoring.collecting import Columns
+from hypmetric.scoring.collecting import Outcomes
 from hypmetric.scoring.outcomes import Source, inner_gradients_allowed, predicted
 from hypmetric.scoring.summary import accuracy
 from hypmetric.selection.calibration import Weighting, calibrate
@@ -20,7 +18,7 @@ class Validation:
     """Call ``add`` on each batch of features, and then ``finish``. Only one that ``tunes`` changes the model."""
 
     def __init__(self, model: Model, source: Source, tunes: bool) -> None:
-        self.model, self.source, self.tunes, self._columns = model, source, tunes, Columns(source.data.size("val"))
+        self.model, self.source, self.tunes, self._outcomes = model, source, tunes, Outcomes()
         self._miner = model.head.miner if tunes and model.settings.threshold is None else None  # If it is to be set.
 
     def add(self, batch: Batch) -> Scores:
@@ -30,12 +28,12 @@ class Validation:
         columns = [predicted(scores) == batch.labels]
         if self._miner is not None and scores.fixed is not None:
             columns += [scores.fixed.argmin(-1) == batch.labels, ambiguity(scores.fixed)]
-        self._columns.update(batch.ids, columns)
+        self._outcomes.update(batch.ids, columns)
         return scores
 
     def finish(self) -> dict[str, float]:
         """Return the ``accuracy`` and its ``ci95``."""
-        hits, *for_mining = self._columns.collect()
+        hits, *for_mining = self._outcomes.collect()
         if self._miner is not None:
             (fixed_hits, ambiguities), share = for_mining, self.model.settings.hard_share
             hits = self._miner.choose(ambiguities, fixed_hits, hits, HARD_SHARES if share is None else [share])
@@ -47,6 +45,6 @@ class Validation:
         head = self.model.head
         with inner_gradients_allowed(self.source.data.validation_sample().to(head.classes.device)) as sample:
             scores, labels = sample.scored_by(head), sample.labels.flatten().cpu()
-        found = calibrate("", scores, labels, Weighting.of(labels, torch.arange(len(labels))))
+        found = calibrate("", scores, labels, Weighting.of(labels))
         untested = sorted(set(range(scores.logits.shape[-1])) - set(labels.tolist()))
         self.model.calibration = replace(found, untested=tuple(untested))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -34,6 +35,7 @@ class Calibration:
         groups: How many groups of examples were held out whole, or 0 if the examples were held out one by one.
         grouped_by: What those groups are, as ``occasions.py`` calls them. With no groups it names any that failed.
         ungrouped: How many examples lack a group that the others have.
+        examples: How many examples there are in all, where the user's groups could not be held out.
         doubtful: The range of novelties over which a query's probabilities flatten, if they do.
         second_opinion: Whether a query's probabilities follow how far the examples alone agree with a pool's answer.
     """
@@ -55,6 +57,7 @@ class Calibration:
     ungrouped: int = 0
     doubtful: tuple[float, float] | None = None
     second_opinion: bool = False
+    examples: int = 0
 
 
 class Weighting(NamedTuple):
@@ -64,8 +67,9 @@ class Weighting(NamedTuple):
     effective: float  # How many independent answers of equal weight would tell as much.
 
     @classmethod
-    def of(cls, labels: Tensor, groups: Tensor) -> "Weighting":
-        """Make the weights from each answer's true class and its group of copies, both ``[H]``."""
+    def of(cls, labels: Tensor, groups: Tensor | None = None) -> "Weighting":
+        """Make the weights from each answer's true class and its group of copies, if it has one, both ``[H]``."""
+        groups = torch.arange(len(labels)) if groups is None else groups
         _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
         in_group = 1 / sizes[group].double()
         weights = in_group / labels.bincount(in_group)[labels]

@@ -19,7 +19,7 @@ import torch
 from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.errors import require
 from hypmetric.files import checkpoints
-from hypmetric.files.storage import cache_entry, digest, write_json
+from hypmetric.files.storage import cache_entry, digest
 from hypmetric.heads.base import Head, members_of_each_class
 from hypmetric.heads.batches import Episodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
@@ -47,14 +47,13 @@ class Tuned(NamedTuple):
 
 def _trained(head: Head, training: Training, held_out: Episodes, options: Options, rough: bool) -> Head:
     """Train a control on the base classes. The user's own has no grid, and gets the likeliest rate and dropout."""
-    prepared = held_out._replace(inputs=training.preparation(held_out.inputs))
     rate, dropout = ((TRAINING[0] | options)[key] for key in ("lr", "dropout"))
     steps = SCREENING_STEPS if rough else STEPS
-    return train_on_episodes(head, training.points, training.labels, prepared, steps, rate, dropout)
+    return train_on_episodes(head, training, held_out, steps, rate, dropout)
 
 
 def _is_costly(name: str) -> bool:
-    return name in HEADS and (HEADS[name].iterates or HEADS[name].trains)
+    return name in HEADS and (HEADS[name].head.iterates or HEADS[name].trains)
 
 
 def with_few_episodes(fold: Fold) -> Fold:
@@ -77,9 +76,8 @@ class _Tuner:
             with seeded(0):
                 head = build_head(name, options, dim, own=self.own).to(training.features.device)
                 if isinstance(held_out := self.fold.held_out, Episodes):  # Each episode brings its own support set.
-                    require(
-                        head.can.episodes, f"The {name} control is for classification. Remove it from model.controls."
-                    )
+                    remedy = "Remove it from model.controls."
+                    require(head.can.episodes, f"The {name} control is for classification. {remedy}")
                     return _trained(head, training, held_out, options, rough) if list(head.parameters()) else head
             require(
                 not list(head.parameters()), f"The {name} head must be trained, so it is a control only in episodes."
@@ -113,10 +111,8 @@ class _Tuner:
             roots = [replace(one, power=0.5) for one in self.preparations if one.power != 1 and one.whiten < 0.5]
             names = [name for name in options if name in HEADS and HEADS[name].head.can.transductive]
             tried += [self._candidate(name, one, options[name], True) for one in roots for name in names]
-        return {
-            name: trial.candidate.preparation
-            for name, trial in self._search(tried, "Choosing feature preparation").items()
-        }
+        best = self._search(tried, "Choosing feature preparation")
+        return {name: trial.candidate.preparation for name, trial in best.items()}
 
     def _best_options(self, chosen: dict[str, Preparation | None]) -> dict[str, Trial]:
         """Try each control's grid of options, under one preparation."""
@@ -131,7 +127,9 @@ class _Tuner:
         """Return each control's best trial."""
         chosen = self._best_preparations({name: options_to_try(name, self.settings)[0] for name in names})
         best = self._best_options(chosen)
-        if again := {name: best[name].candidate.options for name in names if name in HEADS and HEADS[name].iterates}:
+        if again := {
+            name: best[name].candidate.options for name in names if name in HEADS and HEADS[name].head.iterates
+        }:
             moved = {name: one for name, one in self._best_preparations(again).items() if one != chosen[name]}
             for name, trial in self._best_options(moved).items():
                 best[name] = max(best[name], trial, key=Trial.accuracy)
@@ -168,7 +166,7 @@ def tune_controls(
     folders, found = {}, {}
     for name in filter(HEADS.__contains__, names):
         key = digest(code_digest(), data, name, options_to_try(name, settings), list(map(asdict, tuner.preparations)))
-        folders[name] = cache_entry("controls", key)
+        folders[name] = cache_entry("controls", key, about=f"the tuned {name} control")
         if stored := checkpoints.load_cached(folders[name] / "control.pt", "control"):
             found[name] = Tuned(*(stored[field] for field in Tuned._fields))
     for costly in (False, True):
@@ -181,5 +179,4 @@ def tune_controls(
             found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), state)
             if name in folders:
                 checkpoints.save(found[name]._asdict(), folders[name] / "control.pt", "control")
-                write_json(folders[name] / "about.json", {"about": f"the tuned {name} control"})
     return {name: found[name] for name in names}

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from hypmetric.errors import require
-from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.heads.base import Head, members_of_each_class
 from hypmetric.heads.batches import Episodes
+from hypmetric.selection.search import Training
 
 WAYS, QUERIES, EPISODES_PER_STEP = 20, 5, 2
 STEPS, VALIDATE_EVERY, WEIGHT_DECAY = 500, 50, 0.1
@@ -22,7 +23,7 @@ def perturbed(points: Tensor, dropout: float, drawn_on: torch.device | None = No
     if not dropout:
         return points
     kept = points * (torch.rand_like(points, device=drawn_on or points.device) >= dropout).to(points.device)
-    return kept * (norm(points) / norm(kept))
+    return with_norms_of(points, kept)
 
 
 def _episode(classes: list[Tensor], each: int) -> Tensor:
@@ -32,25 +33,22 @@ def _episode(classes: list[Tensor], each: int) -> Tensor:
 
 
 def train_on_episodes(
-    head: Head, points: Tensor, labels: Tensor, held_out: Episodes, steps: int, lr: float, dropout: float
+    head: Head, training: Training, held_out: Episodes, steps: int, lr: float, dropout: float
 ) -> Head:
-    """Train on prepared features ``[N, n]`` with labels ``[N]``, and keep the weights that validate best.
+    """Train on episodes of the ``training`` data, and keep the weights that do best on the ``held_out`` episodes.
 
-    The inputs of ``held_out`` are prepared too, and its number of shots is that of the training episodes. The untrained
-    weights are a candidate, as they are in a run.
+    Those also set the number of shots. The untrained weights are a candidate, as they are in a run.
     """
+    points, labels, held_out_points = training.points, training.labels, training.preparation(held_out.inputs)
     shots = held_out.support.shape[-1]
     classes = [rows for rows in members_of_each_class(labels.cpu()) if len(rows) > shots]
     require(len(classes) > 1, f"{type(head).__name__} needs two training classes of over {shots} images. Add some.")
     each = min(shots + QUERIES, *map(len, classes))
-    groups = [group | {"params": list(group["params"])} for group in head.parameter_groups()]
-    optimizer = torch.optim.AdamW(
-        [group for group in groups if group["params"]], lr, weight_decay=WEIGHT_DECAY, fused=True
-    )
+    optimizer = torch.optim.AdamW(head.trainable_groups(), lr, weight_decay=WEIGHT_DECAY, fused=True)
 
     @torch.no_grad()
     def validated() -> float:
-        answers = held_out.scored_by(head.eval(), held_out.inputs).logits.argmax(-1)
+        answers = held_out.scored_by(head.eval(), held_out_points).logits.argmax(-1)
         return float((answers == held_out.labels).cpu().double().mean())
 
     best, kept = validated(), copy.deepcopy(head)

@@ -66,9 +66,8 @@ def _dealt(spare: Tensor, classes: Tensor, groups: Tensor) -> list[Tensor]:
         held[group].append(label)
     totals = classes.bincount().numpy()
     taken, folds = np.zeros((count, len(totals))), [list[int]() for _ in range(count)]
-    for group in sorted(
-        spare.tolist(), key=lambda group: totals[held[group]].min()
-    ):  # The rarest classes choose first.
+    rarest_first = sorted(spare.tolist(), key=lambda group: totals[held[group]].min())
+    for group in rarest_first:
         shares = (taken[:, held[group]] + 1) / totals[held[group]]
         lost = (shares == 1).sum(1)  # A class that lies wholly in one fold cannot be tested.
         best = min(range(count), key=lambda fold: (lost[fold], shares[fold].sum(), len(folds[fold])))

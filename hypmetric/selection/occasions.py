@@ -63,9 +63,9 @@ def grouping(occasions: Sequence[Occasion], labels: Tensor, copies: Tensor) -> G
         labels: Their class numbers, ``[N]``.
         copies: The first row that each is a copy of, ``[N]``. Copies join their groups into one.
     """
-    given, cameras, sittings = ([occasion[field] for occasion in occasions] for field in range(3))
+    given, cameras, sittings = zip(*occasions, strict=True) if occasions else ((), (), ())
     several = len(set(cameras) - {""}) >= LEAST_CAMERAS
-    kinds = {GIVEN: given} if any(given) else {CAMERAS: cameras if several else [], SITTINGS: sittings}
+    kinds = {GIVEN: given} if any(given) else {CAMERAS: cameras if several else (), SITTINGS: sittings}
     for kind, names in kinds.items():
         if sum(map(bool, names)) >= KNOWN * len(labels):
             firsts = _joined(names, copies)
@@ -89,10 +89,8 @@ def _joined(names: Sequence[str], copies: Tensor) -> Tensor:
     from scipy.sparse.csgraph import connected_components
 
     first: dict[str, int] = {}
-    rows, named = (
-        np.arange(len(names)),
-        [first.setdefault(name, row) if name else row for row, name in enumerate(names)],
-    )
+    rows = np.arange(len(names))
+    named = [first.setdefault(name, row) if name else row for row, name in enumerate(names)]
     links = coo_array((np.ones(2 * len(rows)), ([*rows, *rows], [*named, *copies.tolist()])), (len(rows),) * 2)
     sets = connected_components(links, directed=False)[1]
     return torch.from_numpy(np.unique(sets, return_index=True)[1][sets])

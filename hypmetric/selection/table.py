@@ -6,7 +6,7 @@ To add a method, write a subclass of ``Head`` in a file of ``baselines/``, and g
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from hypmetric.baselines.busemann import BusemannHead
 from hypmetric.baselines.clipped_hnn import ClippedHead
@@ -55,8 +55,6 @@ class Method(NamedTuple):
         grid: The options to try when it is a control, the likeliest first, or a function from ``model`` to those.
             For a head with weights, the keys ``lr`` and ``dropout`` belong to its training as a control.
         slow: Whether fitting it to all classes takes so long that feature preparations are compared on a sample.
-        iterates: Whether it works on each episode in many steps. It is then tuned on a part of the validation episodes,
-            and in more rounds, since the best of its options depend on the preparation.
         trains: Whether it has weights to train on the base classes.
         needs_encoder: Whether it means nothing unless the encoder is trained through it. Then it is never a control.
         title: Its name in a paper's table, if that is not the row's.
@@ -68,7 +66,6 @@ class Method(NamedTuple):
     keys: tuple[str, ...] = ()
     grid: list[Options] | Callable[[Mapping[str, Any]], list[Options]] | None = None
     slow: bool = False
-    iterates: bool = False
     trains: bool = False
     needs_encoder: bool = False
     title: str = ""
@@ -109,12 +106,7 @@ HEADS = {
     "dsn": Method(SubspaceHead, "a subspace for each class", "Simon et al. 2020", grid=grids.DIRECTIONS, title="DSN"),
     "r2d2": Method(RidgeHead, "ridge regression", "Bertinetto et al. 2019", grid=grids.RIDGES, title="R2-D2"),
     "finetune": Method(
-        FinetuneHead,
-        "a trained cosine classifier",
-        "Chen et al. 2019",
-        grid=grids.FINE_TUNING,
-        iterates=True,
-        title="Finetune",
+        FinetuneHead, "a trained cosine classifier", "Chen et al. 2019", grid=grids.FINE_TUNING, title="Finetune"
     ),
     "hyp_kernel": Method(
         HyperbolicKernelHead, "a kernel on the ball", "Fang et al. 2021", grid=grids.KERNELS, title="Hyp-Kernel"
@@ -138,34 +130,23 @@ HEADS = {
         "class means that take in the queries",
         "Ren et al. 2018",
         grid=grids.SOFT_KMEANS,
-        iterates=True,
         title="Soft k-means",
     ),
     "bd_cspn": Method(
-        BDCSPN,
-        "class means that adopt sure queries",
-        "Liu et al. 2020",
-        grid=grids.BD_CSPN,
-        iterates=True,
-        title="BD-CSPN",
+        BDCSPN, "class means that adopt sure queries", "Liu et al. 2020", grid=grids.BD_CSPN, title="BD-CSPN"
     ),
     "laplacianshot": Method(
         LaplacianShot,
         "votes of neighbouring queries",
         "Ziko et al. 2020",
         grid=grids.LAPLACIANSHOT,
-        iterates=True,
         title="LaplacianShot",
     ),
-    "tim": Method(
-        TIM, "the most informative labels", "Boudiaf et al. 2020", grid=grids.TIM, iterates=True, title="TIM"
-    ),
+    "tim": Method(TIM, "the most informative labels", "Boudiaf et al. 2020", grid=grids.TIM, title="TIM"),
     "alpha_tim": Method(
-        AlphaTIM, "TIM for uneven classes", "Veilleux et al. 2021", grid=grids.ALPHA_TIM, iterates=True, title="α-TIM"
+        AlphaTIM, "TIM for uneven classes", "Veilleux et al. 2021", grid=grids.ALPHA_TIM, title="α-TIM"
     ),
-    "pt_map": Method(
-        PTMAP, "an even division of the queries", "Hu et al. 2021", grid=grids.PT_MAP, iterates=True, title="PT-MAP"
-    ),
+    "pt_map": Method(PTMAP, "an even division of the queries", "Hu et al. 2021", grid=grids.PT_MAP, title="PT-MAP"),
     # Meta-learners, which train the encoder
     "maml": Method(MAML, "gradient steps on all weights", "Finn et al. 2017", needs_encoder=True, title="MAML"),
     "anil": Method(ANIL, "gradient steps on the last layer", "Raghu et al. 2020", needs_encoder=True, title="ANIL"),
@@ -176,7 +157,6 @@ HEADS = {
         "this project",
         _ADAPTIVE_KEYS,
         grids.REFINEMENTS,
-        iterates=True,
     ),
 }
 
@@ -196,20 +176,24 @@ def options_to_try(name: str, settings: Mapping[str, Any]) -> list[Options]:
     return grid(settings) if callable(grid) else grid or [{}]
 
 
+def unused_keys(name: str) -> list[str]:
+    """Return the ``model`` keys that shape the adaptive head, and do not change the head of this row."""
+    follows = ("curvature", "restore_radius") if HEADS[name].grid is hyperbolic_options else ()
+    return [key for key in _ADAPTIVE_KEYS if key not in (*_FIXED_KEYS, *HEADS[name].keys, *follows)]
+
+
 def require_options(name: str, options: Options) -> None:
     """Refuse ``init_args`` that a head of the table does not have, or that are not of its defaults' kinds."""
     parameters = inspect.signature(HEADS[name].head).parameters.values()
-    optional = [p.name for p in parameters if "None" in str(p.annotation)]
-    defaults = {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "classes"}
+    optional = {p.name: p for p in parameters if p.default is not p.empty and p.name != "classes"}
+    known = listing(key for key in optional if key not in HEADS[name].keys) or "none"
     for key, value in options.items():
-        require(
-            key not in HEADS[name].keys, f"Set the {name} head's {key} as model.{key}, and not among its init_args."
-        )
-        known = listing(other for other in defaults if other not in HEADS[name].keys) or "none"
-        require(key in defaults, f"The {name} head has no option '{key}'. Its init_args are: {known}.")
-        kinds = (int, float) if type(defaults[key]) is float else (type(defaults[key]),)
-        sound = type(value) in kinds and (isinstance(value, str) or 0 <= value < math.inf)
-        require(
-            sound or (key in optional and (value is None or defaults[key] is None)),
-            f"The {name} head's {key} must be like {defaults[key]!r}, not {value!r}.",
-        )
+        remedy = f"Set the {name} head's {key} as model.{key}, and not among its init_args."
+        require(key not in HEADS[name].keys, remedy)
+        require(key in optional, f"The {name} head has no option '{key}'. Its init_args are: {known}.")
+        default, allowed = optional[key].default, get_args(optional[key].annotation)
+        kinds = {type(default), *(kind for kind in allowed if isinstance(kind, type))}
+        fits = type(value) in kinds or (type(value) is int and float in kinds) or (default is None and not allowed)
+        sound = fits and (not isinstance(value, int | float) or 0 <= value < math.inf)
+        like = f"of the type {optional[key].annotation}, and not negative" if default is None else f"like {default!r}"
+        require(sound, f"The {name} head's {key} must be {like}, not {value!r}.")

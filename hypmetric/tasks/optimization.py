@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from hypmetric.models.model import Model
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, trainable_groups
+from hypmetric.models.training import make_optimizer
 from hypmetric.tasks.encoder_training import encoder_groups
 
 MakeOptimizer = Callable[[Iterable[Any]], Optimizer]
@@ -41,7 +41,7 @@ def optimization(
     scheduler: MakeScheduler | None,
 ) -> Any:
     """Return the optimiser and its schedule for ``configure_optimizers``. A model with nothing to learn has none."""
-    of_head, of_encoder = trainable_groups(model.head), encoder_groups(model, settings)
+    of_head, of_encoder = model.head.trainable_groups(), encoder_groups(model, settings)
     if not of_head + of_encoder:
         return None
     if optimizer is None:

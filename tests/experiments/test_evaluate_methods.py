@@ -15,7 +15,7 @@ from hypmetric.experiments.evaluation import retrieval, rivals
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.lineup import lineup
 from hypmetric.experiments.evaluation.quoted import published_file, quoted_rows
-from hypmetric.heads.base import TRANSDUCTIVE
+from hypmetric.heads.base import TransductiveHead
 from hypmetric.heads.preparation import Preparation
 from hypmetric.selection import controls
 from hypmetric.selection.grids import TRAINING
@@ -27,7 +27,7 @@ HEADER = "method,dataset,ways,shots,accuracy\n"
 
 
 class Declared(EuclideanHead):
-    can = TRANSDUCTIVE
+    can = TransductiveHead.can
 
 
 class Centring(Declared):

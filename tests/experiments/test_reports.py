@@ -132,9 +132,9 @@ def setting_of(accuracies, hits=None):
 
 def test_a_difference_is_beyond_noise_only_if_test_and_seeds_both_allow():
     few, more = [1] * 200 + [0] * 200, [1] * 208 + [0] * 192
-    assert difference(setting_of([52], more), setting_of([50], few)).verdict == "beyond noise"
+    assert difference(setting_of([52], more), setting_of([50], few)).is_clear
     unpaired = difference(setting_of([52]), setting_of([50], few))
-    assert (unpaired.verdict, unpaired.paired, unpaired.ci95) == ("within noise", False, pytest.approx(18**0.5))
+    assert (unpaired.is_clear, unpaired.paired, unpaired.ci95) == (False, False, pytest.approx(18**0.5))
     ours, theirs = [49, 52, 55], [48, 50, 51, 51]
     low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert difference(setting_of(ours, few), setting_of(theirs, few)).ci95 == pytest.approx((high - low) / 2)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from hypmetric.heads import base, batching
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, trainable_groups, training_loss
+from hypmetric.models.training import make_optimizer, training_loss
 
 
 @pytest.fixture(autouse=True)
@@ -109,7 +109,7 @@ def test_several_prototypes_start_as_one_and_learn_what_one_cannot():
         head = settings.build_head(2, 2).fit_classes(x[:400], labels[:400])
         assert_close(head.classify(x).fixed, head.distance.fixed(x, head.classes))
         head.begin_training(0)
-        optimizer = make_optimizer(trainable_groups(head), settings)
+        optimizer = make_optimizer(head.trainable_groups(), settings)
         for _ in range(60):
             optimizer.zero_grad()
             head.loss(head.classify(x[:400]), labels[:400]).backward()

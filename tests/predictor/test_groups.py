@@ -10,6 +10,8 @@ from conftest import PLAIN, rows
 from PIL import ExifTags, Image
 
 from hypmetric import ClassificationData, FewShotClassifier, InputError, LabellingSession
+from hypmetric.labelling.messages import estimate
+from hypmetric.selection import folds
 
 SPECIES = ["deer", "fox", "hare"]
 
@@ -113,6 +115,15 @@ def test_repeated_class_names_stop_and_each_advice_works(cli, refused):
     assert "--group_level 3 is deeper than the folders" in refused(*command, "--group_level=3")
     assert "is deeper than the folders" in refused("classify", "traps", "--support=traps/A", "--group_level=1")
     assert "has a column 'site'" in refused(*command, "--group_level=0", "--group_column=site")
+
+
+@pytest.mark.parametrize(("ungrouped", "reason"), [(24, "too few classes"), (36, "most of them")])
+def test_the_reason_for_unused_groups_counts_all_examples(monkeypatch, ungrouped, reason):
+    monkeypatch.setattr(folds, "MOST_HELD_OUT", 6)  # As in a large set, of which only a part is held out.
+    random = np.random.default_rng(0)
+    x, y, _ = stations(random, random.normal(size=(3, 64)), 5)
+    groups = [""] * ungrouped + ["one station"] * (len(y) - ungrouped)
+    assert reason in estimate(FewShotClassifier(train_generator=False).fit(x, y, groups=groups)._predictor)
 
 
 def test_one_station_gives_neither_an_estimate_nor_a_test_split(cli):

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from hypmetric import ClassificationData, ClassificationTask, EpisodicData, EpisodicTask, InputError
+from hypmetric.experiments.cli.experiment import ExperimentCLI
 from hypmetric.predictor.export import export
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.selection import controls
@@ -135,7 +136,21 @@ def test_a_head_with_no_weights_is_prepared_as_its_control_is(cli):
         (["--model.head=mlp", "--model.head.init_args.width=-1"], "must be like 512"),
         (["--model.head=mlp", "--model.head.init_args.dropout=much"], "must be like 0.2"),
         (["--model.head=logistic", "--model.head.init_args.inverse_penalty=0"], "above 0"),
+        (["--model.head=laplacianshot", "--model.head.init_args.adopted=many"], "adopted must be of the type int"),
+        (["--model.head=laplacianshot", "--model.head.init_args.adopted=-3"], "not negative"),
     ],
 )
 def test_wrong_options_are_refused(refused, flags, words):
     assert words in refused("fit", *CLASSIFICATION, *flags)
+
+
+@pytest.mark.parametrize(("head", "warns"), [("hnn++", True), ("hyperbolic", False), ("adaptive", False)])
+def test_a_flag_that_the_head_lacks_draws_a_warning(said, head, warns):
+    ExperimentCLI("fit", ["--config=digits", f"--model.head={head}", "--model.curvature=tuned"])
+    assert ("--model.curvature does not change it" in said()) == warns
+
+
+@pytest.mark.parametrize("keywords", [{"precision": "float16"}, {"fit": "stretch"}, {"geometry": "flat"}])
+def test_a_keyword_outside_its_choices_is_refused(keywords):
+    with pytest.raises(InputError, match=f"{next(iter(keywords))} must be one of"):
+        EpisodicTask("identity", **keywords)

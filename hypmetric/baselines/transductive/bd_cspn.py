@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import LOG_ZERO, full_precision, norm
-from hypmetric.heads.base import TRANSDUCTIVE, Head
+from hypmetric.heads.base import TransductiveHead
 
 
-class BDCSPN(Head):
+class BDCSPN(TransductiveHead):
     """The cosine to rectified prototypes.
 
     Args:
@@ -25,14 +25,9 @@ class BDCSPN(Head):
         shift: Whether the queries are shifted to the support's mean.
     """
 
-    can = TRANSDUCTIVE
-
     def __init__(self, sharpness: float = 10.0, adopted: int | None = 8, shift: bool = True) -> None:
         super().__init__()
         self.sharpness, self.adopted, self.shift = sharpness, adopted, shift
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support
 
     @full_precision
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from hypmetric.baselines.transductive.bd_cspn import rectified_prototypes, shifted
 from hypmetric.geometry.numerics import full_precision, norm
-from hypmetric.heads.base import TRANSDUCTIVE, Head
+from hypmetric.heads.base import TransductiveHead
 
 
-class LaplacianShot(Head):
+class LaplacianShot(TransductiveHead):
     """The squared distance to rectified prototypes, smoothed over a graph of the queries.
 
     Args:
@@ -28,8 +28,6 @@ class LaplacianShot(Head):
         sharpness: The factor on squared distances. The paper has none, which is a factor of 1.
         adopted: The most queries that a prototype is rectified with, as in BD-CSPN. The paper sets no limit.
     """
-
-    can = TRANSDUCTIVE
 
     def __init__(
         self,
@@ -44,9 +42,6 @@ class LaplacianShot(Head):
         self.smoothing, self.neighbours, self.steps = smoothing, neighbours, steps
         self.shift, self.sharpness = shift, sharpness
         self.adopted = adopted
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support
 
     @full_precision
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from hypmetric.baselines.transductive.mixtures import Mixtures
 from hypmetric.geometry.numerics import TINY, full_precision, norm
-from hypmetric.heads.base import TRANSDUCTIVE, Head
+from hypmetric.heads.base import TransductiveHead
 
 
-class PTMAP(Head):
+class PTMAP(TransductiveHead):
     """Class means that are refined with an even division of the queries.
 
     Args:
@@ -28,8 +28,6 @@ class PTMAP(Head):
         centre: Whether the support and the queries are each centred on their own mean, and then normalised.
         rounds: The number of Sinkhorn's rounds at each step.
     """
-
-    can = TRANSDUCTIVE
 
     def __init__(
         self, sharpness: float = 10.0, rate: float = 0.2, steps: int = 20, centre: bool = True, rounds: int = 30

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from hypmetric.baselines.transductive.mixtures import Mixtures
 from hypmetric.geometry.numerics import full_precision
-from hypmetric.heads.base import TRANSDUCTIVE, Head
+from hypmetric.heads.base import TransductiveHead
 
 
-class SoftKMeans(Head):
+class SoftKMeans(TransductiveHead):
     """Class means that are refined with the queries.
 
     Args:
@@ -27,14 +27,9 @@ class SoftKMeans(Head):
             near to every query and draw still more of them.
     """
 
-    can = TRANSDUCTIVE
-
     def __init__(self, sharpness: float = 1.0, steps: int = 1, normalize: bool = False) -> None:
         super().__init__()
         self.sharpness, self.steps, self.normalize = sharpness, steps, normalize
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support
 
     @full_precision
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY, full_precision
-from hypmetric.heads.base import TRANSDUCTIVE, Head
+from hypmetric.heads.base import TransductiveHead
 from hypmetric.heads.batching import chunk_size
 
 DECAY, SQUARES_DECAY, EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants.
 
 
-class TIM(Head):
+class TIM(TransductiveHead):
     """Prototypes that minimise ``support_weight·CE - marginal_weight·H(Y) + conditional_weight·H(Y|X)``.
 
     Args:
@@ -29,8 +29,6 @@ class TIM(Head):
         steps: The number of Adam's steps.
         rate: Its learning rate.
     """
-
-    can = TRANSDUCTIVE
 
     def __init__(
         self,
@@ -45,9 +43,6 @@ class TIM(Head):
         self.sharpness, self.steps, self.rate = sharpness, steps, rate
         self.support_weight, self.marginal_weight = support_weight, marginal_weight
         self.conditional_weight = conditional_weight
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support
 
     @full_precision
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:

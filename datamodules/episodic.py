@@ -1,0 +1,102 @@
+"""The LightningDataModule of few-shot episodes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from hypmetric.datamodules.episodes import EpisodeSampler
+from hypmetric.datamodules.in_memory import Inputs
+from hypmetric.datamodules.modules import Data
+from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.readers.column_names import SPLITS
+from hypmetric.runtime.console import log
+from hypmetric.runtime.loading import Indices, batched
+from hypmetric.scoring.outcomes import Predictions
+from hypmetric.selection.search import Fold
+
+BATCH_BYTES = 2**27  # Features in one evaluation batch.
+PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
+
+
+def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order: tuple[Indices, int]) -> Episodes:
+    """Load the episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once."""
+    support, queries, labels = sampler.deal(*order)
+    used = np.zeros(len(rows), dtype=bool)
+    used[support] = used[queries] = True
+    place = np.cumsum(used) - 1  # Of each image among those that are loaded.
+    parts = place[support], place[queries], order[0], rows[used], labels
+    return Episodes(inputs(rows[used]), *map(torch.from_numpy, parts))
+
+
+class EpisodicData(Data):
+    """Fresh training episodes in every epoch, and fixed ones for validation and test."""
+
+    episodic, batch_key = True, "episodes_per_step"
+
+    def setup(self, stage: str | None = None) -> None:
+        """Read and split the data, and refuse episodes that it cannot fill."""
+        for split in ("test",) if self.splits.only_tests else SPLITS if stage in ("fit", None) else ("val", "test"):
+            self.sampler(split)
+        super().setup(stage)
+
+    def sampler(self, split: str) -> EpisodeSampler:
+        """Return the sampler of a split. Validation episodes have fewer ways if it has too few classes."""
+        s, labels = self.settings, self.splits.labels(split)
+        ways, queries = (s.ways, s.queries)
+        if split == "train":
+            ways, queries = s.train_ways or ways, s.train_queries or queries
+        if split == "val" and 2 <= (classes := len(np.unique(labels))) < ways:
+            self._note(f"The validation split has {classes} classes, so its episodes are {classes}-way.")
+            ways = classes
+        names = self.corpus.classes
+        sampler = EpisodeSampler(labels, ways, s.shots, queries, self.seed, split, names, imbalance=s.imbalance)
+        if split == "test" and s.imbalance and sampler.most_queries < ways * queries:
+            self._note(f"The smallest test class limits the imbalance to {sampler.most_queries} queries of one class.")
+        return sampler
+
+    def _note(self, note: str) -> None:
+        if note not in self.corpus.found.notes:
+            self.corpus.found.notes.append(note)
+            log.warning("%s", note)
+
+    def by_class(self, test: Predictions) -> tuple[Tensor, Predictions]:
+        """Do the same for episodes, each of which numbers its classes for itself."""
+        support, queries, _ = self.sampler("test").deal(np.arange(len(test.labels)))
+        rows = self.splits.rows["test"]
+        classes = torch.from_numpy(self.corpus.labels[rows[support[..., 0]]])  # [E, P]
+        by_head = {name: classes.gather(1, ways) for name, ways in test.by_head.items()}
+        return torch.from_numpy(rows[queries]), Predictions(classes.gather(1, test.labels), by_head)
+
+    def size(self, split: str) -> int:
+        return int(getattr(self.settings, f"{split}_episodes"))
+
+    def validation_fold(self) -> Fold:
+        """Return a sample of the training features, and the validation episodes."""
+        return self._fold(np.sort(self._shuffled(PREPARATION_SAMPLE)))
+
+    def _validation_batch(self, most: int | None) -> Batch:
+        count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
+        order = (np.arange(self.size("val"))[:count], 0)
+        return load_episodes(self.features, self.splits.rows["val"], self.sampler("val"), order)
+
+    def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
+        def plan() -> list[tuple[Indices, int]]:
+            return [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)]
+
+        return self._loader(split, plan, load_episodes, self.sampler(split))
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._episodes("train", self.settings.episodes_per_step, lambda: self._epoch)
+
+    def evaluation_loader(self, split: str) -> DataLoader[Any]:
+        # Work on one image is done once a batch, so batches are as large as memory allows.
+        s = self.settings
+        per_episode, row_bytes = s.ways * (s.shots + s.queries), 4 * self.dim
+        whole_split_fits = len(self.splits.rows[split]) * row_bytes <= BATCH_BYTES
+        images = 512 if self.serves_images else 2**20 if whole_split_fits else BATCH_BYTES // row_bytes
+        return self._episodes(split, max(images // per_episode, 1), lambda: 0)
