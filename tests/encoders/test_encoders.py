@@ -169,8 +169,13 @@ def test_mirrored_features_are_the_mean_of_both_views():
 
 
 def test_settings_for_extraction_reuse_the_pretrained_encoder(cli):
-    recipe = ["--encoder.name=resnet11", "--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.sizes=[16]"]
-    command = ["run", *CLASSIFICATION, *recipe, "--data.train_images=8", "--trainer.max_epochs=1"]
+    pretraining = [
+        "--encoder.name=resnet11",
+        "--pretrain.epochs=1",
+        "--pretrain.steps_per_epoch=2",
+        "--pretrain.sizes=[16]",
+    ]
+    command = ["run", *CLASSIFICATION, *pretraining, "--data.train_images=8", "--trainer.max_epochs=1"]
     cli(*command, "--pretrain.precision=32-true", "--run_dir=plain")
     again = cli(
         *command, "--pretrain.precision=32-true", "--encoder.size=12", "--encoder.mirror=true", "--run_dir=both"

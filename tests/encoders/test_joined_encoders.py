@@ -39,9 +39,9 @@ def test_each_block_is_its_stages_mean_at_its_weight(tiny_networks):
 
 def test_blocks_are_centred_and_weighted_whatever_their_offset_and_scale():
     x, labels = torch.randn(30, 10), torch.arange(30) % 3
-    recipe = Preparation(centre=True, blocks=((4, 1.0), (6, 0.5)))
+    steps = Preparation(centre=True, blocks=((4, 1.0), (6, 0.5)))
     moved = torch.cat([50 * x[:, :4] + 7, x[:, 4:] - 3], 1)
-    plain, other = (FeaturePreparation().fit(recipe, each, labels)(each) for each in (x, moved))
+    plain, other = (FeaturePreparation().fit(steps, each, labels)(each) for each in (x, moved))
     assert_close(plain, other, atol=1e-4, rtol=1e-4)
     assert_close(plain[:, :4].norm(dim=1), 2 * plain[:, 4:].norm(dim=1))
 
@@ -63,9 +63,9 @@ def test_a_wrong_name_is_explained(name, words):
 
 
 def test_a_run_pretrains_one_network_and_joins_its_stages(cli):
-    recipe = [*CLASSIFICATION, "--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.precision=32-true"]
-    cli("fit", *recipe, "--encoder.name=lenet", "--run_dir=plain")
-    assert "Reusing the pretrained" in cli("run", *recipe, "--encoder.name=lenet[out, 4=0.5]", "--run_dir=run").err
+    flags = [*CLASSIFICATION, "--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.precision=32-true"]
+    cli("fit", *flags, "--encoder.name=lenet", "--run_dir=plain")
+    assert "Reusing the pretrained" in cli("run", *flags, "--encoder.name=lenet[out, 4=0.5]", "--run_dir=run").err
     assert results_of("run")["preparation"]["cosine"]["blocks"] == [[128, 1], [20, 0.5]]
     plain, joined = (ClassificationTask.load_from_checkpoint(run).encoder for run in ("plain", "run"))
     assert_close(joined(plain.probe(2))[:, :128], normalize(plain(plain.probe(2))), atol=1e-5, rtol=1e-4)

@@ -26,16 +26,16 @@ BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classi
 @pytest.mark.slow
 def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     monkeypatch.setenv("HYPMETRIC_DATA", str(tiny_data))
-    recipe = load_configs([name])
-    size = 16 if recipe["encoder.name"] in ("resnet12", "conv4") else 8
+    experiment = load_configs([name])
+    size = 16 if experiment["encoder.name"] in ("resnet12", "conv4") else 8
     flags = [f"--encoder.size={size}", "--encoder.pretrained=false", "--model.rank=1", "--trainer.max_epochs=1"]
     flags += ["--data.queries=1", "--data.train_queries=1", "--trainer.limit_train_batches=2"]
-    if recipe.get("pretrain.epochs"):
+    if experiment.get("pretrain.epochs"):
         flags += ["--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.batch_size=8"]
         flags += ["--pretrain.precision=32-true", "--pretrain.lr=1e-4"]
     if name.startswith("paper/cifar100_"):  # 2,048 features: keep the paper's generator out of the checkpoints.
         flags += ["--model.hidden=4"]
-    if recipe.get("pretrain.sizes"):
+    if experiment.get("pretrain.sizes"):
         flags += ["--pretrain.sizes=[16,20]"]
     if name not in ("digits", "cifar_fs_1shot", "paper/mnist"):
         flags.append("--model.controls=[cosine]")
@@ -52,7 +52,7 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     assert results["experiment"] == name
     for head, figures in results["heads"].items():
         assert re.search(rf"^{head}( \(untrained\))? +{figures['accuracy']:.2f} ±", outcome.out, re.MULTILINE)
-    assert ("1 epochs" in results["encoder"]["weights"]) == bool(recipe.get("pretrain.epochs"))
+    assert ("1 epochs" in results["encoder"]["weights"]) == bool(experiment.get("pretrain.epochs"))
     assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["global_step"] > 0
     shutil.rmtree("run")  # Some of these checkpoints are large.
     shutil.rmtree("cache")

@@ -220,10 +220,10 @@ def test_a_photo_of_no_class_stays_so_in_every_export_and_in_classify(session, c
     for task, row in zip(tasks, session.table(), strict=True):
         assert Path(unquote(task["data"]["image"].removeprefix("/data/local-files/?d="))).samefile(row["path"])
         assert set(task) == {"data", "annotations" if row["source"] == "given" else "predictions"}
-        (verdict,) = task.get("annotations") or task["predictions"]
+        (entry,) = task.get("annotations") or task["predictions"]
         names = {"from_name": view.find("Choices").get("name"), "to_name": view.find("Image").get("name")}
         choice = {**names, "type": "choices", "value": {"choices": [row["label"]]}}
-        assert verdict["result"] == ([choice] if row["label"] else [])
+        assert entry["result"] == ([choice] if row["label"] else [])
 
 
 def test_an_audit_describes_the_table_until_another_label_changes():

@@ -103,8 +103,10 @@ def test_the_pretrained_encoder_opens_and_is_found_in_the_cache(cli):
     features = build_encoder(EncoderSettings("lenet", checkpoint=str(path)))(image)[0]
     np.testing.assert_allclose(features, EXPECTED["encoder_features"], atol=1e-4)
     shutil.copytree("old/encoders", "cache/encoders")
-    recipe = ["--encoder.size=4", "--pretrain.epochs=1", "--pretrain.precision=32-true"]
-    assert "Reusing the pretrained encoder" in cli("fit", "digits", *recipe, *QUICK, "--model.controls=[cosine]").err
+    pretraining = ["--encoder.size=4", "--pretrain.epochs=1", "--pretrain.precision=32-true"]
+    assert (
+        "Reusing the pretrained encoder" in cli("fit", "digits", *pretraining, *QUICK, "--model.controls=[cosine]").err
+    )
 
 
 def test_the_weights_of_a_distance_load_strictly():
@@ -123,7 +125,7 @@ def test_a_later_format_asks_for_an_upgrade(refused):
 
 @pytest.mark.parametrize("name", ["run", "classifier.pt"])
 def test_format_2_gives_its_tables_again(cli, name):
-    """A run on a joined encoder, and a classifier with a class tree, a pile and a cut for unknowns."""
+    """A run on a joined encoder, and a classifier with a class tree, a pool and a cut for unknowns."""
     shutil.copytree(TWO, "two")
     samples.photos(Path("photos"), ["a", "b", "c", "d"], 2, seed=1)
     cli("classify", f"--model=two/{name}", "photos", "--top_k=2", "--output=new.csv")
