@@ -82,7 +82,7 @@ class Head(Fitted, ABC):
     """
 
     can: Capabilities = Capabilities()
-    iterates = False  # Whether it takes many steps on each episode. It is then tuned on fewer episodes, in more rounds.
+    iterates = False  # Whether an episode takes it many steps. In the table, it is then tuned on fewer episodes.
     learns_classes = True  # Whether training fits it to the classes of a classification, as in logistic regression.
     classes: Tensor
     miner: Miner | None  # Tells hard queries from easy ones, in a head that treats them differently.
