@@ -22,7 +22,7 @@ from hypmetric.experiments.records.code_record import code_hashes
 from hypmetric.experiments.records.noise import difference
 from hypmetric.experiments.records.pooling import described, without_repeats
 from hypmetric.experiments.records.reading import Record, Setting, by_test, group, read_record
-from hypmetric.experiments.records.results import UNTRAINED, kept_untrained, protocol, standing
+from hypmetric.experiments.records.results import UNTRAINED, best_control, kept_untrained, protocol, standing
 from hypmetric.experiments.records.run_folder import run_folders
 from hypmetric.files.outputs import Contents, numbered, write_outputs, written_in
 from hypmetric.files.paths import with_relative_paths
@@ -113,7 +113,7 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     head, untrained = results["heads"][results["head"]], kept_untrained(results)
     answer = (
         f"The {'untrained ' * untrained}{results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}%, "
-        f"and is {standing(gain)} the best control, {gain['over']} "
+        f"and is {standing(gain)} {best_control(results)}, {gain['over']} "
         f"({gain['points']:+z.2f} ± {gain['ci95']:.2f} points)."
     )
     about = (

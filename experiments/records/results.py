@@ -165,6 +165,11 @@ def standing(gain: dict[str, Any]) -> str:
     return "ahead of" if gain["points"] > 0 else "behind"
 
 
+def best_control(results: Results) -> str:
+    """Return what the control is called that the gain is over. Transductive heads are compared only with each other."""
+    return "the best control" + " of its kind" * bool(results.get("transductive"))
+
+
 def closing_table(results: Results) -> str:
     """Return the text that ends a run: every head's accuracy, and the paired gain over the best control."""
     gain = results["gain"]
@@ -172,7 +177,8 @@ def closing_table(results: Results) -> str:
     width = max(16, *(len(name) + 2 for name in heads))
     lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<{width}}accuracy (95% interval)"]
     lines += [f"{name:<{width}}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in heads.items()]
-    lines += ["", f"paired gain over the best control ({gain['over']}): {gain['points']:+z.2f} ± {gain['ci95']:.2f}"]
+    points = f"{gain['points']:+z.2f} ± {gain['ci95']:.2f}"
+    lines += ["", f"paired gain over {best_control(results)} ({gain['over']}): {points}"]
     lines.append(f"The {results['head']} head is {standing(gain)} it.")
     if results.get("source") and not results["data"]["images"]["train"]:
         lines.append(f"It and the controls come from {results['source'].get('root') or results['source']['dataset']}.")

@@ -9,7 +9,7 @@ from hypmetric.heads.base import Head
 from hypmetric.heads.preparation import STEPS
 from hypmetric.runtime import limits
 from hypmetric.selection.grids import Options
-from hypmetric.selection.table import HEADS, OWN_HEAD, OwnHeads, build_head, require_options
+from hypmetric.selection.table import HEADS, OWN_HEAD, OwnHeads, build_head, needs_episodes, require_options
 
 TRAINING_KEYS = ("loss", "margin", "label_smoothing", "dropout", "lr", "lr_schedule", "weight_decay")
 ENCODER_TRAINING_KEYS = ("train_encoder", "encoder_lr", "augmentation", "freeze_batch_norm")
@@ -183,6 +183,8 @@ class ModelSettings:
             can = name not in HEADS or getattr(HEADS[name].head.can, use)
             fault = "cannot score episodes" if task == "episodic" else "scores episodes only"
             require(can, f"The {name} {key} {fault}. Choose another, or use --task {other}.")
+        for name in self.controls or ():
+            require(task == "episodic" or name not in HEADS or not HEADS[name].trains, needs_episodes(name))
         require(
             task != "episodic" or self.shortlist is None,
             "model.shortlist is for classification. Make it null for episodes.",

@@ -28,7 +28,7 @@ from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.episodic_training import STEPS, train_on_episodes
 from hypmetric.selection.grids import TRAINING, Options
 from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
-from hypmetric.selection.table import HEADS, OwnHeads, build_head, options_to_try
+from hypmetric.selection.table import HEADS, OwnHeads, build_head, needs_episodes, options_to_try
 
 SCREENING_SAMPLE = 10_000  # Training features for comparing preparations under the controls that are slow to fit.
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
@@ -79,9 +79,7 @@ class _Tuner:
                     remedy = "Remove it from model.controls."
                     require(head.can.episodes, f"The {name} control is for classification. {remedy}")
                     return _trained(head, training, held_out, options, rough) if list(head.parameters()) else head
-            require(
-                not list(head.parameters()), f"The {name} head must be trained, so it is a control only in episodes."
-            )
+            require(not list(head.parameters()), needs_episodes(name))
             if rough and name in HEADS and HEADS[name].slow:
                 step = max(len(training.labels) // SCREENING_SAMPLE, 1)
                 rows = torch.cat([members[::step] for members in members_of_each_class(training.labels)])

@@ -176,6 +176,11 @@ def options_to_try(name: str, settings: Mapping[str, Any]) -> list[Options]:
     return grid(settings) if callable(grid) else grid or [{}]
 
 
+def needs_episodes(name: str) -> str:
+    """Say why a head with weights is no control in classification."""
+    return f"The {name} head must be trained, so it is a control only in episodes. Drop it, or use --task episodic."
+
+
 def unused_keys(name: str) -> list[str]:
     """Return the ``model`` keys that shape the adaptive head, and do not change the head of this row."""
     follows = ("curvature", "restore_radius") if HEADS[name].grid is hyperbolic_options else ()

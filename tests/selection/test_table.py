@@ -102,6 +102,8 @@ def test_a_head_and_a_control_of_one_name_keep_their_own_answers(cli):
 
 def test_heads_that_cannot_be_controls_are_refused(refused):
     assert "must be trained" in refused("run", *CLASSIFICATION, "--model.controls=[protonet]")
+    with pytest.raises(InputError, match="use --task episodic"):  # Before it has met any data.
+        ClassificationTask(controls=["protonet"])
     assert "cannot score episodes" in refused("run", *EPISODES, "--model.controls=[mlp]")
     assert "Did you mean 'cosine'" in refused("run", *EPISODES, "--model.controls=[cosin]")
 
