@@ -74,9 +74,8 @@ def listening(port: int) -> socket.socket:
 def only_server(project: Project) -> AbstractContextManager[None]:
     """Return the project's lock, which refuses a second server."""
     remedy = "Use the address that it printed, or stop it first."
-    return locked(
-        project.folder / ".server.lock", 0, f"Another `hypmetric label` is serving {project.folder}. {remedy}"
-    )
+    refusal = f"Another `hypmetric label` is serving {project.folder}. {remedy}"
+    return locked(project.folder / ".server.lock", 0, refusal)
 
 
 def server(guard: Guard) -> uvicorn.Server:

@@ -116,9 +116,8 @@ class Pool:
         if (clustering := self._clustered(features, labels, examples)) is None:
             return Quality(0.0, 0.0)
         steps = Preparation(normalize=True, centre=True, blocks=self.usual.blocks)
-        centred = FeaturePreparation().fit(
-            steps, clustering.photos, torch.zeros(len(clustering.photos), dtype=torch.long)
-        )
+        one_class = torch.zeros(len(clustering.photos), dtype=torch.long)
+        centred = FeaturePreparation().fit(steps, clustering.photos, one_class)
         probabilities = clustering.probabilities(centred, EXAMPLE_WEIGHT)
         sizes = (probabilities * clustering.nearness).sum(0)
         effective_classes = float(sizes.sum().square() / sizes.square().sum())

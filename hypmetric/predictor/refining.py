@@ -71,10 +71,9 @@ def refined(choice: Choice, validation: CrossValidation, pool: Pool, kept: Featu
         # The held-out examples are not in the pool, so they have no part in the head that they judge.
         if (refinement := pool.refinement(steps, fold.features, fold.labels, fold.examples, quality)) is None:
             return fold.prepared(kept or Training(steps, fold.features, fold.labels).preparation)
-        prepared = fold.prepared(kept or refinement.preparation)
-        return replace(
-            prepared, features=refinement.moved(kept or refinement.preparation, prepared.features, fold.labels)
-        )
+        preparation = kept or refinement.preparation
+        prepared = fold.prepared(preparation)
+        return replace(prepared, features=refinement.moved(preparation, prepared.features, fold.labels))
 
     after = validation.tried(candidate, refined_fold)
     if after.trial and choice.trial and validation.weighting.gain(after.trial.hits, choice.trial.hits) < -CLEARLY:

@@ -65,10 +65,9 @@ def _npz(path: Path) -> Arrays:
 
 def _tensors(path: Path) -> Arrays:
     """Load a file that holds a dictionary of tensors, a pair of features and labels, or one tensor."""
+    is_safetensors = path.suffix.lower() == ".safetensors"
     try:
-        stored = (
-            load_file(path) if path.suffix.lower() == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(f"{path} {_HOLDS_OBJECTS}") from error
     if isinstance(stored, tuple | list) and len(stored) == 2:

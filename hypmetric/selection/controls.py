@@ -125,9 +125,8 @@ class _Tuner:
         """Return each control's best trial."""
         chosen = self._best_preparations({name: options_to_try(name, self.settings)[0] for name in names})
         best = self._best_options(chosen)
-        if again := {
-            name: best[name].candidate.options for name in names if name in HEADS and HEADS[name].head.iterates
-        }:
+        iterating = [name for name in names if name in HEADS and HEADS[name].head.iterates]
+        if again := {name: best[name].candidate.options for name in iterating}:
             moved = {name: one for name, one in self._best_preparations(again).items() if one != chosen[name]}
             for name, trial in self._best_options(moved).items():
                 best[name] = max(best[name], trial, key=Trial.accuracy)
