@@ -65,7 +65,7 @@ class EpisodicData(Data):
             log.warning("%s", note)
 
     def by_class(self, test: Predictions) -> tuple[Tensor, Predictions]:
-        """Do the same for episodes, each of which numbers its classes for itself."""
+        """Return the queries' rows, and the predictions in the data set's class numbers, not each episode's own."""
         support, queries, _ = self.sampler("test").deal(np.arange(len(test.labels)))
         rows = self.splits.rows["test"]
         classes = torch.from_numpy(self.corpus.labels[rows[support[..., 0]]])  # [E, P]

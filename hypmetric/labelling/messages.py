@@ -44,8 +44,8 @@ def estimate(predictor: Predictor) -> str:
         how = f"Each of {found.groups} {found.grouped_by} was held out whole{FROM_EXIF * (found.grouped_by != GIVEN)}."
         how += f" Examples with no group had no part in it: {found.ungrouped}." * bool(found.ungrouped)
         return f"Estimated accuracy on new {found.grouped_by}: {tested} {how}"
-    failed = f" Your groups were not held out, as {too_few_groups(found.ungrouped, found.examples)}."
-    failed = failed if found.grouped_by else ""
+    reason = too_few_groups(found.ungrouped, found.examples)
+    failed = f" Your groups were not held out, as {reason}." if found.grouped_by else ""
     return f"Agreement among your examples: {tested}{failed} Expect less on photos from other occasions. {MEASURE}"
 
 
