@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import estimator, head, label_server, methods, pipeline, pretraining, scale
 from hypmetric.errors import InputError
-from hypmetric.experiments import process
+from hypmetric.runtime import process
 from hypmetric.runtime.devices import choose_device, describe
 
 PARTS: dict[str, Callable[[torch.device], Iterable[object]]] = {

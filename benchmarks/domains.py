@@ -25,10 +25,10 @@ from torch import Tensor
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder
 from hypmetric.encoders.request import encoder_request
-from hypmetric.experiments import process
 from hypmetric.predictor.fitting import fit_predictor
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Support
+from hypmetric.runtime import process
 
 Figure = tuple[str, float | Tensor]  # A name, and a share from 0 to 1 or one for each photo.
 
@@ -43,7 +43,7 @@ RIVALS = {
 def support_of(encoder: PhotoEncoder, paths: list[Path]) -> Support:
     """Return photos as examples of the classes that their folders name."""
     encoded, labels = encoder(paths), [path.parent.name for path in paths]
-    support = Support(encoded.features, labels, encoded.keys, [""] * len(paths), {}, {})
+    support = Support.of_photos(paths, encoded, labels, [""] * len(paths), {}, shot_of=lambda path: None)
     return support.with_views(encoder, paths).with_names(encoder.encoder, {})
 
 

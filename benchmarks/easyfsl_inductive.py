@@ -56,7 +56,7 @@ class _RelationModule(nn.Module):
         head, joined = self.head, joined.flatten(1)
         prototypes, queries = joined.chunk(2, 1)
         learned = (joined @ self.weights.T + head.bias).relu() @ head.output
-        return (head.offset - head.sharpness * (prototypes - queries).square().sum(1) + learned).sigmoid()
+        return (head.offset - head.logit_scale * (prototypes - queries).square().sum(1) + learned).sigmoid()
 
 
 def _relation(dim: int) -> tuple[Head, Any]:

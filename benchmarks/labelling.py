@@ -13,7 +13,7 @@ from statistics import fmean
 
 from hypmetric import LabellingSession
 from hypmetric.encoders.join_names import PHOTO_ENCODER
-from hypmetric.experiments import process
+from hypmetric.runtime import process
 from hypmetric.runtime.console import log
 
 LABELS_A_CLASS = (1, 2, 4)

@@ -24,7 +24,6 @@ from benchmarks.head import HARD_SHARE, N, head_around, make_distance
 from benchmarks.timing import Line, Work, compare, milliseconds
 from hypmetric.baselines.nearest_prototype import HyperbolicHead
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.episodes import EpisodeSampler
 from hypmetric.datamodules.episodic import load_episodes
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder, join
@@ -39,6 +38,7 @@ from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import Preparation
 from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
+from hypmetric.splits.episodes import EpisodeSampler
 
 EPISODES, IMAGES, SIZE = 10_000, 512, 112
 
@@ -72,7 +72,7 @@ def _episodes(device: torch.device) -> Iterator[tuple[Tensor, Tensor, Callable[[
 
         def score(head: Head, count: int) -> Any:
             """Draw, load, prepare and score the episodes."""
-            batch = load_episodes(cached, np.arange(12_000), sampler, (np.arange(count), 0))
+            batch = load_episodes(cached, np.arange(12_000), sampler, None, (np.arange(count), 0))
             inputs, support, queries, truth = (t.to(device) for t in (*batch[:3], batch.labels))
             scores = head.episodes(head.preparation(inputs), support, queries)
             float((scores.logits.argmax(-1) == truth).float().mean())

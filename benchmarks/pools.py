@@ -21,9 +21,9 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder
 from hypmetric.encoders.request import encoder_request
-from hypmetric.experiments import process
 from hypmetric.predictor.fitting import fit_predictor
 from hypmetric.predictor.support import Support
+from hypmetric.runtime import process
 
 BURST, STRANGERS, QUERIES = 100, 336, 20
 Scores = Iterator[tuple[str, float]]
@@ -46,7 +46,7 @@ def digits(random: np.random.Generator, shots: int) -> Scores:
     rows = torch.cat([(labels == label).nonzero()[:shots, 0] for label in range(4)])
     asked = (labels < 4).index_fill(0, rows, False)
     pools = {"200 queries": features[asked][:200], "300 other digits": features[labels >= 4][:300]}
-    support = Support(features[rows], labels[rows].tolist(), [], [], {}, {})
+    support = Support.of_features(features[rows], labels[rows].tolist())
     return scores(support, None, features[asked], labels[asked], pools)
 
 

@@ -19,9 +19,9 @@ from hypmetric import ClassificationData
 from hypmetric.datamodules.pretraining import PretrainingData
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.settings import EncoderSettings
-from hypmetric.experiments.process import quiet_lightning
 from hypmetric.pretraining.task import PretrainingTask, PretrainSettings
 from hypmetric.runtime.devices import synchronize, training_layout
+from hypmetric.runtime.process import quiet_lightning
 
 SIMULATOR = Path(__file__).parents[1] / "tests/simulated_device.py"
 CLASSES, SIZE, BATCH = 10, 32, 128

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hypmetric.labelling.labelled import Labelled
 from hypmetric.labelling.sorting import Sorting
-from hypmetric.readers.column_names import Wanted
+from hypmetric.predictor.labelled import LabelledPhoto
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples
 from hypmetric.runtime.console import log
 
@@ -36,14 +36,14 @@ def _frames(root: Path, count: int) -> list[Path]:
 
 
 def _sort(root: Path, paths: list[Path]) -> None:
-    photos = [Labelled(path, str(number), ranking=[(0, 1.0)]) for number, path in enumerate(paths)]
+    photos = [LabelledPhoto(path, str(number), ranking=[(0, 1.0)]) for number, path in enumerate(paths)]
     Sorting(Path(tempfile.mkdtemp(dir=root), "sorted"), photos, ["one"]).carry_out(link=True, classifiers=[])
 
 
 CASES: dict[str, Callable[[Path, list[Path]], object]] = {
-    "class folders": lambda root, _: list_examples(root / "classes", Wanted()),
-    "a workbook": lambda root, _: list_examples(root / "book.xlsx", Wanted()),
-    "a moved manifest of namesakes": lambda root, _: list_examples(root / "moved.csv", Wanted()),
+    "class folders": lambda root, _: list_examples(root / "classes", LayoutFlags()),
+    "a workbook": lambda root, _: list_examples(root / "book.xlsx", LayoutFlags()),
+    "a moved manifest of namesakes": lambda root, _: list_examples(root / "moved.csv", LayoutFlags()),
     "sorting namesakes": _sort,
 }
 

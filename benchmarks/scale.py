@@ -17,7 +17,7 @@ from benchmarks.estimator import features
 from benchmarks.head import HARD_SHARE, N, head_around, make_distance, points
 from benchmarks.timing import empty_cache
 from hypmetric import FewShotClassifier
-from hypmetric.datamodules.corpus import Corpus, Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Corpus, Found
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Pixels
@@ -25,11 +25,11 @@ from hypmetric.datamodules.splitting import Splits
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.feature_cache import entry_folder, pack_rows
 from hypmetric.encoders.settings import EncoderSettings
-from hypmetric.experiments import process
 from hypmetric.heads.mining import ambiguity
 from hypmetric.models.model import Model
 from hypmetric.models.settings import ModelSettings
 from hypmetric.predictor.predictor import Predictor
+from hypmetric.runtime import process
 from hypmetric.selection.calibration import Calibration
 from hypmetric.tasks.episodic import EpisodicTask
 
@@ -62,7 +62,7 @@ def large_cache(divisor: int, episodes: int) -> float:
         rows[split] = len(labels) + np.arange(images // divisor)
         labels, first = np.append(labels, first + np.arange(images // divisor) % classes), first + classes
     # One pixel stands in for each image, since all their features are in the cache already.
-    collection = Labelled(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
+    collection = Collection(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
     corpus = Corpus(Found("generated", [collection]), list(map(str, range(first))))
     encoder, centres = build_encoder(EncoderSettings("resnet12", pretrained=False)), torch.randn(first, N)
     with (entry_folder(corpus, encoder) / "features.f32").open("wb") as file:

@@ -8,9 +8,9 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, WeightAveraging
 from lightning.pytorch.plugins.io import CheckpointIO
 
+from hypmetric.callbacks.counting import log_now
 from hypmetric.callbacks.csv_logger import MetricsFile
-from hypmetric.callbacks.tally import log_now
-from hypmetric.files import checkpoints
+from hypmetric.formats import checkpoints
 
 
 @dataclass
@@ -29,7 +29,7 @@ class SafeCheckpointIO(CheckpointIO):
         if self.provenance is not None:
             checkpoint["task"]["provenance"] = self.provenance
         if self.encoder_store is not None:
-            checkpoints.share_weights(checkpoint, "encoder.", Path(path), self.encoder_store)
+            checkpoints.share_weights(checkpoint, Path(path), self.encoder_store)
         checkpoints.save(checkpoint, Path(path), "checkpoint")
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -72,7 +72,6 @@ class BestAndLast(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # When training goes on in another folder, the earlier best is not there to be kept.
         best, untrained = (state_dict.get(key) if self.best_path.exists() else None for key in ("best", "untrained"))
-        best = [best] if isinstance(best, float) else best  # Format 1 has the accuracy alone.
         self.best, self.untrained = (Validated(*figures) if figures else None for figures in (best, untrained))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

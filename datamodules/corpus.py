@@ -19,23 +19,23 @@ from hypmetric.errors import require
 from hypmetric.files.storage import digest
 from hypmetric.images.looks import Look
 from hypmetric.images.preprocessing import Levels, Preprocessing
-from hypmetric.images.tones import USUAL, Tones, fitted_range
+from hypmetric.images.tone_mapping import USUAL, ToneMapping, fitted_range
 from hypmetric.runtime.arrays import SAMPLE, origin_for, shifted
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices
-from hypmetric.selection.occasions import Occasion
+from hypmetric.splits.groups import GroupKeys
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Collection:
     """The images of one source, with a class name for each.
 
-    ``parts`` is the split of all of them, or a split for each. It is ``""`` where the files state none.
+    ``splits`` is the split of all of them, or a split for each. It is ``""`` where the files state none.
     """
 
     source: Source
     labels: Sequence[str]
-    parts: str | Sequence[str] = ""
+    splits: str | Sequence[str] = ""
 
     def __post_init__(self) -> None:
         mismatch = f"{self.source.origin} has {len(self.source)} examples but {len(self.labels)} labels."
@@ -50,25 +50,25 @@ class Found:
         layout: The name of the layout, such as "Parquet".
         collections: The labelled images or features, with one entry for each source.
         notes: Caveats that the user is warned of, and that go into the results.
-        groups: For each class, the groups above it in the class tree, coarsest first.
+        ancestors: For each class, the nodes above it in the class tree, coarsest first.
         unreadable: One message for each image that was left out because it cannot be decoded.
         said: Caveats that go into the results, but that the reader has logged already.
         looks: The ``Look`` of each image, in the order of the collections. Standard data sets have none.
         unnamed: Whether the files only number their classes, so that the class names were assigned arbitrarily.
         unchecked: The positions of the images whose label may be a guess of ``classify``.
-        occasions: When and where each example was taken, in the order of the collections, if any of that is known.
+        group_keys: When and where each example was taken, in the order of the collections, if any of that is known.
     """
 
     layout: str
-    collections: list[Labelled]
+    collections: list[Collection]
     notes: list[str] = field(default_factory=list)
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ancestors: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
     looks: list[Look] = field(default_factory=list)
     unnamed: bool = False
     unchecked: list[int] = field(default_factory=list)
-    occasions: list[Occasion] = field(default_factory=list)
+    group_keys: list[GroupKeys] = field(default_factory=list)
 
     def warn(self) -> None:
         """Log the unreadable images and the notes as warnings."""
@@ -84,7 +84,7 @@ class Corpus:
         classes: The class names, in the order of their numbers.
         root: Where the data was found, for messages.
         labels: The class number of each row, ``[N]``.
-        parts: The split that the files state for each row, or ``""``, ``[N]``.
+        splits: The split that the files state for each row, or ``""``, ``[N]``.
     """
 
     def __init__(self, found: Found, classes: Sequence[str], root: Path | str | None = None) -> None:
@@ -93,19 +93,19 @@ class Corpus:
         self._starts = np.cumsum([0, *map(len, self.sources)])
         number = {name: index for index, name in enumerate(classes)}
         labels = np.array([number.get(name, -1) for some in found.collections for name in some.labels], np.int64)
-        parts = np.concatenate([np.broadcast_to(some.parts, len(some.labels)) for some in found.collections])
+        splits = np.concatenate([np.broadcast_to(some.splits, len(some.labels)) for some in found.collections])
         self._rows = np.flatnonzero(labels >= 0)  # Each row's position among the images of all sources.
-        self.labels, self.parts = labels[self._rows], parts[self._rows]
+        self.labels, self.splits = labels[self._rows], splits[self._rows]
 
     def keep(self, rows: Indices) -> None:
         """Keep only these rows, which are then numbered from 0 again."""
-        self._rows, self.labels, self.parts = self._rows[rows], self.labels[rows], self.parts[rows]
+        self._rows, self.labels, self.splits = self._rows[rows], self.labels[rows], self.splits[rows]
 
     def copy(self) -> "Corpus":
         """Return a corpus that shares the images, but whose rows and notes can be changed independently."""
-        twin = copy.copy(self)
-        twin.found = replace(self.found, notes=list(self.found.notes))
-        return twin
+        other = copy.copy(self)
+        other.found = replace(self.found, notes=list(self.found.notes))
+        return other
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -116,9 +116,9 @@ class Corpus:
         return digest([source.fingerprint for source in self.sources], self._rows.data)
 
     @property
-    def retoned(self) -> bool:
+    def tone_mapped(self) -> bool:
         """Whether the features depend on which rule of ``tones`` an encoder has."""
-        return any(look.retoned for look in self.found.looks)
+        return any(look.tone_mapped for look in self.found.looks)
 
     @property
     def holds_features(self) -> bool:
@@ -135,10 +135,10 @@ class Corpus:
         source, index = self._locate(row)
         return source.name(index)
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
-        """Decode the row's image to RGB. See ``load_image`` for ``at_least`` and ``toning``."""
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
+        """Decode the row's image to RGB. See ``load_image`` for ``at_least`` and ``tone_mapping``."""
         source, index = self._locate(row)
-        return source.image(index, at_least, toning)
+        return source.image(index, at_least, tone_mapping)
 
     def vectors(self, rows: Iterable[int]) -> NDArray[Any]:
         """Return the precomputed features of these rows as they were given, ``[B, n]``."""
@@ -172,9 +172,9 @@ class Corpus:
         return np.isin(self._rows, self.found.unchecked)
 
     @property
-    def occasions(self) -> list[Occasion]:
-        """The occasion of each row. The list is empty for a standard data set."""
-        return [self.found.occasions[at] for at in self._rows] if self.found.occasions else []
+    def group_keys(self) -> list[GroupKeys]:
+        """The group of each row. The list is empty for a standard data set."""
+        return [self.found.group_keys[at] for at in self._rows] if self.found.group_keys else []
 
     def levels(self, rows: Indices) -> Levels:
         """Fit the origin of precomputed features, or the value range of deep images, on these rows."""
@@ -191,6 +191,6 @@ class Corpus:
         """Return an encoder's input for these rows: uint8 images ``[B, 3, size, size]``, or features ``[B, n]``."""
         if self.holds_features:
             return torch.from_numpy(shifted(self.vectors(rows), preprocessing.origin))
-        decode = partial(self.image, at_least=preprocessing.resize, toning=preprocessing.toning)
+        decode = partial(self.image, at_least=preprocessing.resize, tone_mapping=preprocessing.tone_mapping)
         # Only files gain from threads. Other sources hold small images, or a Dataset that may not be thread-safe.
         return preprocessing.batch(rows, decode, threads=all(isinstance(source, Files) for source in self.sources))

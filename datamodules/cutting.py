@@ -18,30 +18,34 @@ def by_class(labels: Indices) -> list[Indices]:
 
 
 class Cutter:
-    """Moves a seeded share of the training rows into another split, by changing ``parts``."""
+    """Moves a seeded share of the training rows into another split, by changing ``splits``."""
 
-    def __init__(self, corpus: Corpus, seed: int, twins: Indices, barred: Mapping[str, Mask]) -> None:
-        """Rows with the same number in ``twins`` ``[N]`` stay together, and none goes where it is ``barred``."""
+    def __init__(self, corpus: Corpus, seed: int, originals: Indices, barred: Mapping[str, Mask]) -> None:
+        """Rows with the same number in ``originals`` ``[N]`` stay together, and none goes where it is ``barred``."""
         self.labels, self.random = corpus.labels, np.random.default_rng(seed)
-        self.parts = np.where(corpus.parts == "", "train", corpus.parts)
-        self.twins, self.barred = twins, barred
-        self._held_back = {split: set(twins[rows].tolist()) for split, rows in barred.items()}
+        self.splits = np.where(corpus.splits == "", "train", corpus.splits)
+        self.originals, self.barred = originals, barred
+        self._held_back = {split: set(originals[rows].tolist()) for split, rows in barred.items()}
 
     def _classes(self) -> list[Indices]:
         """Return the rows of each class that are still in the training split."""
-        rows = np.flatnonzero(self.parts == "train")
+        rows = np.flatnonzero(self.splits == "train")
         return [rows[members] for members in by_class(self.labels[rows])]
 
-    def images(self, split: str, fraction: float, at_least: int, copies_count: bool) -> None:
+    def images(self, split: str, fraction: float, at_least: int, duplicates_count: bool) -> None:
         """Move a share of every class's images to ``split``, always leaving at least one for training.
 
-        Unless ``copies_count``, a set of near copies counts as one image, as it does in an episode.
+        Unless ``duplicates_count``, a set of near copies counts as one image, as it does in an episode.
         """
         for members in self._classes():
-            rows = members if copies_count else members[np.sort(np.unique(self.twins[members], return_index=True)[1])]
+            rows = (
+                members
+                if duplicates_count
+                else members[np.sort(np.unique(self.originals[members], return_index=True)[1])]
+            )
             count = min(max(round(fraction * len(rows)), at_least), len(rows) - 1)
             taken = self._taken(split, self.random.permutation(rows), count)
-            self.parts[members[np.isin(self.twins[members], self.twins[taken])]] = split
+            self.splits[members[np.isin(self.originals[members], self.originals[taken])]] = split
 
     def _taken(self, split: str, rows: Indices, count: int) -> list[int]:
         """Return about ``count`` of one class's shuffled rows, taking each group of near copies whole or not at all.
@@ -50,9 +54,9 @@ class Cutter:
         few rows, the smallest remaining group is added.
         """
         groups: dict[int, list[int]] = {}
-        for row, twin in zip(rows.tolist(), self.twins[rows].tolist(), strict=True):
-            groups.setdefault(twin, []).append(row)
-        free = [group for twin, group in groups.items() if twin not in self._held_back[split]]
+        for row, original in zip(rows.tolist(), self.originals[rows].tolist(), strict=True):
+            groups.setdefault(original, []).append(row)
+        free = [group for original, group in groups.items() if original not in self._held_back[split]]
         taken: list[int] = []
         oversized = []
         for group in free:
@@ -73,7 +77,7 @@ class Cutter:
         Returns:
             The rows, and whether that is a fair split: every class gives up from half its share to half its images.
         """
-        rows = np.flatnonzero(self.parts == "train")
+        rows = np.flatnonzero(self.splits == "train")
         groups = [rows[members] for members in by_class(firsts[rows])]
         groups = [group for group in groups if firsts[group[0]] >= 0 and not self.barred[split][group].any()]
         groups = [groups[index] for index in self.random.permutation(len(groups))]
@@ -95,11 +99,11 @@ class Cutter:
 
         Nothing is chosen if a class would then have only one group on either side of the cut.
         """
-        before = self.parts.copy()
+        before = self.splits.copy()
         for at_least in (queries, shots):
-            self.parts[self.whole_groups(split, fraction / 2, at_least, firsts)[0]] = split
-        chosen, kept = np.flatnonzero(self.parts != before), np.flatnonzero(self.parts == "train")
-        self.parts = before
+            self.splits[self.whole_groups(split, fraction / 2, at_least, firsts)[0]] = split
+        chosen, kept = np.flatnonzero(self.splits != before), np.flatnonzero(self.splits == "train")
+        self.splits = before
         classes = np.unique(self.labels[before == "train"])
         for side in (chosen, kept):
             classes_of_groups = np.unique([self.labels[side], firsts[side]], axis=1)[0]
@@ -115,4 +119,4 @@ class Cutter:
         """Move a share of the classes to ``split``, each with all its images."""
         classes = self.free_classes(split)
         for index in self.random.permutation(len(classes))[: max(round(fraction * len(classes)), at_least)]:
-            self.parts[classes[index]] = split
+            self.splits[classes[index]] = split

@@ -17,7 +17,7 @@ from hypmetric.datamodules.standard.download import download, remotes
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.storage import cache_root, data_root
 from hypmetric.images.folders import subfolders
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime.console import log
 
 Reader = Callable[[Path, Benchmark, Found], None]
@@ -96,7 +96,7 @@ def load_corpus(settings: DataSettings) -> Corpus:
         if settings.root is None:
             raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
         root = Path(settings.root).expanduser()
-        found = read_own(root, Wanted.of(settings))
+        found = read_own(root, LayoutFlags.of(settings))
         return Corpus(found, sorted({label for some in found.collections for label in some.labels if label}), root)
     benchmark = get_benchmark(settings.dataset)
     built_in = benchmark.name == "digits"
@@ -121,5 +121,5 @@ def load_corpus(settings: DataSettings) -> Corpus:
         size = corpus.image(0).size
         if not benchmark.from_imagenet or size == (84, 84):
             corpus.found.notes.append(f"The images are lossy JPEG re-encodes of {size[0]}×{size[1]} pixels.")
-    corpus.found.groups = benchmark.groups
+    corpus.found.ancestors = benchmark.ancestors
     return corpus

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from hypmetric.datamodules.episodes import EpisodeSampler
 from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.seen import left_out_note
@@ -21,22 +20,29 @@ from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices, batched
 from hypmetric.scoring.outcomes import Predictions
-from hypmetric.selection.episodic_training import Budget
-from hypmetric.selection.occasions import GIVEN, Grouping
-from hypmetric.selection.search import Fold
+from hypmetric.selection.training import Budget
+from hypmetric.splits.episodes import EpisodeSampler
+from hypmetric.splits.groups import GIVEN, Grouping
 
 BATCH_BYTES = 2**27  # Features in one evaluation batch.
 PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
 
 
-def load_episodes(inputs: Inputs, rows: Indices, sampler: EpisodeSampler, order: tuple[Indices, int]) -> Episodes:
-    """Load the episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once."""
+def load_episodes(
+    inputs: Inputs, rows: Indices, sampler: EpisodeSampler, class_ids: Indices | None, order: tuple[Indices, int]
+) -> Episodes:
+    """Load the episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once.
+
+    In training, ``class_ids`` has each of the split's examples' class.
+    """
     support, queries, labels = sampler.deal(*order)
     used = np.zeros(len(rows), dtype=bool)
     used[support] = used[queries] = True
     place = np.cumsum(used) - 1  # Of each image among those that are loaded.
-    parts = place[support], place[queries], order[0], rows[used], labels
-    return Episodes(inputs(rows[used]), *map(torch.from_numpy, parts))
+    fields = [place[support], place[queries], order[0], rows[used], labels]
+    if class_ids is not None:
+        fields.append(class_ids[support[..., 0]])
+    return Episodes(inputs(rows[used]), *map(torch.from_numpy, fields))
 
 
 class EpisodicData(Data):
@@ -46,17 +52,19 @@ class EpisodicData(Data):
 
     def setup(self, stage: str | None = None) -> None:
         """Read and split the data, and refuse episodes that it cannot fill."""
-        for split in ("test",) if self.splits.only_tests else SPLITS if stage in ("fit", None) else ("val", "test"):
+        needed = SPLITS if stage in ("fit", None) else ("val", "test")
+        for split in ["test"] if self.splits.only_tests else needed:
             self.sampler(split)
-        super().setup(stage)
 
     def sampler(self, split: str) -> EpisodeSampler:
         """Return the sampler of a split. Validation episodes have fewer ways if it has too few classes."""
         s, labels = self.settings, self.splits.labels(split)
         ways, queries = (s.ways, s.queries)
         if split == "train":
-            ways, queries = s.train_ways or ways, s.train_queries or queries
-        if split == "val" and 2 <= (classes := len(np.unique(labels))) < ways:
+            shape = self.one_epoch()
+            ways, queries = shape.ways, shape.queries
+        classes = len(np.unique(labels))
+        if split == "val" and 2 <= classes < ways:
             self._note(f"The validation split has {classes} classes, so its episodes are {classes}-way.")
             ways = classes
         sampler = self.sampler_for(split, ways, s.shots, queries, s.imbalance)
@@ -96,7 +104,8 @@ class EpisodicData(Data):
         self, split: str, make: Callable[..., EpisodeSampler], groupings: list[Grouping]
     ) -> EpisodeSampler | None:
         """Return a sampler that keeps cameras or sittings apart. The user has not asked for it, so it may give way."""
-        for grouping in groupings if self.settings.keep_copies_together else ():
+        usable = groupings if self.settings.keep_copies_together else []
+        for grouping in usable:
             with suppress(InputError):
                 sampler = make(groups=grouping.firsts.numpy())
                 self._note(f"The {split} episodes take their queries from other {grouping.kind} than their support.")
@@ -127,32 +136,40 @@ class EpisodicData(Data):
         return int(getattr(self.settings, f"{split}_episodes"))
 
     def one_epoch(self) -> Budget:
+        """Where a head needs narrower episodes, a step gets more of them, to keep its number of classes."""
         s = self.settings
-        batches = math.ceil(s.train_episodes / s.episodes_per_step)
-        return Budget(batches, batches, s.train_ways or s.ways, s.train_queries or s.queries, s.episodes_per_step)
+        asked = s.train_ways or s.ways
+        ways = self._training_ways or asked
+        per_step = s.episodes_per_step * max(asked // ways, 1)
+        batches = math.ceil(s.train_episodes / per_step)
+        return Budget(batches, batches, ways, s.train_queries or s.queries, per_step)
 
-    def validation_fold(self) -> Fold:
-        """Return a sample of the training features, and the validation episodes."""
-        return self._fold(np.sort(self._shuffled(PREPARATION_SAMPLE)))
+    def _training_numbers(self) -> Indices:
+        return np.unique(self.splits.labels("train"))
 
-    def _validation_batch(self, most: int | None) -> Batch:
+    def fitted_on(self) -> Indices:
+        return np.sort(self.training_sample(PREPARATION_SAMPLE))
+
+    def validation_batch(self, inputs: Inputs, most: int | None = None) -> Batch:
         count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
         order = (np.arange(self.size("val"))[:count], 0)
-        return load_episodes(self.features, self.splits.rows["val"], self.sampler("val"), order)
+        return load_episodes(inputs, self.splits.rows["val"], self.sampler("val"), None, order)
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
         def plan() -> list[tuple[Indices, int]]:
             return [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)]
 
-        return self._loader(split, plan, load_episodes, self.sampler(split))
+        return self._loader(
+            split, plan, load_episodes, self.sampler(split), self.training_labels() if split == "train" else None
+        )
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._episodes("train", self.settings.episodes_per_step, lambda: self._epoch)
+        return self._episodes("train", self.one_epoch().episodes_per_step, lambda: self._epoch)
 
     def evaluation_loader(self, split: str) -> DataLoader[Any]:
         # Work on one image is done once a batch, so batches are as large as memory allows.
         s = self.settings
-        per_episode, row_bytes = s.ways * (s.shots + s.queries), 4 * self.dim
+        per_episode, row_bytes = s.ways * (s.shots + s.queries), 4 * self.supplier.dim
         whole_split_fits = len(self.splits.rows[split]) * row_bytes <= BATCH_BYTES
-        images = 512 if self.serves_images else 2**20 if whole_split_fits else BATCH_BYTES // row_bytes
+        images = 512 if self.supplier.serves_images else 2**20 if whole_split_fits else BATCH_BYTES // row_bytes
         return self._episodes(split, max(images // per_episode, 1), lambda: 0)

@@ -1,4 +1,4 @@
-"""Inputs that are kept in memory while an encoder is trained: its images, and the features of its present weights."""
+"""The images that train an encoder, which are decoded once and kept in memory."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from hypmetric.datamodules.corpus import Corpus
-from hypmetric.encoders.encoder import Encoder
-from hypmetric.encoders.encoding import Extractor
 from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.runtime.console import progress
 from hypmetric.runtime.loading import Indices, checked, make_loader, workers_for
@@ -55,22 +53,3 @@ def split_images(
     if len(rows) * 3 * steps.size**2 > room:
         return partial(corpus.inputs, preprocessing=steps)
     return HeldImages(corpus, rows, steps, device, workers)
-
-
-class FreshFeatures:
-    """The features of one state of an encoder that is being trained. Each image is encoded when it is first needed.
-
-    Nothing goes into the cache on disk, since the weights will have moved before anyone asks again.
-    """
-
-    def __init__(self, corpus: Corpus, images: Inputs, encoder: Encoder, device: torch.device) -> None:
-        self.corpus, self.images, self._extractor = corpus, images, Extractor(encoder, device)
-        self._places = np.full(len(corpus), -1)  # Of each row in `_features`, once it is there.
-        self._features = torch.empty(0, encoder.dim)
-
-    def __call__(self, rows: Indices) -> Tensor:
-        if len(new := np.unique(rows[self._places[rows] < 0])):
-            encoded = self._extractor.batches(new, lambda some: self.images(some).cpu(), name=self.corpus.name)
-            known, self._features = len(self._features), torch.cat([self._features, *encoded])
-            self._places[new] = known + np.arange(len(new))
-        return self._features[self._places[rows]]

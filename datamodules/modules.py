@@ -10,40 +10,31 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
-from hypmetric.datamodules.in_memory import FreshFeatures, Inputs, split_images
-from hypmetric.datamodules.leakage import leakage_warning, require_chosen_encoder, trained_on
-from hypmetric.datamodules.seen import Records, is_unchanged, record_of, splits_for_testing, splits_for_training
+from hypmetric.datamodules.in_memory import Inputs, split_images
+from hypmetric.datamodules.seen import Records, is_unchanged, splits_for_testing, splits_for_training
 from hypmetric.datamodules.settings import DataSettings, idle_data_settings
 from hypmetric.datamodules.splitting import Splits, make_splits
-from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
+from hypmetric.datamodules.standard.benchmarks import benchmarks
+from hypmetric.datamodules.suppliers import AsStored, Supplier
 from hypmetric.datamodules.torch_datasets import read_datasets
-from hypmetric.encoders.encoder import Encoder, EncoderSpec
-from hypmetric.encoders.feature_cache import cached_features, encode, is_cached
 from hypmetric.errors import require, require_known, suggestion
-from hypmetric.files.storage import digest
 from hypmetric.heads.batches import Batch, Examples
 from hypmetric.images.preprocessing import Levels, Preprocessing
-from hypmetric.images.tones import RULE
-from hypmetric.models.data import Description, validation_key
-from hypmetric.runtime import distributed, limits
+from hypmetric.runtime import limits
 from hypmetric.runtime.console import log
 from hypmetric.runtime.idle import refuse_idle
 from hypmetric.runtime.loading import Indices, batched, checked, make_loader, workers_for
 from hypmetric.runtime.randomness import chosen_seed
+from hypmetric.scoring.hierarchy import TrainingClasses
 from hypmetric.scoring.outcomes import Predictions
-from hypmetric.selection.episodic_training import Budget
-from hypmetric.selection.search import Fold
-from hypmetric.tasks.head_task import HeadTask
+from hypmetric.selection.training import Budget
 
 Datasets = Dataset[Any] | Mapping[str, Dataset[Any]]
-
-LARGEST_UNASKED = 224  # The side of images that are served with no encoder and no `image_size`.
-CALIBRATION_SAMPLE = 2000  # Validation queries that a head's probabilities are fitted on.
 
 
 def load_examples(inputs: Inputs, rows: Indices, labels: Indices, ids: Indices) -> Examples:
@@ -61,9 +52,10 @@ def where(dataset: str | PathLike[str]) -> dict[str, str]:
 
 
 class Data(LightningDataModule):
-    """What the data modules share: the splits, and inputs as images or as a task's cached features.
+    """What the data modules share: the splits, and loaders of their rows.
 
-    The unit that is scored is one image, unless a subclass makes it an episode.
+    A batch's inputs are images, until a task has it ``serve`` features. The unit that is scored is one image, unless a
+    subclass makes it an episode.
     """
 
     episodic, batch_key = False, "batch_size"
@@ -105,11 +97,9 @@ class Data(LightningDataModule):
         idle = idle_data_settings(self.settings.dataset, self.episodic)
         refuse_idle({key: why for key, why in idle.items() if key in asked})
         limits.require_at_most("image_size", image_size, limits.IMAGE_SIDE)
-        self._encoder: Encoder | None = None
-        self._served = ""  # The fingerprint of that encoder.
-        self._fresh = False  # Whether that encoder is being trained, so that its features stay out of the cache.
+        self._supplier: Supplier | None = None
+        self._training_ways: int | None = None
         self._images: dict[tuple[str, Preprocessing, torch.device], Inputs] = {}
-        self._sample: Batch | None = None
         self._splits_are_final = splits is not None
         self._left_out_for: tuple[list[str], bool] | None = None  # The trainings that the splits allow for.
         if splits is not None:
@@ -120,14 +110,8 @@ class Data(LightningDataModule):
         _ = self.splits
 
     def setup(self, stage: str | None = None) -> None:
-        """Read and split the data. Under a Trainer, also have the task build its model.
-
-        Lightning sets the data module up before the callbacks, and those that average weights copy the model then.
-        """
+        """Read and split the data."""
         _ = self.splits
-        running = self.trainer is not None and self.trainer.state.status == "running"
-        if running and self.trainer and isinstance(task := self.trainer.lightning_module, HeadTask):
-            task.meet_data()
 
     @property
     def batch_size(self) -> int:
@@ -169,8 +153,6 @@ class Data(LightningDataModule):
         """Return whether the data is features computed elsewhere."""
         return self.corpus.holds_features
 
-    # What a task asks for
-
     def leave_out(self, seen: Records, fitting: bool) -> None:
         """Split the data again if the test would hold any of what a model has ``seen`` in its earlier trainings."""
         asked = [record["fingerprint"] for record in seen], fitting
@@ -185,73 +167,14 @@ class Data(LightningDataModule):
             for note in splits.corpus.found.notes:
                 if note not in self.corpus.found.notes:
                     log.warning("%s", note)
-            self.splits, self._served, self._images = splits, "", {}
-
-    def remembered(self, seen: Records) -> list[Mapping[str, Any]]:
-        """Return what a model has ``seen``, once it is trained on this data too."""
-        is_known = brings_its_test(self.settings.dataset) or self.splits.only_tests or is_unchanged(self.splits, seen)
-        return [*seen] if is_known else [*seen, record_of(self.splits)]
-
-    def leakage(self, encoder: EncoderSpec) -> str | None:
-        """Return a warning if the encoder was trained on classes of the test."""
-        return leakage_warning(encoder, self.settings.dataset, self.splits, self.episodic)
-
-    def learned_by(self, encoder: EncoderSpec) -> EncoderSpec:
-        """Return the spec of an encoder that is trained on this data."""
-        return trained_on(encoder, self.settings.dataset, self.splits)
-
-    def require_suits_default_encoder(self) -> None:
-        """Refuse data whose test classes the default encoder has been trained on."""
-        require_chosen_encoder(self.settings.dataset, "`encoder=`")
+            self.splits, self._supplier, self._images = splits, None, {}
 
     @cached_property
     def levels(self) -> Levels:
         """The range of the training data's deep images, or its features' origin. Test data alone shows its own."""
-        given = np.flatnonzero(self.corpus.parts == "train")
+        given = np.flatnonzero(self.corpus.splits == "train")
         rows = next(filter(len, (self.splits.rows["train"], given, self.splits.rows["test"])))
         return self.corpus.levels(rows)
-
-    def use(self, encoder: Encoder, device: torch.device) -> None:
-        """Serve this encoder's inputs from now on, filling the feature cache first if it is on.
-
-        The cache is passed by for an encoder that is being trained. Call this again whenever its weights have moved.
-        """
-        network = getattr(encoder.network, "module", None) if encoder.spec.library == "own" else None
-        require(
-            not self.holds_features() or network is None or isinstance(network, nn.Identity | nn.Flatten),
-            f"The data is features already, and {encoder.spec.name} is to be given images. Leave the encoder out.",
-        )
-        encoder = encoder.fitted_to(self.levels._replace(origin=None))  # A head that was trained with none needs none.
-        fingerprint, fresh = encoder.fingerprint(self.corpus.retoned), encoder.trains and not self.holds_features()
-        if (fingerprint, fresh) != (self._served, self._fresh):
-            self._sample = None
-            self.inputs = partial(self.corpus.inputs, preprocessing=encoder.spec.preprocessing)
-            if fresh:
-                self.inputs = FreshFeatures(self.corpus, self.images, encoder, device)
-            elif self.settings.cache and not self.holds_features():
-                self.inputs = self._cached_inputs(encoder, device)
-        self._encoder, self._served, self._fresh, self._device = encoder, fingerprint, fresh, device
-
-    def _cached_inputs(self, encoder: Encoder, device: torch.device) -> Inputs:
-        """Data that is only tested on needs the features of its test images alone, unless all are there already."""
-        if not self.splits.only_tests or distributed.on_first(lambda: is_cached(self.corpus, encoder)):
-            return cached_features(self.corpus, encoder, device, self.settings.workers)
-        rows, tested = self.splits.rows["test"], self.corpus.copy()
-        tested.keep(rows)
-        features = cached_features(tested, encoder, device, self.settings.workers)
-        return lambda wanted: features(np.searchsorted(rows, wanted))
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        """What the loaders serve. Until ``use`` replaces it, that is the images themselves."""
-        size = self.image_size or (1 if self.holds_features() else min(*self.corpus.image(0).size, LARGEST_UNASKED))
-        steps = Preprocessing(size, size, tones=RULE, value_range=self.levels.value_range)
-        return partial(self.corpus.inputs, preprocessing=steps)
-
-    @property
-    def serves_images(self) -> bool:
-        """Whether ``inputs`` are images, and not features."""
-        return not self.holds_features() and not (self._encoder is not None and (self.settings.cache or self._fresh))
 
     def images_of(self, split: str, steps: Preprocessing, device: torch.device) -> Inputs:
         """Return what serves a split's images to a network that is trained, which needs them again in every epoch."""
@@ -259,74 +182,38 @@ class Data(LightningDataModule):
             self._images[key] = split_images(self.corpus, self.splits.rows[split], steps, device, self.settings.workers)
         return self._images[key]
 
-    def images(self, rows: Indices) -> Tensor:
-        """Return the images of some rows of one split as the encoder takes them, uint8 ``[B, 3, size, size]``."""
-        assert self._encoder is not None
-        split = next(split for split, members in self.splits.rows.items() if rows[0] in members)
-        return self.images_of(split, self._encoder.spec.preprocessing, self._device)(rows)
+    # The training and validation data, as rows
 
-    @property
-    def dim(self) -> int:
-        """The feature width."""
-        return int(self.inputs(np.arange(1))[0].numel()) if self._encoder is None else self.width_under(self._encoder)
+    def _training_numbers(self) -> Indices:
+        """Return the corpus's number of each class that a head is trained on."""
+        return np.arange(len(self.corpus.classes))
 
-    def width_under(self, encoder: Encoder) -> int:
-        """Return how many features it has under this encoder, without encoding it."""
-        return int(self.corpus.vectors([0]).shape[1]) if self.holds_features() else encoder.dim
+    def training_classes(self) -> TrainingClasses:
+        """Return the classes that a head is trained on."""
+        names = [self.corpus.classes[number] for number in self._training_numbers()]
+        return TrainingClasses(names, self.splits.ancestors(names))
 
-    def describe(self) -> Description:
-        """Describe the data under the encoder in use."""
-        inputs = digest(self.splits.fingerprint(), self._served)
-        key = validation_key(inputs, self.episodic, asdict(self.settings), self.seed)
-        return Description(self.dim, self.corpus.classes, inputs, None if self.splits.only_tests else key, self._served)
+    def training_labels(self) -> Indices:
+        """Return each training example's position among the ``training_classes``."""
+        return np.searchsorted(self._training_numbers(), self.splits.labels("train"))
 
-    def features(self, rows: Indices) -> Tensor:
-        """Return the features of corpus rows, ``[B]`` → ``[B, n]``, on the CPU."""
-        if not self.serves_images:
-            return self.inputs(rows)
-        assert self._encoder is not None
-        return torch.cat(list(encode(self.corpus, rows, self._encoder, self._device, self.settings.workers)))
+    def training_sample(self, count: int) -> Indices:
+        """Return the positions of up to ``count`` examples in the training split, in a fixed random order."""
+        return np.random.default_rng(self.settings.split_seed).permutation(len(self.splits.rows["train"]))[:count]
 
-    def validation_fold(self) -> Fold:
-        """Return all training features, and all validation features."""
-        return self._fold(np.arange(self.size("train")))
+    def fitted_on(self) -> Indices:
+        """Return the positions of the training examples to which preparations and controls are fitted."""
+        return np.arange(self.size("train"))
 
-    def _validation_batch(self, most: int | None) -> Batch:
-        """Return the features of all validation units, or of so many as have about ``most`` queries."""
+    def validation_batch(self, inputs: Inputs, most: int | None = None) -> Batch:
+        """Return all validation units as one batch, or so many as have about ``most`` queries."""
         ids = np.sort(np.random.default_rng(0).permutation(self.size("val"))[:most])
-        return load_examples(self.features, self.splits.rows["val"], self.splits.labels("val"), ids)
-
-    def validation_sample(self) -> Batch:
-        """Return a fixed part of the validation features."""
-        self._sample = self._sample or self._validation_batch(CALIBRATION_SAMPLE)
-        return self._sample
+        return load_examples(inputs, self.splits.rows["val"], self.splits.labels("val"), ids)
 
     def one_epoch(self) -> Budget:
         """Return how much training one epoch gives."""
         batches = max(len(self.splits.rows["train"]) // self.settings.batch_size, 1)
         return Budget(steps=batches, validate_every=batches)
-
-    def train_as_tested(self, ways: int) -> None:
-        """Give training episodes the test's ``ways``. A step gets more of them, to keep its number of classes."""
-        s = self.settings
-        require(ways == s.ways, f"The head is built for {ways} ways. Set its init_args.ways to data.ways, {s.ways}.")
-        if s.train_ways not in (None, ways):
-            per_step = s.episodes_per_step * max((s.train_ways or ways) // ways, 1)
-            log.info("This head trains on %d-way episodes, as it is tested, with %d in a step.", ways, per_step)
-            self.settings = replace(s, train_ways=ways, episodes_per_step=per_step)
-
-    def _shuffled(self, count: int) -> Indices:
-        return np.random.default_rng(self.settings.split_seed).permutation(len(self.splits.rows["train"]))[:count]
-
-    def training_sample(self, count: int) -> tuple[Indices, Tensor]:
-        """Return the rows and labels of up to ``count`` training examples, in a fixed random order."""
-        ids = self._shuffled(count)
-        return self.splits.rows["train"][ids], torch.from_numpy(self.splits.labels("train")[ids])
-
-    def _fold(self, ids: Indices) -> Fold:
-        labels = torch.from_numpy(self.splits.labels("train")[ids])
-        blocks = () if self._encoder is None or self.holds_features() else self._encoder.blocks
-        return Fold(self.features(self.splits.rows["train"][ids]), labels, self._validation_batch(None), blocks)
 
     # Loaders
 
@@ -338,21 +225,18 @@ class Data(LightningDataModule):
         progress: Any = self.trainer and self.trainer.fit_loop.epoch_progress.current
         return int(progress.processed) if progress else 0
 
+    def serve(self, supplier: Supplier, training_ways: int | None = None) -> None:
+        """Have the loaders take their inputs from ``supplier``, and give training episodes so many ways, if any."""
+        self._supplier, self._training_ways = supplier, training_ways
+
+    @property
+    def supplier(self) -> Supplier:
+        """Where the loaders take their inputs from."""
+        self._supplier = self._supplier or AsStored(self.corpus, self.levels, self.image_size)
+        return self._supplier
+
     def _inputs_of(self, split: str) -> Inputs:
-        """Return what a split's loader serves. An encoder that is being trained gets the training images themselves."""
-        encoder, seen_unfrozen = self._encoder, False
-        if split == "train" and encoder is not None and encoder.trains:
-            return self.images_of(split, encoder.spec.preprocessing, self._device)
-        if self.serves_images or encoder is None:
-            return self.inputs
-
-        def latest(rows: Indices) -> Tensor:
-            """Serve features, or images once the encoder is unfrozen, which may happen while the loader lives."""
-            nonlocal seen_unfrozen
-            seen_unfrozen = split == "train" and (seen_unfrozen or encoder.trains)
-            return self.images(rows) if seen_unfrozen else self.inputs(rows)
-
-        return latest
+        return self.supplier.inputs_of(split)
 
     def _loader(self, split: str, plan: Callable[[], list[Any]], load: Callable[..., Any], *of: Any) -> DataLoader[Any]:
         """Return a loader of ``load(inputs, the split's rows, *of, order)``, for each order in the ``plan``."""
@@ -361,7 +245,7 @@ class Data(LightningDataModule):
         workers = workers_for(len(self.corpus), self.settings.workers) if decodes else 0
         loading = partial(load, inputs, self.splits.rows[split], *of)
         # Training images may be on the device already, and only the host's memory can be pinned.
-        may_be_held = not decodes and (split == "train" or self.serves_images)
+        may_be_held = not decodes and (split == "train" or self.supplier.serves_images)
         device = torch.device("cpu") if may_be_held or not self.trainer else self.trainer.strategy.root_device
         return make_loader(plan, loading, workers, device)
 
@@ -375,7 +259,7 @@ class Data(LightningDataModule):
 
     def evaluation_loader(self, split: str) -> DataLoader[Any]:
         """Return a loader of the split's units in a fixed order."""
-        plan = partial(batched, np.arange(self.size(split)), 128 if self.serves_images else 4096)
+        plan = partial(batched, np.arange(self.size(split)), 128 if self.supplier.serves_images else 4096)
         return self._loader(split, plan, load_examples, self.splits.labels(split))
 
     def val_dataloader(self) -> DataLoader[Any]:

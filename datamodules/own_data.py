@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from hypmetric.datamodules.corpus import Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Found
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
 from hypmetric.images.decoding import UnreadableImage, remark_lines, shot_of
 from hypmetric.images.looks import Look, glance
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples, require_flags_used
 from hypmetric.readers.manifests import Example
 from hypmetric.runtime.console import progress
 from hypmetric.runtime.loading import in_threads
-from hypmetric.selection.occasions import occasions_of
+from hypmetric.splits.groups import group_keys_of
 
 
 def _disputed(examples: Sequence[Example], source: Files) -> list[str]:
@@ -33,23 +33,27 @@ def _class_tree(examples: Iterable[tuple[str, str, tuple[str, ...]]]) -> dict[st
     Where the splits disagree about a class, the training split decides.
     """
     tree: dict[str, tuple[str, ...]] = {}
-    for label, _, groups in sorted(examples, key=lambda example: example[1] != "train"):
-        tree.setdefault(label, tuple(accumulate(groups, "{}/{}".format)))
+    for label, _, ancestors in sorted(examples, key=lambda example: example[1] != "train"):
+        tree.setdefault(label, tuple(accumulate(ancestors, "{}/{}".format)))
     return tree
 
 
-def read_own(root: Path, wanted: Wanted) -> Found:
+def read_own(root: Path, flags: LayoutFlags) -> Found:
     """Read the labelled images or features at ``root``. Unreadable images are left out, and listed in the result."""
-    listed = list_examples(root, wanted)
+    listed = list_examples(root, flags)
     skipped = [f"Skipped {listed.skipped}."] if listed.skipped else []
-    given = [name for some in listed.features for name in some.occasions]
-    require_flags_used(wanted, [listed], root)
+    given = [name for some in listed.features for name in some.groups]
+    require_flags_used(flags, [listed], root)
     if listed.features:
-        collections = [Labelled(Vectors(some.values, some.path), some.labels, some.parts) for some in listed.features]
+        collections = [
+            Collection(Vectors(some.values, some.path), some.labels, some.splits) for some in listed.features
+        ]
         widths = {some.values.shape[1] for some in listed.features}
         require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
-        rows = (row for some in listed.features for row in zip(some.labels, some.parts, some.groups, strict=True))
-        return Found("features", collections, groups=_class_tree(rows), said=skipped, occasions=occasions_of(given, []))
+        rows = (row for some in listed.features for row in zip(some.labels, some.splits, some.ancestors, strict=True))
+        return Found(
+            "features", collections, ancestors=_class_tree(rows), said=skipped, group_keys=group_keys_of(given, [])
+        )
 
     found, examples = Found("manifest" if listed.tables else "class folders", [], said=skipped), listed.examples
     glances = in_threads(lambda example: glance(example.file.path, example.name), examples)
@@ -65,7 +69,7 @@ def read_own(root: Path, wanted: Wanted) -> Found:
     found.notes += remark_lines((example, look.remarks) for example, look in zip(readable, found.looks, strict=True))
     found.notes += _disputed(readable, source)
     found.unchecked = [row for row, example in enumerate(readable) if example.file.unchecked]
-    found.occasions = occasions_of([e.file.occasion for e in readable], [shot_of(e.file.path) for e in readable])
-    found.groups = _class_tree((example.file.label, example.part, example.file.groups) for example in readable)
-    found.collections.append(Labelled(source, [e.file.label for e in readable], [e.part for e in readable]))
+    found.group_keys = group_keys_of([e.file.group for e in readable], [shot_of(e.file.path) for e in readable])
+    found.ancestors = _class_tree((example.file.label, example.split, example.file.ancestors) for example in readable)
+    found.collections.append(Collection(source, [e.file.label for e in readable], [e.split for e in readable]))
     return found

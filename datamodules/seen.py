@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from hypmetric.datamodules.corpus import Corpus, Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Corpus, Found
 from hypmetric.datamodules.cutting import Mask
+from hypmetric.datamodules.duplicates import first_duplicates
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Source
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
 from hypmetric.datamodules.standard.benchmarks import brings_its_test
-from hypmetric.datamodules.twins import twin_groups, twins_among
 from hypmetric.errors import listing, require
 from hypmetric.images.folders import LabelledFile
 from hypmetric.images.looks import Look, glance
 from hypmetric.runtime.loading import Indices, in_threads
+from hypmetric.splits.image_duplicates import duplicates_among
 
 MOSTLY = 0.9  # Data that holds this share of a model's training and validation images is its own data still.
 SKETCH = 8  # So many numbers are kept of a row of features.
@@ -68,7 +69,7 @@ def record_of(splits: Splits) -> dict[str, Any]:
 
 def _group_names(corpus: Corpus) -> list[str]:
     """Return the hash of each row's given group or camera, which is the same in any other data."""
-    return [one.given or one.camera for one in corpus.occasions] or [""] * len(corpus)
+    return [one.given or one.camera for one in corpus.group_keys] or [""] * len(corpus)
 
 
 def _sketches(corpus: Corpus, rows: Indices) -> NDArray[np.float32]:
@@ -107,8 +108,8 @@ def _saved_again(corpus: Corpus, keys: Indices, seen: Seen) -> Mask:
         return np.zeros(len(corpus), bool)
     present = torch.from_numpy(np.stack([look.thumbnail for look in corpus.looks(rows)]))
     thumbnails = torch.cat([present, seen.thumbnails[gone, ..., None].expand(-1, -1, -1, 3)])
-    twins = twins_among(thumbnails, torch.cat([torch.from_numpy(corpus.labels), labels[gone]]))
-    return np.isin(twins[rows], twins[len(rows) :])
+    originals = duplicates_among(thumbnails, torch.cat([torch.from_numpy(corpus.labels), labels[gone]]))
+    return np.isin(originals[rows], originals[len(rows) :])
 
 
 def _seen_images(corpus: Corpus, duplicates: Indices | None, keys: Indices, seen: Seen) -> Mask:
@@ -124,10 +125,10 @@ def seen_among(files: Sequence[LabelledFile], records: Records) -> set[Path]:
     if not readable:
         return set()
     paths, labels = [file.path for file in readable], [file.label for file in readable]
-    found = Found("photos", [Labelled(Source("the photos", len(paths), ""), labels)], looks=list(readable.values()))
+    found = Found("photos", [Collection(Source("the photos", len(paths), ""), labels)], looks=list(readable.values()))
     corpus = Corpus(found, sorted(set(labels)))
-    keys, twins = corpus.content_keys(np.arange(len(corpus))), twin_groups(corpus)
-    are_seen = np.any([_seen_images(corpus, twins, keys, Seen(**record)) for record in records], axis=0)
+    keys, originals = corpus.content_keys(np.arange(len(corpus))), first_duplicates(corpus)
+    are_seen = np.any([_seen_images(corpus, originals, keys, Seen(**record)) for record in records], axis=0)
     return {path.absolute() for path, is_seen in zip(paths, are_seen, strict=True) if is_seen}
 
 
@@ -160,7 +161,7 @@ def _spent(splits: Splits, keys: Indices, records: Records) -> Mask:
     return spent
 
 
-def _parts_then(keys: Indices, seen: Seen) -> dict[str, Indices]:
+def _splits_then(keys: Indices, seen: Seen) -> dict[str, Indices]:
     """Return the rows that were trained and validated on, or none unless the corpus has nearly all of them."""
     is_own = np.isin(seen.keys.numpy(), keys).mean() >= MOSTLY
     trained = np.isin(keys, seen.keys[~seen.validated].numpy()) & is_own
@@ -178,7 +179,7 @@ def splits_for_testing(corpus: Corpus, settings: DataSettings, episodic: bool, r
         return splits
     keys, tested = corpus.content_keys(np.arange(len(corpus))), splits.rows["test"]
     spent = _spent(splits, keys, records)
-    rows = splits.rows | _parts_then(keys, Seen(**records[-1])) | {"test": tested[~spent[tested]]}
+    rows = splits.rows | _splits_then(keys, Seen(**records[-1])) | {"test": tested[~spent[tested]]}
     require(
         len(rows["test"]) > 0,
         f"The model was trained or validated on all that {corpus.root} has to test on. Give it new images.",
@@ -204,6 +205,12 @@ def splits_for_training(corpus: Corpus, settings: DataSettings, episodic: bool, 
     splits = make_splits(corpus.copy(), settings, episodic, {"test": spent, "val": np.isin(keys, trained)})
     splits.corpus.found.notes.append(left_out_note(int(spent.sum()), len(splits.rows["test"])))
     return replace(splits, left_out=int(spent.sum()))
+
+
+def remembered(records: Records, splits: Splits, dataset: str) -> list[Mapping[str, Any]]:
+    """Return what a model has seen, once it is trained on these splits too."""
+    is_known = brings_its_test(dataset) or splits.only_tests or is_unchanged(splits, records)
+    return [*records] if is_known else [*records, record_of(splits)]
 
 
 def is_unchanged(splits: Splits, records: Records) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
 from hypmetric.errors import require
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime import limits
 from hypmetric.runtime.idle import IdleSettings, idle
 
@@ -45,7 +45,7 @@ class DataSettings:
         group_column: In a table of yours, the column of stations, patients or days, which no cut divides.
         group_level: The level of your folders that names those, counted from 1. 0 says that every level is a class's.
         split_column: In a table of yours, the column of the splits. By default it is told by its name and contents.
-        parents_column: In a table of yours, the column of the groups above each class, such as fruit/apple.
+        parents_column: In a table of yours, the column of the nodes above each class, such as fruit/apple.
         encoding: The encoding of your text files that are not Unicode, such as cp1250. By default it is guessed.
         test_seed: Seed of the test episodes. It is separate from the run's, so that all runs meet the same test.
             null takes the run's.
@@ -127,7 +127,7 @@ def idle_data_settings(dataset: str, episodic: bool) -> IdleSettings:
         found = idle("data", OF_EPISODES, "the task is classification", "task")
     if dataset not in benchmarks():
         return found | idle("data", ["download"], "your own data is never downloaded", "data.dataset")
-    of_own_data = [*Wanted._fields, "keep_copies_together", "allow_overlap"]
+    of_own_data = [*LayoutFlags._fields, "keep_copies_together", "allow_overlap"]
     found |= idle("data", of_own_data, f"{dataset} is a standard set, with a published protocol", "data.dataset")
     if not brings_its_test(dataset):
         return found | idle("data", ["root", "download"], f"{dataset} ships with scikit-learn", "data.dataset")

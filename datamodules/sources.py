@@ -15,7 +15,7 @@ from PIL import Image
 from hypmetric.errors import require
 from hypmetric.files import storage
 from hypmetric.images.decoding import load_image, read_photo
-from hypmetric.images.tones import USUAL, Tones
+from hypmetric.images.tone_mapping import USUAL, ToneMapping
 from hypmetric.runtime.arrays import LOSSY, offset_in_spreads, require_usable
 
 
@@ -28,8 +28,8 @@ class Source:
     def __len__(self) -> int:
         return self.count
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
-        """Decode one image to RGB. See ``load_image`` for ``at_least`` and ``toning``."""
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
+        """Decode one image to RGB. See ``load_image`` for ``at_least`` and ``tone_mapping``."""
         raise TypeError(f"{self.origin} holds features, not images")
 
     def name(self, row: int) -> str:
@@ -52,10 +52,10 @@ class Files(Source):
         self.hashes = np.array(hashes, "S64")
         super().__init__("the image files", len(paths), storage.digest(hashes))
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         data = read_photo(path := Path(self.paths[row]))
         _require_unchanged(path, hashlib.sha256(data).hexdigest().encode() == self.hashes[row])
-        return load_image(data, self.names.get(row, path), at_least, toning)
+        return load_image(data, self.names.get(row, path), at_least, tone_mapping)
 
     def name(self, row: int) -> str:
         return self.names.get(row, self.paths[row])
@@ -69,7 +69,7 @@ class Pixels(Source):
         self.array = np.ascontiguousarray(array)
         super().__init__(origin, len(array), storage.digest(array.shape, self.array.data))
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         return Image.fromarray(self.array[row]).convert("RGB")
 
 
@@ -108,8 +108,8 @@ class Packed(Source):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_column"}
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
-        return load_image(self._column[row].as_py() or b"", self.name(row), at_least, toning)
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
+        return load_image(self._column[row].as_py() or b"", self.name(row), at_least, tone_mapping)
 
 
 class Vectors(Source):

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.cutting import Cutter, Mask, by_class
+from hypmetric.datamodules.duplicates import across_classes, first_duplicates
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.standard.benchmarks import benchmarks
-from hypmetric.datamodules.twins import across_classes, twin_groups
 from hypmetric.errors import InputError, listing, require
 from hypmetric.files.storage import digest
 from hypmetric.images.folders import UNCHECKED
 from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.loading import Indices
-from hypmetric.selection.occasions import GIVEN, Grouping, first_alike, grouped_by, grouping, groupings, too_few_groups
+from hypmetric.scoring.hierarchy import Hierarchy
+from hypmetric.splits.groups import GIVEN, Grouping, first_alike, grouped_by, grouping, groupings, too_few_groups
 
 Used = Mapping[str, Mask]  # `val` and `test` → the rows that may not go there, as a model has learned from them.
 
@@ -52,13 +53,13 @@ class Splits:
 
     def groupings(self, rows: Indices) -> list[Grouping]:
         """Return the user's groups among these rows, or else each kind that their EXIF shows, the coarsest first."""
-        every = self.corpus.occasions
+        every = self.corpus.group_keys
         if not every or self.duplicates is None or not len(rows):
             return []
-        occasions, copies = [every[row] for row in rows], torch.from_numpy(first_alike(self.duplicates[rows].tolist()))
-        if any(occasion.given for occasion in occasions):
-            return [grouped_by(GIVEN, [occasion.given for occasion in occasions], copies)]
-        return list(groupings(occasions, torch.from_numpy(self.corpus.labels[rows]), copies))
+        group_keys, copies = [every[row] for row in rows], torch.from_numpy(first_alike(self.duplicates[rows].tolist()))
+        if any(group.given for group in group_keys):
+            return [grouped_by(GIVEN, [group.given for group in group_keys], copies)]
+        return list(groupings(group_keys, torch.from_numpy(self.corpus.labels[rows]), copies))
 
     @property
     def only_tests(self) -> bool:
@@ -73,23 +74,17 @@ class Splits:
         """Return a hash of the images, their labels and the rows of each split."""
         return digest(self.corpus.fingerprint, self.corpus.labels.data, *(self.rows[s].data for s in SPLITS))
 
-    def hierarchy(self) -> Indices:
-        """Return the group number of each class at each level of the class tree, coarsest first: ``[levels, classes]``.
+    def ancestors(self, classes: list[str]) -> list[tuple[str, ...]]:
+        """Return the nodes above each of these classes in the class tree, the coarsest first."""
+        return [self.corpus.found.ancestors.get(name, ()) for name in classes]
 
-        The last level is the classes themselves. In an uneven tree, a class with fewer groups above it is a group of
-        its own at the deeper levels. Levels need not nest: one of CIFAR-100's groups at level 1 straddles the two at
-        level 0.
-        """
-        paths = [self.corpus.found.groups.get(name, ()) for name in self.corpus.classes]
-        levels = []
-        for depth in range(1, max(map(len, paths)) + 1):
-            keys = [repr(path[depth - 1] if len(path) >= depth else number) for number, path in enumerate(paths)]
-            levels.append(np.unique(keys, return_inverse=True)[1])
-        return np.stack([*(level for level in levels if level.any()), np.arange(len(paths))])
+    def hierarchy(self) -> Hierarchy:
+        """Return the tree above all classes of the corpus."""
+        return Hierarchy(self.ancestors(self.corpus.classes))
 
 
 def _assign(
-    corpus: Corpus, settings: DataSettings, episodic: bool, twins: Indices, used: Used | None = None
+    corpus: Corpus, settings: DataSettings, episodic: bool, originals: Indices, used: Used | None = None
 ) -> NDArray[np.str_]:
     """Return the split of each row, ``[N]``. Splits that the data lacks are cut from its training rows.
 
@@ -98,25 +93,25 @@ def _assign(
     benchmark = benchmarks().get(settings.dataset)
     if benchmark and benchmark.class_split:
         require(episodic, f"{benchmark.name} tests on classes that training never sees. Use --task episodic.")
-        parts = np.array([benchmark.class_split[name] for name in corpus.classes])[corpus.labels]
+        assigned = np.array([benchmark.class_split[name] for name in corpus.classes])[corpus.labels]
         if corpus.found.unnamed and benchmark.from_imagenet:
             _forget_names(corpus, benchmark.class_split)
-        return parts
+        return assigned
     barred = {split: corpus.unchecked | (used[split] if used else False) for split in ("val", "test")}
-    cutter = Cutter(corpus, settings.split_seed, twins, barred)
-    present = set(np.unique(corpus.parts))
+    cutter = Cutter(corpus, settings.split_seed, originals, barred)
+    present = set(np.unique(corpus.splits))
     require(
         not benchmark or benchmark.name == "digits" or ("train" in present and len(present) > 1),
         f"{corpus.root} is not divided into train and test, which {settings.dataset} needs. Use a copy that is.",
     )
     require(bool(present & {"train", ""}), f"{corpus.root} has no training data. Add a train folder or split.")
     if "val" in present and "test" not in present:  # The only held-out images are needed for the test.
-        cutter.parts[cutter.parts == "val"] = "test"
+        cutter.splits[cutter.splits == "val"] = "test"
         present = present - {"val"} | {"test"}
         corpus.found.notes.append("There is no test split, so val was tested on and validation was cut from train.")
     wanted = [(s, f) for s, f in (("test", settings.test_fraction), ("val", settings.val_fraction)) if s not in present]
-    training = set(corpus.labels[cutter.parts == "train"])
-    held_out = set(corpus.labels[cutter.parts != "train"])
+    training = set(corpus.labels[cutter.splits == "train"])
+    held_out = set(corpus.labels[cutter.splits != "train"])
     spare = len(training) - sum(max(round(f * len(training)), settings.ways) for _, f in wanted)
     enough = spare >= (settings.train_ways or settings.ways)
     if used:
@@ -126,7 +121,7 @@ def _assign(
             cutter.classes(split, fraction, settings.ways)
         else:
             _cut_images(corpus, settings, cutter, split, fraction, episodic)
-    return cutter.parts
+    return cutter.splits
 
 
 def _cut_images(
@@ -137,14 +132,14 @@ def _cut_images(
     The user's own groups are never divided for a test. Those from EXIF give way where they would make a poor split.
     """
     least = settings.shots + settings.queries if episodic else 1
-    rows, every = np.flatnonzero(cutter.parts == "train"), corpus.occasions
-    occasions = [every[row] for row in rows] if every else []
+    rows, every = np.flatnonzero(cutter.splits == "train"), corpus.group_keys
+    group_keys = [every[row] for row in rows] if every else []
     if settings.allow_overlap:  # Runs of formats 1 to 3 have this setting, and their groups were not tidied.
-        occasions = [occasion._replace(given=occasion.as_written) for occasion in occasions]
-    given = sum(bool(occasion.given) for occasion in occasions)
-    if given or (occasions and settings.keep_copies_together):
-        copies = torch.from_numpy(first_alike(cutter.twins[rows].tolist()))
-        if found := grouping(occasions, torch.from_numpy(corpus.labels[rows]), copies):
+        group_keys = [group._replace(given=group.as_written) for group in group_keys]
+    given = sum(bool(group.given) for group in group_keys)
+    if given or (group_keys and settings.keep_copies_together):
+        copies = torch.from_numpy(first_alike(cutter.originals[rows].tolist()))
+        if found := grouping(group_keys, torch.from_numpy(corpus.labels[rows]), copies):
             firsts = np.full(len(corpus), -1)
             firsts[rows] = found.firsts.masked_fill(found.unknown, -1).numpy()
             if episodic and given and not settings.allow_overlap:
@@ -153,7 +148,7 @@ def _cut_images(
             else:
                 chosen, is_fair = cutter.whole_groups(split, share, least, firsts)
             if len(chosen) and (is_fair or given):
-                cutter.parts[chosen] = split
+                cutter.splits[chosen] = split
                 corpus.found.notes.append(f"The {split} split is cut from whole {found.kind} that training never sees.")
                 return
         why = too_few_groups(len(rows) - given, len(rows)) if given else "the EXIF shows too few of them"
@@ -162,7 +157,7 @@ def _cut_images(
         remedy = "Add groups, or name none."
         require(split == "val" or not given, f"No whole groups of {corpus.root} can be held out, as {why}. {remedy}")
         corpus.found.notes.append(f"The {split} split shares its {what} with training, as {why}.")
-    cutter.images(split, share, least, copies_count=not (episodic and settings.separates_copies))
+    cutter.images(split, share, least, duplicates_count=not (episodic and settings.separates_copies))
 
 
 def _forget_names(corpus: Corpus, class_split: dict[str, str]) -> None:
@@ -172,7 +167,7 @@ def _forget_names(corpus: Corpus, class_split: dict[str, str]) -> None:
     """
     numbers = {split: itertools.count() for split in SPLITS}
     corpus.classes = [f"{class_split[name]} class {next(numbers[class_split[name]])}" for name in corpus.classes]
-    corpus.found.groups = {}
+    corpus.found.ancestors = {}
 
 
 def only_test_split(corpus: Corpus, settings: DataSettings, episodic: bool) -> Splits:
@@ -185,34 +180,34 @@ def only_test_split(corpus: Corpus, settings: DataSettings, episodic: bool) -> S
     if settings.dataset in benchmarks():
         tested = _assign(corpus, settings, episodic, np.arange(len(corpus))) == "test"
         return Splits(corpus, none | {"test": np.flatnonzero(tested)})
-    held_out = next((part for part in ("test", "val") if part in corpus.parts), None)
-    tested = corpus.parts == held_out if held_out else np.ones(len(corpus), bool)
-    parts = np.where(tested, "test", "train")
+    held_out = next((split for split in ("test", "val") if split in corpus.splits), None)
+    tested = corpus.splits == held_out if held_out else np.ones(len(corpus), bool)
+    assigned = np.where(tested, "test", "train")
     if guessed := int((tested & corpus.unchecked).sum()):
         require(guessed < tested.sum(), f"{corpus.root} has nothing to test on. {UNCHECKED}")
         corpus.found.notes.append(f"{guessed:,} images are not tested on. {UNCHECKED}")
-    splits = _own_splits(corpus, settings, episodic, parts, twin_groups(corpus))
+    splits = _own_splits(corpus, settings, episodic, assigned, first_duplicates(corpus))
     return replace(splits, rows=none | {"test": splits.rows["test"]})
 
 
 def _own_splits(
-    corpus: Corpus, settings: DataSettings, episodic: bool, parts: NDArray[np.str_], twins: Indices
+    corpus: Corpus, settings: DataSettings, episodic: bool, assigned: NDArray[np.str_], originals: Indices
 ) -> Splits:
     """Return the splits of a user's data, without the val and test rows that could not be trusted."""
-    duplicates = across_classes(corpus, twins)
-    doubtful = corpus.unchecked & (parts != "train")
+    duplicates = across_classes(corpus, originals)
+    doubtful = corpus.unchecked & (assigned != "train")
     copies = {}
-    for split, others in (("test", parts != "test"), ("val", parts == "train")):
-        copies[split] = _copies_of(corpus, duplicates, split, parts == split, others, settings.separates_copies)
+    for split, others in (("test", assigned != "test"), ("val", assigned == "train")):
+        copies[split] = _copies_of(corpus, duplicates, split, assigned == split, others, settings.separates_copies)
         doubtful[copies[split]] |= settings.separates_copies
-    given = np.array([bool(occasion.given) for occasion in corpus.occasions] or [False] * len(corpus))
+    given = np.array([bool(group.given) for group in corpus.group_keys] or [False] * len(corpus))
     for split in ("val", "test") if episodic and not settings.allow_overlap else ():
-        ungrouped = (parts == split) & ~doubtful & ~np.isin(duplicates, duplicates[given])
-        if ungrouped.any() and given[parts == split].any():
+        ungrouped = (assigned == split) & ~doubtful & ~np.isin(duplicates, duplicates[given])
+        if ungrouped.any() and given[assigned == split].any():
             why = "have no group and may belong to any, so episodes leave them out"
             corpus.found.notes.append(f"{ungrouped.sum():,} {split} images {why}.")
             doubtful |= ungrouped
-    rows = {split: np.flatnonzero((parts == split) & ~doubtful) for split in SPLITS}
+    rows = {split: np.flatnonzero((assigned == split) & ~doubtful) for split in SPLITS}
     return Splits(corpus, rows, len(copies["test"]), duplicates)
 
 
@@ -234,28 +229,28 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool, used: Us
 
     This changes the corpus: it adds notes, and drops the rows beyond ``train_images`` and ``val_images``.
     """
-    twins = twin_groups(corpus)
-    together = twins if settings.keep_copies_together else np.arange(len(corpus))
-    parts = _assign(corpus, settings, episodic, together, used)
-    dropped = [np.flatnonzero((parts == "test") & used["test"])] if used else []  # Only a given split can have any.
+    originals = first_duplicates(corpus)
+    together = originals if settings.keep_copies_together else np.arange(len(corpus))
+    assigned = _assign(corpus, settings, episodic, together, used)
+    dropped = [np.flatnonzero((assigned == "test") & used["test"])] if used else []  # Only a given split can have any.
     left_out = sum(map(len, dropped))
     for split, most in (("train", settings.train_images), ("val", settings.val_images)):
-        rows, random = np.flatnonzero(parts == split), np.random.default_rng(settings.split_seed)
+        rows, random = np.flatnonzero(assigned == split), np.random.default_rng(settings.split_seed)
         if most is not None and len(rows):
             dropped += [random.permutation(rows[some])[most:] for some in by_class(corpus.labels[rows])]
     if dropped:
         kept = np.setdiff1d(np.arange(len(corpus)), np.concatenate(dropped))
         corpus.keep(kept)
-        parts, twins = parts[kept], first_alike(twins[kept].tolist())
+        assigned, originals = assigned[kept], first_alike(originals[kept].tolist())
     if settings.dataset in benchmarks():
-        splits = Splits(corpus, {split: np.flatnonzero(parts == split) for split in SPLITS})
+        splits = Splits(corpus, {split: np.flatnonzero(assigned == split) for split in SPLITS})
     else:
-        splits = _own_splits(corpus, settings, episodic, parts, twins)
+        splits = _own_splits(corpus, settings, episodic, assigned, originals)
     splits = replace(splits, left_out=left_out)
     require(len(corpus.classes) > 1, f"{corpus.root} has only the class {corpus.classes[0]}. Add another.")
     for split, rows in splits.rows.items():
         if not len(rows):
-            remedy = "The model has learned from the others. Add more." if used else _why_few(corpus, twins)
+            remedy = "The model has learned from the others. Add more." if used else _why_few(corpus, originals)
             raise InputError(f"There are too few images in {corpus.root} for a {split} split. {remedy}")
     if corpus.unchecked.any():
         corpus.found.notes.append(f"{corpus.unchecked.sum():,} images are never validated or tested on. {UNCHECKED}")
@@ -272,19 +267,19 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool, used: Us
 
 def _note_shared_groups(splits: Splits) -> None:
     """Count the test images whose group the user's own splits also put into training."""
-    occasions = splits.corpus.occasions
-    if occasions and not splits.novel("test") and (splits.corpus.parts[splits.rows["test"]] != "").any():
-        trained = {occasions[row].given for row in splits.rows["train"]} - {""}
-        if shared := sum(occasions[row].given in trained for row in splits.rows["test"]):
+    group_keys = splits.corpus.group_keys
+    if group_keys and not splits.novel("test") and (splits.corpus.splits[splits.rows["test"]] != "").any():
+        trained = {group_keys[row].given for row in splits.rows["train"]} - {""}
+        if shared := sum(group_keys[row].given in trained for row in splits.rows["test"]):
             remedy = "To test on new groups, give no splits."
             splits.corpus.found.notes.append(f"Your splits train on the groups of {shared:,} test images. {remedy}")
 
 
-def _why_few(corpus: Corpus, twins: Indices) -> str:
+def _why_few(corpus: Corpus, originals: Indices) -> str:
     """Return the advice for a corpus that is too small to fill a split."""
     if corpus.unchecked.any():
         return UNCHECKED
-    if (distinct := len(np.unique(twins))) < len(twins):
+    if (distinct := len(np.unique(originals))) < len(originals):
         remedy = "Add different ones, or pass --data.keep_copies_together false for an inflated accuracy."
-        return f"The {len(twins):,} are copies or near copies of only {distinct:,}. {remedy}"
+        return f"The {len(originals):,} are copies or near copies of only {distinct:,}. {remedy}"
     return "Add more."

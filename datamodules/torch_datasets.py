@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
-from hypmetric.datamodules.corpus import Corpus, Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Corpus, Found
 from hypmetric.datamodules.sources import Source, Vectors
 from hypmetric.errors import InputError, listing, require
 from hypmetric.images.decoding import as_image, remark_lines
 from hypmetric.images.looks import look_at
-from hypmetric.images.tones import USUAL, Tones
-from hypmetric.readers.column_names import part_name
+from hypmetric.images.tone_mapping import USUAL, ToneMapping
+from hypmetric.readers.column_names import split_name
 from hypmetric.runtime.arrays import as_array
 from hypmetric.runtime.console import progress
 
@@ -26,10 +26,10 @@ READ_TWICE = 64  # So many items show a transform that acts on one image in ten.
 Names = tuple[str, ...]
 
 
-def _input(value: Any, where: str, toning: Tones) -> Image.Image | NDArray[Any]:
+def _input(value: Any, where: str, tone_mapping: ToneMapping) -> Image.Image | NDArray[Any]:
     """Convert an item's input to an RGB image or, if it has one dimension, to a vector of features ``[n]``."""
     if isinstance(value, Image.Image):
-        return as_image(value, toning=toning)
+        return as_image(value, tone_mapping=tone_mapping)
     if isinstance(value, torch.Tensor) and value.dim() == 3 and len(value) in (1, 3, 4):
         value = value.permute(1, 2, 0)
     array = np.asarray(as_array(value))
@@ -49,17 +49,19 @@ def _input(value: Any, where: str, toning: Tones) -> Image.Image | NDArray[Any]:
         )
         # Resizing overshoots 0 and 1 a little, and such values would wrap around in uint8.
         array = (255 * array.astype(np.float32)).round().clip(0, 255).astype(np.uint8)
-    return as_image(array, toning=toning)
+    return as_image(array, tone_mapping=tone_mapping)
 
 
-def _item(dataset: Any, row: int, origin: str, toning: Tones = USUAL) -> tuple[Image.Image | NDArray[Any], Any]:
+def _item(
+    dataset: Any, row: int, origin: str, tone_mapping: ToneMapping = USUAL
+) -> tuple[Image.Image | NDArray[Any], Any]:
     """Return the input and the label of one item, and refuse an item of any other form."""
     item, where = dataset[row], f"Item {row} of {origin}"
     require(isinstance(item, tuple | list) and len(item) >= 2, f"{where} is not a pair. Return (input, label).")
     label = np.asarray(item[1])
     require(label.size == 1 and label.dtype.kind != "O", f"{where} has no single label. Return a number or a name.")
     require(label.item() == label.item(), f"{where} has the label NaN. Leave it out.")
-    return _input(item[0], where, toning), label.item()
+    return _input(item[0], where, tone_mapping), label.item()
 
 
 class DatasetImages(Source):
@@ -69,8 +71,8 @@ class DatasetImages(Source):
         super().__init__(origin, len(dataset), fingerprint)
         self.dataset = dataset
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
-        return as_image(_item(self.dataset, row, self.origin, toning)[0])
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
+        return as_image(_item(self.dataset, row, self.origin, tone_mapping)[0])
 
 
 def _require_steady(dataset: Any, origin: str) -> None:
@@ -149,7 +151,7 @@ def read_datasets(datasets: Any) -> Corpus:
     """Return a corpus of one ``Dataset``, which is still to be split, or of a mapping from splits to ``Dataset``s."""
     named = datasets if isinstance(datasets, Mapping) else {"": datasets}
     require(bool(named), "There are no data sets. Give at least the one for train.")
-    parts = {name: name and part_name(str(name), "The dictionary of data sets") for name in named}
+    splits = {name: name and split_name(str(name), "The dictionary of data sets") for name in named}
     found = Found("torch.utils.data.Dataset", [])
     scanned = {name: _scan(data, f"the {name} data set".replace("  ", " "), found) for name, data in named.items()}
     widths = {source.array.shape[1] if isinstance(source, Vectors) else "images" for source, _ in scanned.values()}
@@ -173,5 +175,5 @@ def read_datasets(datasets: Any) -> Corpus:
             for names, label in zip(lists[name], labels, strict=True)
         ]
         order = {text: (isinstance(label, str), label) for text, label in zip(texts, labels, strict=True)} | order
-        found.collections.append(Labelled(source, texts, parts[name]))
+        found.collections.append(Collection(source, texts, splits[name]))
     return Corpus(found, sorted(order, key=order.__getitem__), "the given data")

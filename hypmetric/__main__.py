@@ -1,6 +1,6 @@
 """Runs the command as ``python -m hypmetric``, which is the form that ``torchrun -m`` needs."""
 
-from importlib.metadata import entry_points
+from hypmetric.cli.main import main
 
 if __name__ == "__main__":
-    raise SystemExit(entry_points(group="console_scripts")["hypmetric"].load()())
+    raise SystemExit(main())

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
@@ -19,24 +20,23 @@ from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import Encoded, PhotoEncoder, for_examples
 from hypmetric.encoders.request import photo_encoder
 from hypmetric.errors import InputError, require
-from hypmetric.files import checkpoints
+from hypmetric.files.destinations import require_outside_results
 from hypmetric.files.paths import with_relative_paths
 from hypmetric.files.storage import behind_links
-from hypmetric.files.targets import require_outside_results
-from hypmetric.images.decoding import shot_of
+from hypmetric.formats import checkpoints, older_classifiers
+from hypmetric.formats.older_pickles import keep_old_names, stored_from_pickle
 from hypmetric.images.folders import parents_of_classes
-from hypmetric.labelling.messages import about_names
-from hypmetric.models.pickled_names import keep_old_names, stored_from_pickle
 from hypmetric.predictor.fitting import fit_predictor
 from hypmetric.predictor.inputs import (
+    ONE_CLASS,
+    Examples,
     are_images,
     as_input_errors,
-    checked_groups,
-    checked_labels,
+    checked_examples,
     checked_parents,
-    plain_names,
     unwrapped,
 )
+from hypmetric.predictor.messages import about_names
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Support
@@ -44,12 +44,10 @@ from hypmetric.readers.class_lists import ClassList, described_classes
 from hypmetric.readers.spellings import spelt_as
 from hypmetric.runtime.arrays import origin_for, require_usable, shifted
 from hypmetric.runtime.console import log, speaking
-from hypmetric.selection.occasions import occasions_of
 
 keep_old_names()
 
 FilePath = str | os.PathLike[str]
-ONE_CLASS = "The support set has only 1 class. Give examples or names of at least two."
 POLICY = ("unknown_share", "unknown_above", "confidence")  # The parameters that act without fitting again.
 
 
@@ -58,18 +56,6 @@ def _encoded(photos: PhotoEncoder, X: Any, what: str | None, keyed: bool = True)
     for error in encoded.errors.values():
         raise error
     return encoded
-
-
-def _photo_support(
-    photos: PhotoEncoder, X: list[Any], labels: list[Any], groups: list[str], what: str | None
-) -> Support:
-    """Encode the examples. Files that lie in nested class folders bring their class tree."""
-    encoded = _encoded(photos, X, what)
-    paths = [str(Path(item).absolute()) if isinstance(item, str | os.PathLike) else "" for item in X]
-    parents = parents_of_classes(list(map(Path, paths)), labels) if all(paths) else {}
-    occasions = occasions_of(groups, list(map(shot_of, X)))
-    support = Support(encoded.features, labels, encoded.keys, paths, {}, parents, occasions=occasions)
-    return support.with_views(photos, X, what and "views")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -138,14 +124,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             X: The examples.
             y: Their labels.
             unlabelled: More data with no labels to learn from, such as that which is to be labelled.
-            parents: Class → the groups above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
+            parents: Class → the nodes above it, such as ``"Fruit/Apple"``. By default those of the files' folders.
             groups: Each example's station, patient or day. The estimate holds each of them out whole. By default
                 they are the cameras or sittings in the photos' EXIF.
         """
         with speaking(self.verbose):
             described = described_classes(self.classes)
             trained = None if self.model is None else Predictor.load(Path(self.model), self.trust_code)
-            support, dtype = self._support(unwrapped(X), y, groups, trained, described)
+            examples = checked_examples(X, y, groups, described, partial(self._table, fitting=True))
+            support = self._support(examples, trained, described)
             names = support.all_classes
             require(len(names) > 1, ONE_CLASS)
             if parents is not None:
@@ -156,41 +143,30 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
             predictor = fit_predictor(support, encoder, trained, pool, self.train_generator, seed)
             predictor.origin = self._origin
-            self._adopt(predictor, np.array(names, None if described else dtype))
+            self._adopt(predictor, np.array(names, None if described else examples.dtype))
             log.info("%s", f"Head: {self.method_}. {about_names(predictor)}".strip())
         return self
 
-    def _support(
-        self, X: Any, y: Any, groups: Any, trained: Predictor | None, described: dict[Any, str]
-    ) -> tuple[Support, np.dtype[Any]]:
-        """Check and encode the examples and the class names. Return them with the labels' type."""
-        no_examples = X is None or (isinstance(X, list) and not X)
-        only_names = bool(described) and no_examples and (y is None or not len(y))
-        images = only_names or are_images(X)
-        require(images or not described, "Class names can be compared only with images. Pass those, or no `classes`.")
-        self._took_grey_stack = images and getattr(X, "ndim", None) == 3
-        with as_input_errors():
-            X = [] if only_names else list(X) if images else self._table(X, fitting=True)
-            y = np.array([]) if only_names else checked_labels(y)
-            check_consistent_length(X, y)
-        classes, numbers = np.unique(y, return_inverse=True)
-        require(len({*classes.tolist(), *described}) > 1, ONE_CLASS)
-        labels, given = list(map(plain_names(classes).__getitem__, numbers)), checked_groups(groups, len(y))
-        kinds = {isinstance(name, str) for name in (*labels[:1], *described)}
-        require(len(kinds) < 2, "`classes` and y mix text and numbers. Give `classes` as {label: description}.")
-
-        encoder = None if trained is None else trained.encoder
-        if images and trained is None:
-            encoder = for_examples(photo_encoder(self.encoder, self.image_size, self.image_fit, bool(described)), X)
-        if images and encoder is None:
-            raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
+    def _support(self, examples: Examples, trained: Predictor | None, described: dict[Any, str]) -> Support:
+        """Encode the examples and the class names."""
+        encoder, photos = None if trained is None else trained.encoder, examples.photos
+        if photos is not None and trained is None:
+            named = photo_encoder(self.encoder, self.image_size, self.image_fit, bool(described))
+            encoder = for_examples(named, photos)
         self._photos = None if encoder is None else PhotoEncoder(encoder, self.device)
-        self._origin = trained.origin if trained else None if images else origin_for(X)
-        if not images or self._photos is None:
-            features, occasions = torch.from_numpy(shifted(X, self._origin)), occasions_of(given, [])
-            return Support(features, labels, [], [], {}, {}, occasions=occasions), classes.dtype
-        support = _photo_support(self._photos, X, labels, given, self._shown)
-        return support.with_names(self._photos.encoder, spelt_as(support.classes, described)), classes.dtype
+        self._took_grey_stack, self._origin = examples.is_grey_stack, trained.origin if trained else None
+        if photos is None:
+            self._origin = self._origin if trained else origin_for(examples.table)
+            features = torch.from_numpy(shifted(examples.table, self._origin))
+            return Support.of_features(features, examples.labels, examples.groups)
+        if self._photos is None:
+            raise InputError(f"{self.model} was trained on features, so it cannot take images. Pass features.")
+        encoded = _encoded(self._photos, photos, self._shown)
+        support = Support.of_photos(photos, encoded, examples.labels, examples.groups, {})
+        if all(support.paths):  # Files that lie in nested class folders bring their class tree.
+            support = support._replace(parents=parents_of_classes(list(map(Path, support.paths)), support.labels))
+        support = support.with_views(self._photos, photos, self._shown and "views")
+        return support.with_names(self._photos.encoder, spelt_as(support.classes, described))
 
     @property
     def _shown(self) -> str | None:
@@ -240,7 +216,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._as_features(X)
 
     def _policy(self) -> Policy:
-        values: dict[str, Any] = {name: float(v) if (v := getattr(self, name)) is not None else None for name in POLICY}
+        given = {name: getattr(self, name) for name in POLICY}
+        values: dict[str, Any] = {name: None if value is None else float(value) for name, value in given.items()}
         return replace(self._predictor.policy, **values)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -268,8 +245,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_unknown(self, X: Any) -> NDArray[np.bool_]:
         """Return whether each example belongs to no class, ``(N,)``. So does a photo that was marked so."""
+        X = unwrapped(X)
         is_unknown, support = self.novelty(X) > self._scorer.unknown_above(), self._predictor.support
-        if self._photos is not None and support is not None and support.no_class and are_images(X := unwrapped(X)):
+        if self._photos is not None and support is not None and support.no_class and are_images(X):
             is_unknown |= np.isin(_encoded(self._photos, X, None).keys, list(support.no_class))
         return is_unknown
 
@@ -305,7 +283,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         predictor = Predictor.from_stored(stored, behind_links(Path(path)).parent, trust_code, encoder)
         given |= {name: getattr(predictor.policy, name) for name in POLICY}
         classifier = cls(**stored.get("parameters", {}) | given)
-        classifier._took_grey_stack = stored.get("grey_stack", stored["format"] < 3)
+        classifier._took_grey_stack = stored["grey_stack"]
         if stored.get("feature_names"):
             classifier.feature_names_in_ = np.array(stored["feature_names"], dtype=object)
         return classifier._adopt(predictor, np.array(stored["classes"], stored.get("dtype")))
@@ -318,7 +296,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(FewShotClassifier().get_params() | state)  # Older pickles lack the newer parameters.
         if (stored := state.get("_predictor")) is not None:
-            stored = stored if isinstance(stored, dict) else stored_from_pickle(stored)
+            stored = older_classifiers.upgraded(stored if isinstance(stored, dict) else stored_from_pickle(stored))
             self._took_grey_stack = state.get("_took_grey_stack", True)
             own = self.encoder if isinstance(self.encoder, nn.Module) and self.model is None else None
             self._adopt(Predictor.from_stored(stored, Path(), trust_code=True, encoder=own), self.classes_)

@@ -18,7 +18,7 @@ for inherited in ("WANDB_API_KEY", "WANDB_SWEEP_ID"):
 import pytest  # noqa: E402
 import samples  # noqa: E402
 
-from hypmetric.experiments.main import main  # noqa: E402
+from hypmetric.cli.main import main  # noqa: E402
 from hypmetric.runtime.console import log  # noqa: E402
 
 ROOT = Path(__file__).parent.parent

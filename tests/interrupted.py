@@ -5,8 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
+from hypmetric.cli.main import main
 from hypmetric.encoders import feature_cache
-from hypmetric.experiments.main import main
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.tasks.head_task import HeadTask
 

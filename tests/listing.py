@@ -4,7 +4,7 @@ from pathlib import Path
 
 import samples
 
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples
 
 
@@ -17,5 +17,5 @@ def write(files):
 
 
 def read(root, **columns):
-    found = list_examples(Path(root), Wanted(**columns))
-    return [(str(e.file.path), e.file.label, *filter(None, [e.part])) for e in found.examples]
+    found = list_examples(Path(root), LayoutFlags(**columns))
+    return [(str(e.file.path), e.file.label, *filter(None, [e.split])) for e in found.examples]

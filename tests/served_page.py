@@ -8,7 +8,7 @@ from queue import Queue
 
 import pytest
 
-from hypmetric.experiments.commands import label
+from hypmetric.cli.commands import label
 from hypmetric.files.project import Project
 from hypmetric.images.identity import photo_key
 

@@ -187,7 +187,7 @@ class SimulatedDDP(torch.nn.parallel.DistributedDataParallel):
 
 
 if __name__ == "__main__":
-    from hypmetric.experiments.main import main
+    from hypmetric.cli.main import main
 
     gpu, patches = SimulatedDevice("cuda", int(os.environ.get("LOCAL_RANK", 0))), pytest.MonkeyPatch()
     gpu.install(patches)

@@ -49,7 +49,8 @@ def test_config_keys_and_shipped_names(cli, printed, refused):
     keys = {*config, *(f"{name}.{key}" for name, part in config.items() if isinstance(part, dict) for key in part)}
     assert released("config") <= keys
     assert released("experiments") | released("sweeps") <= set(cli("list").out.split())
-    assert released("heads") <= set(cli("list", "--heads").out.split())
+    renamed = {"protonet": "hyp_protonet"}  # The changelog has the upgrade step.
+    assert {renamed.get(name, name) for name in released("heads")} <= set(cli("list", "--heads").out.split())
     assert released("variants") <= set(re.findall(r"\w+", refused("run", "digits", "--variant=?")))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hypmetric.datamodules.corpus import Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Found
 from hypmetric.datamodules.sources import Packed, Pixels, check_pixels
 from hypmetric.datamodules.standard.benchmarks import Benchmark, by_index, by_rank
 from hypmetric.datamodules.standard.opening import existing, load_pickle, text
@@ -39,14 +39,14 @@ def _cifar_records(path: Path, has_coarse_labels: bool) -> tuple[NDArray[np.uint
 
 def read_cifar(folder: Path, benchmark: Benchmark, found: Found, suffix: str = "") -> None:
     """Read CIFAR-10 or CIFAR-100 from its Python pickles, which have no suffix, or from its ``.bin`` files."""
-    files = {name + suffix: part for name, part in CIFAR_FILES[benchmark.folder].items()}
+    files = {name + suffix: split for name, split in CIFAR_FILES[benchmark.folder].items()}
     if any((folder / name).is_file() for name in files):
-        for name, part in files.items():
+        for name, split in files.items():
             path = existing(folder, name)
             with reading(path):
                 planes, labels = _cifar_records(path, has_coarse_labels=benchmark.folder == "cifar100")
                 pixels = Pixels(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), path)
-            found.collections.append(Labelled(pixels, by_index(labels, benchmark.classes, path), part))
+            found.collections.append(Collection(pixels, by_index(labels, benchmark.classes, path), split))
 
 
 def _idx_array(folder: Path, stem: str, dims: int) -> tuple[NDArray[np.uint8], Path]:
@@ -67,10 +67,10 @@ def _idx_array(folder: Path, stem: str, dims: int) -> tuple[NDArray[np.uint8], P
 
 def read_mnist(folder: Path, benchmark: Benchmark, found: Found) -> None:
     """Read MNIST from its four idx files, which may be gzipped."""
-    for prefix, part in (("train", "train"), ("t10k", "test")):
+    for prefix, split in (("train", "train"), ("t10k", "test")):
         labels, path = _idx_array(folder, f"{prefix}-labels", 1)
         pixels = Pixels(*_idx_array(folder, f"{prefix}-images", 3))
-        found.collections.append(Labelled(pixels, by_index(labels, benchmark.classes, path), part))
+        found.collections.append(Collection(pixels, by_index(labels, benchmark.classes, path), split))
 
 
 def read_digits() -> Found:
@@ -79,7 +79,7 @@ def read_digits() -> Found:
 
     digits = load_digits()
     pixels = Pixels(np.round(digits.images * (255 / 16)).astype(np.uint8), "digits")
-    return Found("scikit-learn", [Labelled(pixels, [str(label) for label in digits.target])])
+    return Found("scikit-learn", [Collection(pixels, [str(label) for label in digits.target])])
 
 
 def read_ren(folder: Path, benchmark: Benchmark, found: Found) -> None:
@@ -91,7 +91,7 @@ def read_ren(folder: Path, benchmark: Benchmark, found: Found) -> None:
             labels = np.full(len(cache["image_data"]), "", dtype=object)
             for name, rows in cache["class_dict"].items():
                 labels[rows] = text(name)
-            found.collections.append(Labelled(Pixels(cache["image_data"], path), labels.tolist()))
+            found.collections.append(Collection(Pixels(cache["image_data"], path), labels.tolist()))
 
 
 def _holds_classes(path: Path, count: int) -> bool:
@@ -121,7 +121,7 @@ def read_gidaris(folder: Path, benchmark: Benchmark, found: Found) -> None:
                 labels = [names[int(number)] for number in contents["labels"]]
             else:
                 labels, found.unnamed = by_rank(contents["labels"], benchmark, split, path), True
-            found.collections.append(Labelled(Pixels(contents["data"], path), labels))
+            found.collections.append(Collection(Pixels(contents["data"], path), labels))
 
 
 def _png_streams(path: Path) -> Iterator[bytes]:
@@ -175,4 +175,4 @@ def read_tiered(folder: Path, benchmark: Benchmark, found: Found, suffix: str = 
             labels = by_index(numbers, synsets, path)
         else:
             labels, found.unnamed = by_rank(numbers, benchmark, split, path), True
-        found.collections.append(Labelled(Packed(images, streams(images)), labels))
+        found.collections.append(Collection(Packed(images, streams(images)), labels))

@@ -34,7 +34,7 @@ class Benchmark:
         classes: The class names, in the order of their label numbers.
         images: The number of images in a complete copy.
         class_split: For a few-shot set, the split of each class.
-        groups: For each class, the groups above it, coarsest first.
+        ancestors: For each class, the nodes above it, coarsest first.
     """
 
     name: str
@@ -42,7 +42,7 @@ class Benchmark:
     classes: tuple[str, ...]
     images: int
     class_split: dict[str, str] = field(default_factory=dict)
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ancestors: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def from_imagenet(self) -> bool:
@@ -73,9 +73,9 @@ def _cifar100_groups() -> dict[str, tuple[str, ...]]:
 
 def _few_shot(name: str, folder: str, images: int) -> Benchmark:
     rows = shipped_table(f"splits/{name}.csv")
-    groups: dict[str, tuple[str, ...]] = {row["class"]: (row["group"],) for row in rows if "group" in row}
+    ancestors: dict[str, tuple[str, ...]] = {row["class"]: (row["group"],) for row in rows if "group" in row}
     split = {row["class"]: row["split"] for row in rows}
-    return Benchmark(name, folder, tuple(sorted(split)), images, split, groups)
+    return Benchmark(name, folder, tuple(sorted(split)), images, split, ancestors)
 
 
 def turned_class(character: str, degrees: int) -> str:
@@ -87,8 +87,8 @@ def _omniglot() -> Benchmark:
     upright = _few_shot("omniglot", "omniglot", 32_460)
     characters = {turned_class(name, degrees): name for name in upright.classes for degrees in TURNS}
     split = {name: upright.class_split[character] for name, character in characters.items()}
-    groups = {name: upright.groups[character] for name, character in characters.items()}
-    return Benchmark("omniglot", "omniglot", tuple(characters), len(TURNS) * upright.images, split, groups)
+    ancestors = {name: upright.ancestors[character] for name, character in characters.items()}
+    return Benchmark("omniglot", "omniglot", tuple(characters), len(TURNS) * upright.images, split, ancestors)
 
 
 @cache
@@ -99,7 +99,7 @@ def benchmarks() -> dict[str, Benchmark]:
         Benchmark("digits", "digits", digits, 1797),
         Benchmark("mnist", "mnist", digits, 70_000),
         Benchmark("cifar10", "cifar10", CIFAR10_CLASSES, 60_000),
-        Benchmark("cifar100", "cifar100", tuple(sorted(cifar100)), 60_000, groups=cifar100),
+        Benchmark("cifar100", "cifar100", tuple(sorted(cifar100)), 60_000, ancestors=cifar100),
         _few_shot("cifar_fs", "cifar100", 60_000),
         _few_shot("fc100", "cifar100", 60_000),
         _few_shot("mini_imagenet", "mini_imagenet", 60_000),

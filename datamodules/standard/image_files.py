@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from hypmetric.datamodules.corpus import Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Found
 from hypmetric.datamodules.sources import Files, Packed
 from hypmetric.datamodules.standard.benchmarks import Benchmark, by_index, by_rank
 from hypmetric.datamodules.standard.opening import existing
 from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.images.folders import find_images, subfolders
-from hypmetric.readers.column_names import PART_NAMES, SPLITS, Wanted
+from hypmetric.readers.column_names import SPLIT_NAMES, SPLITS, LayoutFlags
 from hypmetric.readers.columns import Unclear, choose_roles
 from hypmetric.readers.tables import class_label_names, image_cells, read_tables, require_all_shards
 from hypmetric.runtime.skipped import Skipped
@@ -32,7 +32,7 @@ def _class_folders(folder: Path, benchmark: Benchmark) -> dict[str, Path]:
     names = {name: name for name in benchmark.classes}
     if not benchmark.from_imagenet:
         names |= {str(number): name for number, name in enumerate(benchmark.classes)}
-    superclasses = {groups[-1] for groups in benchmark.groups.values()}
+    superclasses = {ancestors[-1] for ancestors in benchmark.ancestors.values()}
     inside = [leaf for f in subfolders(folder) for leaf in (subfolders(f) if f.name in superclasses else [f])]
     return {names[key]: leaf for leaf in inside if (key := leaf.name.lower().replace(" ", "_")) in names}
 
@@ -46,27 +46,29 @@ def _is_ilsvrc(classes: dict[str, Path]) -> bool:
 
 def read_class_folders(folder: Path, benchmark: Benchmark, found: Found) -> None:
     """Read class folders that are split by class, split by image or not split, or a whole ILSVRC tree."""
-    homes = {PART_NAMES[f.name.lower()]: f for f in subfolders(folder) if f.name.lower() in PART_NAMES}
-    parts = {part: _class_folders(homes[part], benchmark) for part in SPLITS if part in homes}
-    parts = {part: classes for part, classes in parts.items() if classes}
-    if not parts and not (parts := {"": _class_folders(folder, benchmark)})[""]:
+    homes = {SPLIT_NAMES[f.name.lower()]: f for f in subfolders(folder) if f.name.lower() in SPLIT_NAMES}
+    splits = {split: _class_folders(homes[split], benchmark) for split in SPLITS if split in homes}
+    splits = {split: classes for split, classes in splits.items() if classes}
+    if not splits and not (splits := {"": _class_folders(folder, benchmark)})[""]:
         return
-    first, most = next(iter(parts)), None
-    if _is_ilsvrc(parts[first]):
-        found.layout, parts = "ILSVRC tree", {first: parts[first]}
+    first, most = next(iter(splits)), None
+    if _is_ilsvrc(splits[first]):
+        found.layout, splits = "ILSVRC tree", {first: splits[first]}
         if benchmark.name == "mini_imagenet":
             most = MINI_IMAGES_PER_CLASS
             found.notes.append(f"Without Ravi's CSV files, the first {most} images of each class were used.")
-    for part, classes in parts.items():
+    for split, classes in splits.items():
         images = {name: _ilsvrc_order(list(find_images(classes[name])))[:most] for name in sorted(classes)}
         labels = [name for name, paths in images.items() for _ in paths]
-        found.collections.append(Labelled(Files([path for paths in images.values() for path in paths]), labels, part))
+        found.collections.append(
+            Collection(Files([path for paths in images.values() for path in paths]), labels, split)
+        )
 
 
 def _listed(path: Path) -> list[tuple[str, str]]:
     """Return the file name and the class of each image in one of Ravi's lists."""
-    (table,) = read_tables(path, Wanted(), Skipped())
-    roles = choose_roles(table, Wanted(), images_only=True)
+    (table,) = read_tables(path, LayoutFlags(), Skipped())
+    roles = choose_roles(table, LayoutFlags(), images_only=True)
     if isinstance(roles, Unclear) or roles.path is None or len(roles.labels) != 1:
         raise InputError(f"{path} has no header that names its columns. Start it with the line: filename,label")
     pairs = zip(table.columns[roles.path], table.columns[roles.labels[0]], strict=True)
@@ -101,7 +103,7 @@ def read_ravi(folder: Path, benchmark: Benchmark, found: Found) -> None:
     absent = [name for path, (name, _) in zip(paths, rows, strict=True) if not path]
     require(bool(labels), f"None of the images that {lists} lists is in {images}. Copy them there.")
     found.notes = [f"{len(absent)} listed images are absent: {listing(absent, 3)}."] if absent else []
-    found.collections.append(Labelled(Files([path for path in paths if path]), labels))
+    found.collections.append(Collection(Files([path for path in paths if path]), labels))
 
 
 def _column(path: Path, *names: str) -> str:
@@ -131,21 +133,21 @@ def _shard_labels(path: Path, benchmark: Benchmark) -> list[Any]:
 def read_parquet(folder: Path, benchmark: Benchmark, found: Found) -> None:
     """Read a standard data set from Parquet shards, the form in which the Hugging Face Hub stores images."""
     shards = require_all_shards(folder)
-    labels = {part: [_shard_labels(path, benchmark) for path in paths] for part, paths in shards.items()}
-    pooled = {part: [label for shard in labels[part] for label in shard] for part in shards}
+    labels = {split: [_shard_labels(path, benchmark) for path in paths] for split, paths in shards.items()}
+    pooled = {split: [label for shard in labels[split] for label in shard] for split in shards}
     training_classes = set(pooled.get("train", ()))
     split_by_class = benchmark.from_imagenet and len(training_classes) <= len(benchmark.split_classes("train"))
     if benchmark.from_imagenet and not split_by_class:
         shards.pop("test", None)  # These are ILSVRC's validation images, which the benchmark does not use.
         found.notes.append("This copy is split by image. It was pooled, and may not hold the standard images.")
-    for part, paths in shards.items():
-        names = pooled[part]
+    for split, paths in shards.items():
+        names = pooled[split]
         if names and not isinstance(names[0], str):
             if split_by_class:
-                names, found.unnamed = by_rank(names, benchmark, part, paths[0]), True
+                names, found.unnamed = by_rank(names, benchmark, split, paths[0]), True
             else:
                 names = by_index(names, benchmark.classes, paths[0])
-        for path, shard in zip(paths, labels[part], strict=True):
+        for path, shard in zip(paths, labels[split], strict=True):
             images = Packed(path, image_cells(path, _column(path, "image", "img")))
-            found.collections.append(Labelled(images, names[: len(shard)], part))
+            found.collections.append(Collection(images, names[: len(shard)], split))
             names = names[len(shard) :]

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from hypmetric.datamodules.corpus import Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Found
 from hypmetric.datamodules.sources import Files, Source
 from hypmetric.datamodules.standard.benchmarks import TURNS, Benchmark, turned_class
 from hypmetric.files.storage import digest
 from hypmetric.images.folders import find_images, subfolders
-from hypmetric.images.tones import USUAL, Tones
+from hypmetric.images.tone_mapping import USUAL, ToneMapping
 
 HALVES = ("images_background", "images_evaluation")
 
@@ -22,10 +22,10 @@ class Turned(Source):
         self.drawings = drawings
         self._last: tuple[object, Image.Image] | None = None  # Rows are mostly read in order, so this saves decoding.
 
-    def image(self, row: int, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
+    def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         drawing, turn = divmod(row, len(TURNS))
-        if self._last is None or self._last[0] != (drawing, at_least, toning):
-            self._last = (drawing, at_least, toning), self.drawings.image(drawing, at_least, toning)
+        if self._last is None or self._last[0] != (drawing, at_least, tone_mapping):
+            self._last = (drawing, at_least, tone_mapping), self.drawings.image(drawing, at_least, tone_mapping)
         return self._last[1].rotate(TURNS[turn], expand=True)
 
     def name(self, row: int) -> str:
@@ -41,4 +41,4 @@ def read_omniglot(folder: Path, benchmark: Benchmark, found: Found) -> None:
     drawings = [(name, path) for name in sorted(characters) for path in find_images(characters[name])]
     if drawings:
         labels = [turned_class(name, degrees) for name, _ in drawings for degrees in TURNS]
-        found.collections.append(Labelled(Turned(Files([path for _, path in drawings])), labels))
+        found.collections.append(Collection(Turned(Files([path for _, path in drawings])), labels))

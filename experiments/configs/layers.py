@@ -7,9 +7,9 @@ from omegaconf import OmegaConf
 
 from hypmetric.errors import InputError, require, suggestion
 from hypmetric.experiments.configs.catalog import FOLDERS, locate, shipped
-from hypmetric.files.targets import RUN_HEADER
+from hypmetric.files.destinations import RUN_HEADER
 from hypmetric.files.text import read_text
-from hypmetric.models.migrations import UNSTATED
+from hypmetric.formats.older_configs import upgraded_config, with_renamed_heads
 from hypmetric.models.settings import TASK_DEFAULTS, displaced_by
 
 Config = dict[str, Any]
@@ -42,6 +42,11 @@ def read_yaml(path: Path) -> Config:
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold `key: value` settings. Correct it.")
     return {str(key): item for key, item in value.items()}
+
+
+def read_run_config(folder: Path) -> Config:
+    """Read the ``config.yaml`` of a run folder, with today's names."""
+    return with_renamed_heads(read_yaml(folder / "config.yaml"))
 
 
 def flatten(config: Config) -> Config:
@@ -131,7 +136,9 @@ def load_config(
         require(settings, f"In {path}, `{key}` must hold settings, not {sections[key]!r}. {remedy}")
     parents = sections.pop("extends", [])
     is_of_a_run = path.read_bytes().startswith(RUN_HEADER.encode().strip())
-    config = dict[str, Any](UNSTATED) if is_of_a_run else {}
+    if is_of_a_run:
+        sections = upgraded_config(sections)
+    config: Config = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         config = overlay(config, load_config(str(parent), task, stated, path.parent, (*_chain, path.resolve())))
     if sections.pop("task_defaults", False):

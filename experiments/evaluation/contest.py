@@ -19,8 +19,10 @@ from hypmetric.experiments.evaluation.targets import Target
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Episodes
 from hypmetric.runtime.loading import Indices, checked
-from hypmetric.scoring.outcomes import Scoreboard, Source
-from hypmetric.selection.search import Fold
+from hypmetric.scoring.outcomes import Predictions, Scoreboard
+from hypmetric.scoring.summary import by_level
+from hypmetric.splits.folds import Fold
+from hypmetric.tasks.features import FeatureProvider
 
 SUPPORT = "each support set"
 
@@ -59,11 +61,13 @@ class HeadScore(NamedTuple):
     method: ScoredMethod
     hits: Tensor  # [E], the share of each episode's queries that is right
     transductive: bool
+    severity: float | None = None  # Where there is a class tree, the mean height of its mistakes,
+    levels: tuple[float, ...] = ()  # and its accuracy at each level above the classes, the coarsest first.
 
     @property
     def is_trained(self) -> bool:
         """Whether the head or its features rest on a training."""
-        return self.entry.learned or self.method.trained_encoder or bool(list(self.entry.head.parameters()))
+        return self.entry.learned or self.method.trained_encoder or self.entry.head.has_weights
 
 
 class Contest:
@@ -77,6 +81,8 @@ class Contest:
         self.target, self.ways, self.shots, self.device = target, ways, shots, device
         self.data: EpisodicData = target.episodes(ways, shots)
         self.notes: list[str] = []
+        self.hierarchy = target.splits.hierarchy()
+        self._features: FeatureProvider | None = None
         # How many distinct images the episodes hold, and how many of those are ever a query. Scoring counts them.
         self.images = self.query_images = 0
 
@@ -85,10 +91,10 @@ class Contest:
         if method.origin is None:
             return True
         task, features = method.origin.task, self.data.holds_features()
-        if task.origin["on_features"] and not features:
+        if task.on_features and not features:
             reason = "it takes features, and not images"
-        elif features and task.built.dim != self.data.dim:
-            reason = f"it takes {task.built.dim} features, not {self.data.dim}"
+        elif features and task.built.dim != self.data.supplier.dim:
+            reason = f"it takes {task.built.dim} features, not {self.data.supplier.dim}"
         else:
             return True
         self.notes.append(f"{method.label} is left out on {self.target.name}: {reason}.")
@@ -97,9 +103,14 @@ class Contest:
     def _encoder(self, method: ScoredMethod) -> Encoder:
         return method.encoder if method.origin else method.encoder.fitted_to(self.data.levels)
 
-    def use(self, method: ScoredMethod) -> None:
-        """Have ``data`` serve the features of this method's encoder."""
-        self.data.use(self._encoder(method), self.device)
+    def use(self, method: ScoredMethod) -> FeatureProvider:
+        """Have ``data`` serve the features of this method's encoder, and return their provider."""
+        if self._features is None:
+            self._features = FeatureProvider(self.data, self._encoder(method), self.device)
+            self.data.serve(self._features)
+        else:
+            self._features.follow(self._encoder(method))
+        return self._features
 
     def validation(self, method: ScoredMethod, even: bool = False) -> Fold | None:
         """Return the data to tune on in this shape: a run's own, or the target's for an encoder alone.
@@ -117,8 +128,7 @@ class Contest:
             what = "the methods" if origin else "the controls"
             self.notes.append(f"{self.tuned_on(method)} cannot tune {what}, so {SUPPORT} does. {error}")
             return None
-        data.use(self._encoder(method), self.device)
-        return data.validation_fold()
+        return FeatureProvider(data, self._encoder(method), self.device).validation_fold()
 
     def tuned_on(self, method: ScoredMethod) -> str:
         """Name the data that ``validation`` comes from."""
@@ -145,14 +155,29 @@ class Contest:
         """Score heads on the test episodes, with the features of this method's encoder."""
         if not entries:
             return []
-        self.use(method)
         heads = {str(number): entry.head.to(self.device).eval() for number, entry in enumerate(entries)}
-        board = Scoreboard(heads, Source(method.encoder, self.data))
+        board = Scoreboard(heads, self.use(method).scores)
         for batch in self._batches():
             for part in preparing(batch) if preparing else [batch]:
                 board.add(part.to(self.device))
         predictions = board.predictions()
         return [
-            HeadScore(entry, method, hits, key in predictions.transductive)
-            for entry, (key, hits) in zip(entries, predictions.hits().items(), strict=True)
+            HeadScore(entry, method, hits, key in predictions.transductive, *in_tree)
+            for entry, (key, hits), in_tree in zip(
+                entries, predictions.hits().items(), self._in_the_tree(predictions), strict=True
+            )
+        ]
+
+    def _in_the_tree(self, predictions: Predictions) -> list[tuple[float | None, tuple[float, ...]]]:
+        """Return each head's severity and its accuracies above the classes."""
+        if not self.hierarchy.is_nested:
+            return [(None, ())] * len(predictions.by_head)
+        by_class = self.data.by_class(predictions)[1]
+        levels = by_level(by_class, self.hierarchy)[:-1]
+        return [
+            (
+                self.hierarchy.severity(by_class.labels, answers),
+                tuple(level["heads"][key]["accuracy"] for level in levels),
+            )
+            for key, answers in by_class.by_head.items()
         ]

@@ -9,11 +9,11 @@ from hypmetric.experiments.evaluation.contest import SUPPORT, Contest, Entry, He
 from hypmetric.experiments.evaluation.methods import ScoredMethod
 from hypmetric.experiments.evaluation.naming import ADAPTING, of_control, of_run
 from hypmetric.heads.base import Head
-from hypmetric.models.building import usual_controls
 from hypmetric.models.model import Controls
 from hypmetric.models.settings import ModelSettings
 from hypmetric.selection.controls import tune_controls
-from hypmetric.selection.table import build_head
+from hypmetric.selection.making import build_head
+from hypmetric.tasks.building import usual_controls
 
 UNTUNED = ("hyperbolic", "euclidean", "cosine", "logistic")  # The controls where there is no validation data.
 
@@ -47,16 +47,16 @@ def heads_and_controls(contest: Contest, field: list[ScoredMethod]) -> Iterator[
             if bringer.setdefault((method.family, name, origin and origin.task.seed), method) is method
         ]
         if origin is not None:
-            trained = origin.task.head.for_new_classes()
+            trained = origin.task.built.head_for_new_classes()
             entries.insert(0, Entry(method.head, trained, of_run(method), tuned_on, Role.RUN, learned=True))
         yield from contest.score(method, entries)
 
         # Settings from another domain may suit this one badly, so there the controls also get to adapt.
         at_home = origin is None or origin in contest.target.cuts
         if (not tuned or not at_home) and bringer.setdefault((method.features, SUPPORT), method) is method:
-            contest.use(method)
+            dim = contest.use(method).dim
             plain = [
-                Entry(name, build_head(name, {}, contest.data.dim), of_control(name, method, bool(tuned)), SUPPORT)
+                Entry(name, build_head(name, {}, dim), of_control(name, method, bool(tuned)), SUPPORT)
                 for name in (ADAPTING if tuned else UNTUNED)
             ]
             yield from contest.score(method, plain, contest.by_support(method))

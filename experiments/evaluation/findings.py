@@ -13,7 +13,7 @@ from hypmetric.experiments.evaluation.latex import latex
 from hypmetric.experiments.evaluation.page import answer, tables
 from hypmetric.experiments.evaluation.retrieval import Retrieval
 from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, Setting, pooled
-from hypmetric.experiments.pages.report import write_page
+from hypmetric.experiments.reports.report import write_page
 from hypmetric.files.outputs import write_outputs, written_in
 from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.spreadsheet import csv_file
@@ -26,6 +26,13 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return str(cell).lower() if isinstance(cell, bool) else round(cell, 4) if isinstance(cell, float) else cell
 
     return csv_file([header, *([written(cell) for cell in row] for row in rows)])
+
+
+def _table(rows: list[Row]) -> str:
+    """Return ``table.csv``, which ends in as many columns of levels as the deepest class tree needs."""
+    depth = max(len(row.levels) for row in rows)
+    header = [*Row._fields[:-1], *(f"level_{number}" for number in range(depth))]
+    return _csv(header, ([*row[:-1], *row.levels, *[None] * (depth - len(row.levels))] for row in rows))
 
 
 @dataclass
@@ -81,7 +88,7 @@ class Findings:
         notes, warnings = with_relative_paths([self.said, list(dict.fromkeys(self.warnings))], folder)
         header = [*Setting._fields, "episode", *with_relative_paths(labels, folder)]
         files = {
-            "table.csv": _csv(Row._fields, rows),
+            "table.csv": _table(rows),
             "table.tex": latex(rows, retrievals, notes, warnings),
             "episodes.csv": _csv(header, self._episodes(labels)),
         }

@@ -6,7 +6,7 @@ from functools import partial
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.retrieval import Retrieval
 from hypmetric.experiments.evaluation.rows import Row, Setting
-from hypmetric.experiments.pages.tex import latex_file, latex_text
+from hypmetric.experiments.reports.tex import latex_file, latex_text
 
 ACROSS = 4  # Settings side by side. More would leave a page, so they continue below.
 

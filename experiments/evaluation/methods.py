@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import listing, require
 from hypmetric.experiments.configs.layers import flatten
 from hypmetric.experiments.evaluation.targets import Target
@@ -13,11 +14,13 @@ from hypmetric.experiments.records.pooling import Provenance, differences, told_
 from hypmetric.experiments.records.run_folder import SUPERSEDED, identity, is_unfinished, run_folders
 from hypmetric.experiments.runs.assembly import TASKS
 from hypmetric.experiments.runs.origin import Origin
-from hypmetric.files import checkpoints
 from hypmetric.files.storage import digest
+from hypmetric.formats import checkpoints
+from hypmetric.formats.hashes import weights_digest
 from hypmetric.heads.preparation import preparations_to_try
 from hypmetric.models.checkpoint import stored_task
-from hypmetric.selection.table import options_to_try
+from hypmetric.selection.making import options_to_try
+from hypmetric.selection.table import HEADS
 
 VALIDATION_DATA = ("split_seed", "val_fraction", "train_images", "val_images", "val_episodes", "queries")
 
@@ -148,15 +151,20 @@ def _labels(runs: list[Provenance], groups: Sequence[tuple[str, TrainedFor | Non
         finished = [{key: value for key, value in entry.items() if key != "unfinished"} for entry in entries]
         for at, label in zip(places, told_apart(finished), strict=True):
             words = [label, "unfinished" if "unfinished" in runs[at].settings else ""]
-            labels[at] += f" ({', '.join(filter(None, words))})" * any(words)
+            if any(words):
+                labels[at] += f" ({', '.join(filter(None, words))})"
     return list(labels.values())
 
 
 def _tuning(origin: Origin) -> list[object]:
     """Return what decides a run's controls, besides its encoder and its seed."""
     model, data = asdict(origin.task.settings), origin.config.get("data", {})
-    choices: list[object] = [preparations_to_try(origin.task.built.dim, (), model), options_to_try("hyperbolic", model)]
-    if any(list(control.parameters()) for control in origin.task.built.controls.heads().values()):
+    choices: list[object] = [
+        preparations_to_try(origin.task.built.dim, (), model),
+        options_to_try(HEADS["hyperbolic"], model),
+    ]
+    choices.append(model["embedding_dim"])  # Trained rivals get the run's width.
+    if any(control.has_weights for control in origin.task.built.controls.heads().values()):
         choices.append(origin.task.built.budget._replace(seed=0))
     return [origin.name, origin.inputs, origin.task.kind, *choices, *(data.get(key) for key in VALIDATION_DATA)]
 
@@ -166,10 +174,12 @@ def _name_families(methods: list[ScoredMethod]) -> None:
     families: dict[str, list[ScoredMethod]] = {}
     for method in methods:
         tuning = method.origin and _tuning(method.origin)
-        weights = method.label if method.trained_encoder else method.encoder.fingerprint()
+        weights = method.label if method.trained_encoder else fingerprint_of(method.encoder)
         families.setdefault(digest(weights, repr(tuning)), []).append(method)
     names = [members[0].encoder.spec.name for members in families.values()]
-    for name, members in zip(names, families.values(), strict=True) if len(families) > 1 else ():
+    if len(families) == 1:
+        return
+    for name, members in zip(names, families.values(), strict=True):
         for method in members:
             method.family = name if names.count(name) == 1 else f"for {members[0].label or name}"
 
@@ -204,7 +214,7 @@ def field_for(
 def _learned_weights(origin: Origin) -> str:
     task = origin.task
     parts = [task.head, task.encoder] if task.built.encoder_training else [task.head]
-    return checkpoints.weights_digest(value for part in parts for value in part.state_dict().values())
+    return weights_digest(value for part in parts for value in part.state_dict().values())
 
 
 def trained_methods(

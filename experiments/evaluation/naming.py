@@ -6,8 +6,8 @@ from typing import NamedTuple
 from hypmetric.errors import listing, require, suggestion
 from hypmetric.experiments.evaluation.lineup import ADAPTIVE, OURS
 from hypmetric.experiments.evaluation.methods import ScoredMethod
-from hypmetric.models.building import control_names, usual_controls
 from hypmetric.selection.table import HEADS
+from hypmetric.tasks.building import control_names, usual_controls
 
 ADAPTING = ("cosine", "logistic")  # The controls that also adapt to each support set, far from a run's own data.
 
@@ -38,7 +38,8 @@ def of_run(method: ScoredMethod) -> Naming:
 
 def of_control(name: str, method: ScoredMethod, adapting: bool = False) -> Naming:
     """Name a head that is scored on the features of this method's encoder."""
-    return _of_head(name, "_support" * adapting + f" ({method.family})" * bool(method.family))
+    ending = "_support" if adapting else ""
+    return _of_head(name, f"{ending} ({method.family})" if method.family else ending)
 
 
 def in_learned_space(name: str, method: ScoredMethod) -> Naming:
@@ -63,7 +64,7 @@ def possible_rows(field: list[ScoredMethod], lineup: list[str]) -> Iterator[Nami
             yield of_run(method)
             yield from (of_control(name, method, adapting=True) for name in ADAPTING)
         if method.head == ADAPTIVE and OURS in lineup:
-            transductive = [name for name in lineup if HEADS[name].head.can.transductive]
+            transductive = [name for name in lineup if name not in HEADS or HEADS[name].head.can.transductive]
             yield from (free(in_learned_space(name, method), name) for name in transductive)
         controls = usual_controls(episodic=True)
         if method.origin is not None:

@@ -8,8 +8,8 @@ from hypmetric.errors import listing
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.retrieval import Retrieval
 from hypmetric.experiments.evaluation.rows import Row
-from hypmetric.experiments.pages.tables import Cell, Table
 from hypmetric.experiments.records.reading import ranks
+from hypmetric.experiments.reports.tables import LEVELS, SEVERITY, Cell, Table
 
 
 def _measured(name: str, title: str, rows: list[Row], against: Row | None) -> Table:
@@ -17,7 +17,8 @@ def _measured(name: str, title: str, rows: list[Row], against: Row | None) -> Ta
     header += ["tuned on", "images"]
     caption = ["± is the 95% interval. The gain is a trained head's accuracy minus its best control's, paired."]
     caption.append(captions.noise(rows))
-    caption += [captions.WIDE_RANGE] * any(row.wide_range for row in rows)
+    if any(row.wide_range for row in rows):
+        caption.append(captions.WIDE_RANGE)
     titles = {row.head: row.title for row in rows}
     cells: list[list[Cell]] = []
     for row in rows:
@@ -25,9 +26,16 @@ def _measured(name: str, title: str, rows: list[Row], against: Row | None) -> Ta
         cells.append([row.setting.shape, row.shown, *figures, titles.get(row.over or ""), row.tuned_on, row.images])
         cells[-1] += [row.difference, row.difference_ci95] if against else []
     if against:
-        header += [f"minus {against.title}" + " (other kind)" * any(row.kinds_differ for row in rows), "± paired"]
+        kind = " (other kind)" if any(row.kinds_differ for row in rows) else ""
+        header += [f"minus {against.title}{kind}", "± paired"]
         caption.append(captions.kinds_differ(rows, against))
     return Table(name, title, " ".join(filter(None, caption)), header, cells)
+
+
+def _in_the_tree(name: str, title: str, rows: list[Row]) -> Table:
+    header = ["episodes", "head", "severity", *(f"level {number} (%)" for number in range(len(rows[0].levels)))]
+    cells: list[list[Cell]] = [[row.setting.shape, row.shown, row.severity, *row.levels] for row in rows]
+    return Table(f"{name}_tree", f"{title}, in the class tree", f"{SEVERITY} {LEVELS}", header, cells)
 
 
 def _quoted(name: str, title: str, rows: list[Row]) -> Table:
@@ -68,12 +76,16 @@ def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:
     """Yield a table for each data set and each kind of method, since figures of different ones do not compare."""
     for number, dataset in enumerate(dict.fromkeys(row.dataset for row in rows), 1):
         for transductive in (False, True):
-            name, title = f"data_{number}" + "_transductive" * transductive, dataset + ", transductive" * transductive
+            name, title = f"data_{number}", dataset
+            if transductive:
+                name, title = f"{name}_transductive", f"{title}, transductive"
             alike = [row for row in rows if row.dataset == dataset and row.transductive == transductive]
             if measured := [row for row in alike if not row.quoted]:
                 imbalance = measured[0].imbalance
                 uneven = "" if imbalance is None else f", Dirichlet({imbalance:g}) queries"
                 yield _measured(name, title + uneven, measured, captions.reference(rows))
+            if nested := [row for row in measured if row.levels]:
+                yield _in_the_tree(name, title, nested)
             if quoted := [row for row in alike if row.quoted]:
                 yield _quoted(name, title, quoted)
         if found := [row for row in retrievals if row.dataset == dataset]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.experiments.evaluation.rows import Row
 from hypmetric.files.spreadsheet import as_spreadsheets_save, is_error_cell
-from hypmetric.readers.column_names import Wanted, find_column, plain
+from hypmetric.readers.column_names import LayoutFlags, find_column, plain
 from hypmetric.readers.tables import TEXT, read_tables
 from hypmetric.runtime.skipped import Skipped
 
@@ -87,7 +87,7 @@ def _one_line(cell: str) -> str:
 def _lines(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield each line's place, for messages, and its cells by column."""
     skipped = Skipped()
-    (table,) = read_tables(path, Wanted(*NEEDED), skipped)
+    (table,) = read_tables(path, LayoutFlags(*NEEDED), skipped)
     found = {column: find_column(table.columns, [column, *others]) for column, others in COLUMNS.items()}
     remedy = f"Its header needs {listing(NEEDED)}, and may have {listing(list(COLUMNS)[len(NEEDED) :])}."
     for column in NEEDED:

@@ -5,6 +5,7 @@ Lim (2020), "A Metric Learning Reality Check", https://arxiv.org/abs/2003.08505
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,7 @@ from torchmetrics.functional.retrieval import retrieval_hit_rate
 
 from hypmetric.experiments.evaluation.contest import SUPPORT, Contest, HeadScore
 from hypmetric.experiments.evaluation.rows import grouped
-from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
-from hypmetric.heads.batching import query_chunks
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.loading import Indices, batched
@@ -26,6 +25,8 @@ RANKS = (1, 2, 4, 8)
 FIXED_DISTANCES = ("hyperbolic", "cosine", "euclidean")
 PAIRS = 2**24  # Pairs of a query and an image whose nearness is held at once.
 BLOCK = 1024  # Images whose features and generated factors are held at once.
+
+Nearness = Callable[[Tensor, Tensor], Tensor]  # Queries [Q, d] and images [N, d] → how near each pair is, [Q, N].
 
 
 class Retrieval(NamedTuple):
@@ -48,15 +49,6 @@ class Retrieval(NamedTuple):
         return self.recall_at_1, self.recall_at_2, self.recall_at_4, self.recall_at_8, self.map_at_r
 
 
-def _nearness(head: Head, queries: Tensor, images: Tensor) -> Tensor:
-    """Return how near each query ``[Q, n]`` is to each image ``[N, n]``, which counts as a class of one example."""
-    if isinstance(head, AdaptiveHead):  # Mining is a matter of classes, so every pair gets its own geometry.
-        nearness: Tensor = -head.distance(head.map(queries), head.map(images))
-        return nearness
-    classes = head.summarize(images[:, None])
-    return torch.cat([head.scores(some, classes).logits for some in query_chunks(queries, classes)])
-
-
 def _of_ranking(relevant: Tensor, others: Tensor) -> Tensor:
     """Return each query's recalls and its MAP@R, ``[Q, 5]``.
 
@@ -71,28 +63,37 @@ def _of_ranking(relevant: Tensor, others: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def retrieved(head: Head, points: Callable[[Indices], Tensor], labels: Tensor, queries: Indices) -> Tensor:
+def retrieved(nearness: Nearness, points: Callable[[Indices], Tensor], labels: Tensor, queries: Indices) -> Tensor:
     """Search all other images for each of the ``queries``, and return the mean recalls and MAP@R, ``[5]``.
 
-    ``points`` gives the prepared features at any positions in ``labels [N]``. Each class has two images or more.
+    ``points`` gives the embedded features at any positions in ``labels [N]``. Each class has two images or more.
     """
     others, parts = labels.bincount()[labels] - 1, []
     depth = min(max(*RANKS, int(others.max())), len(labels) - 1)
     for some in progress(batched(queries, max(PAIRS // len(labels), 1)), "Retrieval"):
         asked, rows = points(some), torch.from_numpy(some)
         blocks = batched(np.arange(len(labels)), BLOCK)
-        nearness = torch.cat([_nearness(head, asked, points(block)).cpu() for block in blocks], 1)
-        nearness[torch.arange(len(rows)), rows] = -torch.inf  # No image may find itself.
-        parts.append(_of_ranking(labels[nearness.topk(depth).indices] == labels[rows, None], others[rows]))
+        near = torch.cat([nearness(asked, points(block)).cpu() for block in blocks], 1)
+        near[torch.arange(len(rows)), rows] = -torch.inf  # No image may find itself.
+        parts.append(_of_ranking(labels[near.topk(depth).indices] == labels[rows, None], others[rows]))
     return torch.cat(parts).double().mean(0)
 
 
-def _is_a_distance(score: HeadScore) -> bool:
+def _compares_pairs(score: HeadScore) -> bool:
     """Return whether the head compares two images with no regard to any others."""
     name, head = score.entry.name, score.entry.head
     if name not in HEADS:
         return head.can.classification and not score.transductive
-    return not score.transductive and (name in FIXED_DISTANCES or isinstance(head, AdaptiveHead))
+    return not score.transductive and (name in FIXED_DISTANCES or head.miner is not None)
+
+
+def _has_a_space(score: HeadScore) -> bool:
+    """Return whether the head has learned a space for the encoder's features, in which images can be searched for."""
+    return score.entry.head.has_own_space and not score.entry.head.needs_images
+
+
+def _in_its_space(head: Head, queries: Tensor, images: Tensor) -> Tensor:
+    return -head.embedding_space.distances(queries.flatten(1), images.flatten(1))
 
 
 def retrieval_rows(contest: Contest, scores: list[HeadScore]) -> Iterator[Retrieval]:
@@ -103,16 +104,18 @@ def retrieval_rows(contest: Contest, scores: list[HeadScore]) -> Iterator[Retrie
 
     def figures(score: HeadScore) -> Tensor:
         head = score.entry.head
-        contest.use(score.method)
-        prepare = head.preparation
+        features, prepare = contest.use(score.method), head.preparation
         if prepare.steps is None:  # Far from the origin, the ball's distance would measure little but the norms.
-            sample = data.features(rows[queries]).to(contest.device)
+            sample = features(rows[queries]).to(contest.device)
             prepare = FeaturePreparation().fit(Preparation(), sample, labels[queries].to(contest.device))
-        return retrieved(head, lambda at: prepare(data.features(rows[at]).to(contest.device)), labels, queries)
+        nearness = head.nearness if _compares_pairs(score) else partial(_in_its_space, head)
+        return retrieved(
+            nearness, lambda at: head.embedded(prepare(features(rows[at]).to(contest.device))), labels, queries
+        )
 
-    distances = list(filter(_is_a_distance, scores))
+    distances = [score for score in scores if _compares_pairs(score) or _has_a_space(score)]
     tuned = {score.method.family for score in distances if score.entry.tuned_on != SUPPORT}
-    # There is no support set here, so a control that needs one takes scaled features, unless it has a tuned twin.
+    # There is no support set here, so a control that needs one takes scaled features, unless it is there tuned too.
     distances = [score for score in distances if score.entry.tuned_on != SUPPORT or score.method.family not in tuned]
     for naming, runs in grouped(distances).items():
         log.info("Retrieving with %s.", naming.label)

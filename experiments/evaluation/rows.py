@@ -1,6 +1,6 @@
 """Pooling the scores of one setting into the rows of the table."""
 
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import NamedTuple
 
 import torch
@@ -9,9 +9,9 @@ from torch import Tensor
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore, Role
 from hypmetric.experiments.evaluation.naming import Naming
 from hypmetric.experiments.records.pooling import untrained_mark
-from hypmetric.scoring.noise import Difference, Run, difference
-from hypmetric.scoring.summary import as_run, interval
-from hypmetric.selection.calibration import wilson_interval
+from hypmetric.scoring.intervals import interval, wilson_interval
+from hypmetric.scoring.noise import Difference, RunScore, difference
+from hypmetric.scoring.summary import as_run
 
 FEW_IMAGES = 100  # With fewer distinct queries, the luck of the images outweighs that of the episodes by far.
 
@@ -65,6 +65,8 @@ class Row(NamedTuple):
     quoted: bool = False
     leakage: bool | None = None  # Whether the encoder or the head was trained on classes of the test.
     counts_training: bool | None = None  # Whether the intervals of its gain and difference count training's noise.
+    severity: float | None = None  # Where there is a class tree, the mean height of its mistakes in that,
+    levels: tuple[float, ...] = ()  # and the accuracy at each level above the classes. Each has a column.
 
     @property
     def shown(self) -> str:
@@ -99,7 +101,8 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
     entry, settings = runs[0].entry, contest.data.settings
     low, high = wilson_interval(float(hits.mean()), contest.query_images)
     origins, method = [score.method.origin for score in runs], runs[0].method
-    encoder = method.encoder.spec.name + f" trained through {method.head}" * method.trained_encoder
+    encoder = method.encoder.spec.name + (f" trained through {method.head}" if method.trained_encoder else "")
+    severities = [score.severity for score in runs if score.severity is not None]
     return Row(
         contest.target.name,
         contest.ways,
@@ -122,6 +125,8 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         images_low=100 * low,
         images_high=100 * high,
         leakage=any(contest.target.leaks(score.method.encoder, score.method.origin) for score in runs),
+        severity=fmean(severities) if severities else None,
+        levels=tuple(map(fmean, zip(*(score.levels for score in runs), strict=True))),
     )
 
 
@@ -134,7 +139,7 @@ def _minus(ours: list[HeadScore], theirs: list[HeadScore]) -> Difference:
     seeds = [[score.method.seed for score in side] for side in (ours, theirs)]
     are_shared = len(ours) > 1 and sorted(seeds[0]) == sorted(seeds[1])
 
-    def runs(side: list[HeadScore]) -> list[Run]:
+    def runs(side: list[HeadScore]) -> list[RunScore]:
         if are_shared or any(score.is_trained for score in side):
             return [as_run(score.hits, score.method.seed) for score in side]
         return [as_run(torch.stack([score.hits for score in side]).mean(0))]

@@ -19,7 +19,7 @@ from hypmetric.datamodules.standard.benchmarks import benchmarks
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.runs.origin import Origin
-from hypmetric.readers.column_names import SPLITS, Wanted
+from hypmetric.readers.column_names import SPLITS, LayoutFlags
 
 
 def locate(argument: str, base: DataSettings) -> DataSettings:
@@ -47,7 +47,7 @@ def _read_as_the_runs_did(settings: DataSettings, origins: list[Origin]) -> tupl
     It is if it lies where the run's data did, or else if those flags fit it and find any of the run's classes.
     """
     for origin in sorted(origins, key=lambda origin: not origin.is_at(settings)):
-        layout: dict[str, Any] = {name: getattr(origin.settings, name, None) for name in Wanted._fields}
+        layout: dict[str, Any] = {name: getattr(origin.settings, name, None) for name in LayoutFlags._fields}
         theirs = replace(settings, **{name: value for name, value in layout.items() if getattr(settings, name) is None})
         if origin.is_at(settings):
             return theirs, load_corpus(theirs)
@@ -106,7 +106,11 @@ class Target:
 
     def for_tuning(self, wanted: DataSettings) -> EpisodicData | None:
         """Return episodes of this shape from the training and validation images, if any are apart from the test's."""
-        if self._cut is None and self.settings.dataset == "folder" and not np.isin(self.corpus.parts, SPLITS[1:]).any():
+        if (
+            self._cut is None
+            and self.settings.dataset == "folder"
+            and not np.isin(self.corpus.splits, SPLITS[1:]).any()
+        ):
             return None
         settings = replace(self.settings, ways=wanted.ways, shots=wanted.shots, imbalance=wanted.imbalance)
         cut = self._cut or make_splits(self.corpus.copy(), settings, episodic=True)

@@ -11,13 +11,13 @@ import numpy as np
 
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.errors import reading
-from hypmetric.experiments.configs.layers import Config, read_yaml
+from hypmetric.experiments.configs.layers import Config, read_run_config
 from hypmetric.experiments.records.pooling import Provenance, differences, told_apart, untrained_mark
 from hypmetric.experiments.records.results import Results, kept_untrained, protocol, read_results, shown_name
 from hypmetric.experiments.records.run_folder import identity
 from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.storage import digest
-from hypmetric.scoring.noise import Difference, Run, difference
+from hypmetric.scoring.noise import Difference, RunScore, difference
 
 
 class Record(NamedTuple):
@@ -56,12 +56,14 @@ class Record(NamedTuple):
         root = self.config.get("data.root") if dataset == "folder" else None
         return str(root or dataset)
 
-    def tested(self, control: bool = False) -> Run:
+    def tested(self, control: bool = False) -> RunScore:
         """Return how the head, or else its best control, did on the test."""
         figures = self.results["heads"][self.results["gain"]["over"] if control else self.results["head"]]
         shares = self.analysis.get("control_hits" if control else "hits")
         hits = None if shares is None else 100 * np.array(shares)
-        return Run(self.results["seed"], figures["accuracy"], figures["ci95"], self.analysis.get("units", ""), hits)
+        return RunScore(
+            self.results["seed"], figures["accuracy"], figures["ci95"], self.analysis.get("units", ""), hits
+        )
 
     def series(self, name: str) -> tuple[list[int], list[float]]:
         """Return the steps at which a metric was logged, and its values at those steps."""
@@ -75,7 +77,7 @@ def read_record(folder: Path, results: Results | None = None) -> Record:
     if path.exists():
         with reading(path, "Remove it to get a report without those figures."):
             analysis = json.loads(path.read_text(encoding="utf-8-sig"))
-    config = identity(read_yaml(folder / "config.yaml")) if (folder / "config.yaml").exists() else {}
+    config = identity(read_run_config(folder)) if (folder / "config.yaml").exists() else {}
     results = results or read_results(folder / "results.json")
     config |= {f"source.{key}": value for key, value in (results.get("source") or {}).items() if key != "seed"}
     return Record(folder, config, results, read_metrics(folder), analysis)
@@ -130,7 +132,9 @@ class Setting(NamedTuple):
         if all("control_hits" in run.analysis for run in self.runs):
             return difference([run.tested() for run in self.runs], [run.tested(control=True) for run in self.runs])
         gains = [(run.results["seed"], run.results["gain"]) for run in self.runs]  # It is all that older runs have.
-        return difference([Run(seed, gain["points"], gain["ci95"]) for seed, gain in gains], [Run(None, 0.0, 0.0)])
+        return difference(
+            [RunScore(seed, gain["points"], gain["ci95"]) for seed, gain in gains], [RunScore(None, 0.0, 0.0)]
+        )
 
 
 def ranks(accuracies: list[float]) -> list[int]:

@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hypmetric.errors import reading, require
+from hypmetric.errors import listing, reading, require
+from hypmetric.formats.older_configs import upgraded_results
 from hypmetric.scoring.noise import ONE_RUN, is_beyond_noise
 
 if TYPE_CHECKING:
@@ -22,6 +23,15 @@ TRAINED_ENCODER = "The encoder was trained through the {} head. The controls wer
 Results = dict[str, Any]
 
 
+def _narrowed(task: "HeadTask") -> list[str]:
+    """Return a note if some controls see more dimensions than the head does."""
+    wide = [name for name, head in task.built.heads().items() if head.embedding_map is None]
+    if task.settings.embedding_dim is None or not wide:
+        return []
+    untrained = f"These have nothing to train, and so keep all {task.built.dim} features: {listing(wide)}."
+    return [f"The head works in {task.settings.embedding_dim} dimensions. {untrained}"]
+
+
 def build_results(
     task: "HeadTask", data: "Data", config: dict[str, Any], step: int, earlier_steps: int, seconds: dict[str, float]
 ) -> Results:
@@ -31,15 +41,14 @@ def build_results(
     """
     import torch
 
+    from hypmetric.encoders.fingerprint import fingerprint_of
     from hypmetric.runtime import distributed
-    from hypmetric.scoring.summary import by_level, summarize
 
-    hierarchy = torch.from_numpy(data.splits.hierarchy())
-    levels = {"levels": by_level(data.by_class(task.tested)[1], hierarchy)} if len(hierarchy) > 1 else {}
     units, found = len(task.tested.labels), data.corpus.found
-    leak = data.leakage(task.encoder.spec)
+    leak = task.leakage()
     heads: dict[str, Any] = task.built.heads()
-    shape = {key: value for key in ("ways", "shots", "queries", "imbalance") if (value := getattr(data.settings, key))}
+    shape = {key: getattr(data.settings, key) for key in ("ways", "shots", "queries", "imbalance")}
+    shape = {key: value for key, value in shape.items() if value}
     miner, begun = task.head.miner, task.built.encoder_training
     trained = {"trained_through": task.settings.head, "started_from": begun.started_from} if begun else {}
     spec = asdict(task.encoder.spec)
@@ -49,13 +58,14 @@ def build_results(
         "task": config["task"],
         "episodes": units if data.episodic else None,
         "images": None if data.episodic else units,
-        **summarize(task.tested),
-        **levels,
+        **task.summary,
         "threshold": miner and miner.threshold,
         "hard_share": miner and miner.share,
         "validation": {"accuracy": None, "ci95": None, **task.validated, "step": step, "earlier_steps": earlier_steps},
         "controls": {
-            f"{name}_control" if f"{name}_control" in heads else name: tuned
+            f"{name}_control" if f"{name}_control" in heads else name: {
+                key: tuned[key] for key in ("options", "validation")
+            }
             for name, tuned in task.built.controls.tuned.items()
         },
         "preparation": {name: asdict(head.preparation.steps) for name, head in heads.items()},
@@ -64,6 +74,7 @@ def build_results(
         "notes": [
             *filter(None, [leak, begun and TRAINED_ENCODER.format(task.settings.head)]),
             *([NO_BETTER] if earlier_steps and not step else []),
+            *_narrowed(task),
             *found.said,
             *found.notes,
         ],
@@ -84,7 +95,7 @@ def build_results(
         "encoder": {
             **{key: spec[key] for key in ("name", "weights", "precision", "mirror")},
             "dim": task.built.dim,
-            "fingerprint": task.encoder.fingerprint(),
+            "fingerprint": fingerprint_of(task.encoder),
             **trained,
         },
         "preprocessing": None if data.corpus.holds_features else spec["preprocessing"],
@@ -111,14 +122,13 @@ def read_results(path: Path) -> Results:
         results: Results = json.loads(path.read_text(encoding="utf-8-sig"))
         number, _ = results["format"], results["heads"]
     require(number <= FORMAT, f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade hypmetric.")
-    return results
+    return upgraded_results(results)
 
 
 def protocol(results: Results) -> str:
     """Say in a few words what was tested."""
     if results["episodes"] is None:
-        classes = results["data"].get("test_classes", results["data"]["classes"])  # Formats 1 to 3 lack the first.
-        return f"{results['images']:,} test images of {classes} classes"
+        return f"{results['images']:,} test images of {results['data']['test_classes']} classes"
     shape = results["data"]["episode"]
     uneven = f", with Dirichlet({shape['imbalance']:g}) queries" if "imbalance" in shape else ""
     return f"{results['episodes']:,} test episodes, {shape['ways']}-way {shape['shots']}-shot{uneven}"
@@ -127,14 +137,18 @@ def protocol(results: Results) -> str:
 def kept_untrained(results: Results) -> bool:
     """Return whether the head could have learned, but no step validated better than its start."""
     learns = results["cost"]["parameters"] or "trained_through" in results["encoder"]
-    steps = results["validation"]["step"] + results["validation"].get("earlier_steps", 0)
+    steps = results["validation"]["step"] + results["validation"]["earlier_steps"]
     return steps == 0 and bool(learns)
 
 
 def shown_name(results: Results, name: str) -> str:
     """Return a head's name for a table, which says so if it is untrained or transductive."""
-    untrained = name == results["head"] and kept_untrained(results)
-    return name + " (untrained)" * untrained + " (transductive)" * (name in results.get("transductive", ()))
+    words = [name]
+    if name == results["head"] and kept_untrained(results):
+        words.append("(untrained)")
+    if name in results.get("transductive", ()):
+        words.append("(transductive)")
+    return " ".join(words)
 
 
 def standing(gain: dict[str, Any]) -> str:
@@ -146,7 +160,7 @@ def standing(gain: dict[str, Any]) -> str:
 
 def best_control(results: Results) -> str:
     """Return what the control is called that the gain is over. Transductive heads are compared only with each other."""
-    return "the best control" + " of its kind" * bool(results.get("transductive"))
+    return "the best control of its kind" if results.get("transductive") else "the best control"
 
 
 def closing_table(results: Results) -> str:
@@ -154,8 +168,12 @@ def closing_table(results: Results) -> str:
     gain = results["gain"]
     heads = {shown_name(results, name): head for name, head in results["heads"].items()}
     width = max(16, *(len(name) + 2 for name in heads))
-    lines = [f"{results['experiment']}: {protocol(results)}", "", f"{'head':<{width}}accuracy (95% interval)"]
-    lines += [f"{name:<{width}}{head['accuracy']:6.2f} ± {head['ci95']:.2f}" for name, head in heads.items()]
+    header = f"{'head':<{width}}accuracy (95% interval)" + ("  severity" if "levels" in results else "")
+    lines = [f"{results['experiment']}: {protocol(results)}", "", header]
+    for name, head in heads.items():
+        accuracy = f"{head['accuracy']:6.2f} ± {head['ci95']:.2f}"
+        severity = "" if head.get("severity") is None else f"{head['severity']:.2f}"
+        lines.append(f"{name:<{width}}{accuracy:<25}{severity}".rstrip())
     points = f"{gain['points']:+z.2f} ± {gain['ci95']:.2f}"
     lines += ["", f"paired gain over {best_control(results)} ({gain['over']}): {points}"]
     lines.append(f"The {results['head']} head is {standing(gain)} it. {ONE_RUN}")

@@ -11,9 +11,9 @@ from filelock import Timeout
 
 from hypmetric.callbacks.csv_logger import FILES, read_metrics
 from hypmetric.errors import InputError, listing
-from hypmetric.experiments.configs.layers import Config, flatten, read_yaml
+from hypmetric.experiments.configs.layers import Config, flatten, read_run_config
+from hypmetric.files.destinations import RUN_HEADER, results_in
 from hypmetric.files.storage import digest, locked, remove_leftovers, write_text
-from hypmetric.files.targets import RUN_HEADER, results_in
 
 RUNS = Path("runs")
 SUPERSEDED = "superseded"  # The sub-folder for trials that earlier code has made, and trainings that could not resume.
@@ -75,7 +75,7 @@ def _other_run(folder: Path, config: Config, unused: set[str]) -> str | None:
     """Return how the folder's contents differ from a run with this config, or ``None`` if they do not."""
     if not (folder / "config.yaml").exists():
         return "holds other files" if any(not p.name.startswith(".") for p in folder.iterdir()) else None
-    new, old = identity(config), identity(read_yaml(folder / "config.yaml"))
+    new, old = identity(config), identity(read_run_config(folder))
     # A setting that the stored config lacks did not exist then and is no change, unless it is ADDED_WHEN_SET.
     changed = [k for k in {*old, *(k for k in new if k.startswith(ADDED_WHEN_SET))} if new.get(k) != old.get(k)]
     if (changed := [key for key in changed if key not in unused]) and not _only_started(folder):

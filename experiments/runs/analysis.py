@@ -12,14 +12,18 @@ from hypmetric.datamodules.cutting import by_class
 from hypmetric.datamodules.modules import Data
 from hypmetric.files.storage import digest
 from hypmetric.geometry import relative_delta
-from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.geometry.hyperbolicity import relative_delta_in
+from hypmetric.geometry.spaces import Space
+from hypmetric.heads.base import Head
 from hypmetric.runtime.loading import Indices
 from hypmetric.scoring import mistakes, probes
 from hypmetric.scoring.memory import TensorMemory
+from hypmetric.selection.table import HEADS
 from hypmetric.tasks.head_task import HeadTask
 
 SAMPLE = 1000  # Test images behind the figures.
 MOST_CLASSES = 100
+FEWEST = 8  # Fewer points show no structure.
 
 
 @torch.no_grad()
@@ -28,7 +32,7 @@ def head_memory(task: HeadTask, data: Data) -> float:
     s, head = data.settings, task.head
     count = s.ways * (s.shots + s.queries) if data.episodic else 256
     rows = np.resize(np.random.default_rng(0).permutation(data.splits.rows["test"]), count)
-    points = head.preparation(data.features(rows).to(task.device))
+    points = head.preparation(task.features(rows).to(task.device))
     with TensorMemory() as memory:
         if data.episodic:
             index = torch.arange(count, device=task.device).view(1, s.ways, -1)
@@ -46,9 +50,9 @@ def _sample(task: HeadTask, data: Data) -> tuple[probes.Sample, Indices, Tensor]
     shots, support = data.settings.shots if data.episodic else 0, None
     rows = np.concatenate([rows[shots : shots + SAMPLE // len(groups)] for rows in groups])
     if data.episodic:
-        examples = data.features(np.concatenate([rows[:shots] for rows in groups]))
+        examples = task.features(np.concatenate([rows[:shots] for rows in groups]))
         support = task.head.preparation(examples).unflatten(0, (-1, shots))
-    features, labels = data.features(rows), torch.from_numpy(data.corpus.labels)
+    features, labels = task.features(rows), torch.from_numpy(data.corpus.labels)
     sample = probes.Sample(
         points=task.head.preparation(features),
         labels=labels[rows],
@@ -56,7 +60,7 @@ def _sample(task: HeadTask, data: Data) -> tuple[probes.Sample, Indices, Tensor]
         support=support,
         ways=data.settings.ways if data.episodic else len(groups),
         names=data.corpus.classes,
-        hierarchy=torch.from_numpy(data.splits.hierarchy()),
+        hierarchy=data.splits.hierarchy().levels,
     )
     return sample, rows, features
 
@@ -88,14 +92,14 @@ def _shown(data: Data, row: int) -> dict[str, str | None]:
     return {"name": data.corpus.name(row).removeprefix(f"{data.corpus.root}/"), "image": _thumbnail(data, row)}
 
 
-def _group_names(data: Data, hierarchy: Tensor) -> list[dict[int, str]]:
-    """Return the name of each group at each level. One that has only a number is called by its first classes."""
+def _node_names(data: Data, hierarchy: Tensor) -> list[dict[int, str]]:
+    """Return the name of each node at each level. One that has only a number is called by its first classes."""
     corpus, levels = data.corpus, []
-    for groups in hierarchy.tolist():
+    for nodes in hierarchy.tolist():
         members: dict[int, list[str]] = {}
-        for group, name in zip(groups, corpus.classes, strict=True):
-            members.setdefault(group, []).append(name)
-        levels.append({group: _shared_name(names, corpus.found.groups) for group, names in members.items()})
+        for node, name in zip(nodes, corpus.classes, strict=True):
+            members.setdefault(node, []).append(name)
+        levels.append({node: _shared_name(names, corpus.found.ancestors) for node, names in members.items()})
     return levels
 
 
@@ -117,22 +121,44 @@ def paired_record(task: HeadTask, data: Data, best_control: str) -> dict[str, An
     return {"units": units} | {key: [round(share, 5) for share in hits[name].tolist()] for key, name in heads.items()}
 
 
+def _of_the_space(head: Head, sample: probes.Sample, features: Tensor, data: Data) -> dict[str, Any]:
+    """Return what describes the head's own space: its δ-hyperbolicity, its t-SNE and its disk."""
+    space, points = head.embedding_space, probes.embeddings(head, sample.points)
+    if not space.holds(points):
+        outside = f"The head's embeddings lie outside the ball of curvature {space.curvature:g}, so they are not drawn."
+        return {"notes": [f"{outside} If they are tangent vectors, declare Space(c, tangent=True)."]}
+    found: dict[str, Any] = {}
+    node_names = _node_names(data, sample.hierarchy)
+    if len(points) >= FEWEST:
+        deltas = {"encoded": relative_delta(features), "prepared": relative_delta(sample.points)}
+        if head.has_own_space or space.is_hyperbolic:
+            deltas["embedded"] = relative_delta_in(space, points)
+        found["delta"] = {"sample": min(500, len(points)), **{name: probes.plain(one) for name, one in deltas.items()}}
+    if len(points) >= FEWEST and points.shape[1] > 1:
+        found["tsne"] = {
+            "points": probes.tsne(points, space if head.has_own_space else Space()),
+            "levels": sample.hierarchy[:, sample.labels].tolist(),
+            "names": node_names,
+            "embedded": head.has_own_space,
+        }
+    if points.shape[1] <= 2:
+        found["whole_space"] = probes.whole_space(head, sample, points, node_names)
+    return found
+
+
 @torch.no_grad()
 def collect_analysis(task: HeadTask, data: Data, best_control: str) -> dict[str, Any]:
     """Return the contents of ``analysis.json``."""
-    head = task.cpu().head.eval()
+    head, method = task.cpu().head.eval(), HEADS.get(task.settings.head)
     sample, rows, features = _sample(task, data)
-    analysis: dict[str, Any] = {"format": 1, **_mistakes(task, data, best_control)}
-    if len(rows) >= 8:
-        spaces = {"encoded": features, "prepared": sample.points}
-        deltas = {name: probes.plain(relative_delta(points)) for name, points in spaces.items()}
-        analysis["delta"] = {"sample": min(500, len(rows)), **deltas}
-        if task.built.dim > 1:
-            levels = sample.hierarchy[:, sample.labels].tolist()
-            names = _group_names(data, sample.hierarchy)
-            analysis["tsne"] = {"points": probes.embedding(sample.points), "levels": levels, "names": names}
-    if isinstance(head, AdaptiveHead):
-        analysis |= probes.inside_adaptive_head(head, sample)
+    analysis = {"format": 1, **_mistakes(task, data, best_control), **_of_the_space(head, sample, features, data)}
+    if method is None:
+        analysis["tree"] = probes.reported_curvatures(head, sample)
+    elif method.figures is not None:
+        analysis |= method.figures(head, sample)
+    has_no_picture = not analysis.keys() & {"disk", "whole_space", "notes"}
+    if has_no_picture and len(sample.classes) > 1 and not head.needs_images:
+        analysis["disk"] = probes.flattened_space(head, sample, probes.embeddings(head, sample.points))
     for case in analysis.get("hard_cases", ()):
         case.update(_shown(data, int(rows[case.pop("query")])))
     return analysis

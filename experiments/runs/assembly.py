@@ -19,8 +19,8 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import NAMED
 from hypmetric.encoders.settings import EncoderSettings, idle_on_features
 from hypmetric.errors import InputError, listing, require
-from hypmetric.experiments.cli.experiment import ExperimentCLI
 from hypmetric.experiments.configs.layers import WHOLE
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
 from hypmetric.experiments.runs.origin import Origin
 from hypmetric.runtime.console import log
 from hypmetric.runtime.idle import IdleSettings, idle, refuse_idle
@@ -72,7 +72,7 @@ def _unread(cli: ExperimentCLI) -> Data:
 def _idle_on(corpus: Corpus, cli: ExperimentCLI) -> IdleSettings:
     """Return the settings that turn out to have no effect once the data is read."""
     found = idle_on_features(cli.config_init.encoder.name) if corpus.holds_features else {}
-    given = {"val", "test"} & set(corpus.parts.tolist())
+    given = {"val", "test"} & set(corpus.splits.tolist())
     fractions = ["test_fraction", "val_fraction"][: len(given)]  # A lone val split serves as the test.
     settings = cli.config_init.data
     if len(given) == 2 and settings.train_images is None and settings.val_images is None:

@@ -16,13 +16,13 @@ from hypmetric.datamodules.seen import Records, is_unchanged, record_of, splits_
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import InputError, listing, require
-from hypmetric.experiments.configs.layers import flatten, nest
-from hypmetric.files.checkpoints import weights_digest
 from hypmetric.files.storage import digest
-from hypmetric.models.building import adapt_to
-from hypmetric.models.checkpoint import is_untrained, stored_task, weights_under
-from hypmetric.models.migrations import UNSTATED
+from hypmetric.formats.older_checkpoints import encoder_hash_as_stored
+from hypmetric.models.checkpoint import encoder_weights, is_untrained, stored_task
+from hypmetric.tasks.building import adapt_to
+from hypmetric.tasks.features import FeatureProvider
 from hypmetric.tasks.head_task import HeadTask
 
 WHICH_DATA = ("dataset", "root", "class_path", "init_args")
@@ -33,28 +33,23 @@ def data_name(settings: DataSettings) -> str:
     return settings.root or "own data" if settings.dataset == "folder" else settings.dataset
 
 
-def _hash_as_stored(checkpoint: dict[str, Any]) -> str | None:
-    """Formats 1 and 2 hashed an encoder's weights in an order that depends on the version of its library."""
-    return weights_digest(weights_under("encoder.network.", checkpoint).values()) if checkpoint["format"] < 3 else None
-
-
 def inputs_of(task: HeadTask, splits: Splits, weights: str | None = None) -> str:
     """Hash what a task learns from: the images, their cut, and the encoder as it was before any training through it."""
     begun = task.model and task.model.encoder_training
-    encoder = begun.started_from if begun else task.encoder.fingerprint(splits.corpus.retoned, weights)
+    encoder = begun.started_from if begun else fingerprint_of(task.encoder, splits.corpus.tone_mapped, weights)
     return digest(splits.fingerprint(), encoder)
 
 
 def has_the_inputs(checkpoint: dict[str, Any], splits: Splits, task: HeadTask) -> bool:
     """Return whether the checkpoint was trained on these very images, with this cut and this encoder."""
-    weights, encoder = _hash_as_stored(checkpoint), task.encoder
+    weights, encoder = encoder_hash_as_stored(checkpoint), task.encoder
     if inputs_of(task, splits, weights) != checkpoint["task"]["provenance"]["inputs"]:
         return False
     if weights is None:
         return True
     stored = copy.deepcopy(encoder)
-    stored.load_weights(weights_under("encoder.network.", checkpoint))
-    return stored.fingerprint() == encoder.fingerprint()
+    stored.load_weights(encoder_weights(checkpoint))
+    return fingerprint_of(stored) == fingerprint_of(encoder)
 
 
 class Origin:
@@ -67,11 +62,11 @@ class Origin:
     """
 
     def __init__(self, task: HeadTask, checkpoint: dict[str, Any], trust_data: bool = False) -> None:
-        provenance, self._weights = task.origin["provenance"], _hash_as_stored(checkpoint)
+        provenance, self._weights = task.provenance, encoder_hash_as_stored(checkpoint)
         self.task, self.config, self.code = task, provenance.get("config", {}), provenance.get("code", {})
         self.untrained, self._trust_data = is_untrained(checkpoint), trust_data
         self.inputs: str | None = provenance.get("inputs")  # A hash of its images, their cut and the encoder.
-        stored = nest(UNSTATED | flatten(self.config))["data"] if self.config else {}
+        stored = self.config.get("data", {})
         self.settings = DataSettings(**stored) if stored and "class_path" not in stored else None
         self.name = data_name(self.settings) if self.settings else stored.get("class_path", "its training data")
         self._benchmark = benchmarks().get(self.settings.dataset) if self.settings else None
@@ -176,8 +171,9 @@ class Origin:
         if shaped is None:
             return [f"The controls keep the settings that they were given on {self.name}."]
         try:
-            if (shaped != self.settings or model.awaits_controls) and (data := self.data_for(wanted)) is not None:
-                adapt_to(model, self.task.encoder, data, device, self.task.request.own)
+            data = self.data_for(wanted) if shaped != self.settings or model.awaits_controls else None
+            if data is not None:
+                adapt_to(model, FeatureProvider(data, self.task.encoder, device), self.task.request.own)
         except InputError as error:
             shape = f"{wanted.ways}-way {wanted.shots}-shot"
             return [f"The controls were not tuned again on {self.name} for {shape} episodes. {error}"]

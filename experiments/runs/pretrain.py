@@ -11,18 +11,21 @@ from lightning import Trainer
 
 from hypmetric.callbacks.checkpointing import BestAndLast, SafeCheckpointIO
 from hypmetric.callbacks.csv_logger import MetricsFile
+from hypmetric.datamodules.leakage import trained_on
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.pretraining import PretrainingData
-from hypmetric.datamodules.seen import Records
+from hypmetric.datamodules.seen import Records, remembered
 from hypmetric.encoders.build import build_encoder, join, resolved, seen_in_pretraining
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.join_names import is_joined, part_names
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import require
 from hypmetric.experiments.runs.trainer import Hardware, progress_bar
-from hypmetric.files import checkpoints
 from hypmetric.files.storage import cache_entry, cache_root, digest, hold_together, remove_leftovers, write_json
+from hypmetric.formats import checkpoints
+from hypmetric.formats.hashes import weights_digest
 from hypmetric.models.checkpoint import weights_under
 from hypmetric.pretraining.task import PretrainingTask, PretrainSettings
 from hypmetric.runtime import distributed
@@ -80,8 +83,9 @@ def _pretrained(
         best = checkpoints.load(folder / "best.ckpt", "checkpoint")
         origin = f"{pretraining.epochs} epochs on {data.settings.dataset} from {start.spec.weights}"
         parts = {"weights": weights_under("network.", best), "projector": weights_under("projector.", best)}
-        spec = data.learned_by(replace(start.spec, weights=origin))
-        checkpoints.save({"spec": asdict(spec), "seen": data.remembered(seen), **parts}, path, "encoder")
+        spec = trained_on(replace(start.spec, weights=origin), data.settings.dataset, data.splits)
+        records = remembered(seen, data.splits, data.settings.dataset)
+        checkpoints.save({"spec": asdict(spec), "seen": records, **parts}, path, "encoder")
         for used in folder.glob("*.ckpt"):
             used.unlink()
 
@@ -94,18 +98,19 @@ def _pretrained(
             distributed.on_first(keep_best)
         trained = checkpoints.load(path, "encoder")
         wanted.load_weights(trained["weights"])
-        return Encoder(data.learned_by(replace(wanted.spec, weights=trained["spec"]["weights"])), wanted.network), path
+        spec = replace(wanted.spec, weights=trained["spec"]["weights"])
+        return Encoder(trained_on(spec, data.settings.dataset, data.splits), wanted.network), path
 
 
 def _origins(start: Encoder, data: Data) -> list[Any]:
     """Return what may stand for the starting weights in the cache's key: today's form, then an older one."""
-    steps, retoned = start.spec.preprocessing, data.corpus.retoned
+    steps, tone_mapped = start.spec.preprocessing, data.corpus.tone_mapped
     if start.spec.weights != "random":
-        in_memory = checkpoints.weights_digest(start.state_dict().values())
-        return [start.fingerprint(retoned), start.fingerprint(retoned, in_memory)]
+        in_memory = weights_digest(start.state_dict().values())
+        return [fingerprint_of(start, tone_mapped), fingerprint_of(start, tone_mapped, in_memory)]
     # Fresh weights follow from the seed; hashing them would tie the key to one version of PyTorch.
     described = {key: value for key, value in asdict(start.spec).items() if not key.startswith("trained_")}
-    return [described | {"preprocessing": asdict(steps) if retoned else steps.identity()}]
+    return [described | {"preprocessing": asdict(steps) if tone_mapped else steps.identity()}]
 
 
 def _as_trained(encoder: Encoder, pretraining: PretrainSettings) -> Encoder:

@@ -9,33 +9,33 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hypmetric.callbacks.checkpointing import BestAndLast, SafeCheckpointIO
-from hypmetric.callbacks.tally import log_now
+from hypmetric.callbacks.counting import log_now
 from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
-from hypmetric.experiments.cli.experiment import ExperimentCLI
-from hypmetric.experiments.pages.report import write_run_report
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
 from hypmetric.experiments.records import run_folder
 from hypmetric.experiments.records.code_record import Code, code_hashes, own_code, working_code
 from hypmetric.experiments.records.reading import read_record
 from hypmetric.experiments.records.results import UNFINISHED, Results, build_results, closing_table, kept_untrained
 from hypmetric.experiments.records.tracking import log_report, wandb_logger
+from hypmetric.experiments.reports.report import write_run_report
 from hypmetric.experiments.runs import assembly
 from hypmetric.experiments.runs.analysis import collect_analysis, head_memory, paired_record
 from hypmetric.experiments.runs.origin import Origin, has_the_inputs, inputs_of
 from hypmetric.experiments.runs.predictions import write_predictions
 from hypmetric.experiments.runs.pretrain import obtain_encoder
 from hypmetric.experiments.runs.trainer import Hardware, listed, make_trainer, watching_monitors
-from hypmetric.files import checkpoints
+from hypmetric.files.destinations import require_outside_results
 from hypmetric.files.storage import digest, write_json, write_text
-from hypmetric.files.targets import require_outside_results
-from hypmetric.images.tones import RULE
-from hypmetric.models.building import adapt_to
+from hypmetric.formats import checkpoints
+from hypmetric.images.tone_mapping import RULE
 from hypmetric.models.checkpoint import steps_trained, stored_task, with_controls
-from hypmetric.models.migrations import upgraded_checkpoint
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import describe, synchronize
+from hypmetric.tasks.building import adapt_to
+from hypmetric.tasks.checks import require_usable
 from hypmetric.tasks.head_task import HeadTask
 from hypmetric.tasks.trainer_settings import require_right_way_up
 
@@ -66,7 +66,8 @@ class Run:
         self.origin = Origin(assembly.restored_task(cli, stored), stored, settings.trust_data) if stored else None
         with self._timed("data"):
             self.data = assembly.build_data(cli, self.origin)
-        log.info("Device: %s%s.", describe(device), f", one of {n}" if (n := distributed.world_size()) > 1 else "")
+        processes = distributed.world_size()
+        log.info("Device: %s%s.", describe(device), f", one of {processes}" if processes > 1 else "")
         self.folder = distributed.on_first(
             lambda: run_folder.claim(self.config, settings.run_dir, home, stack, set(cli.left_out), cli.command)
         )
@@ -74,12 +75,13 @@ class Run:
             self.task = self._new_task(hardware) if self.origin is None else self.origin.task
         trains_encoder = cli.trains and self.task.settings.train_encoder
         if self.origin is None:
-            self.task.require_usable(self.data)
+            require_usable(self.task.request, self.data, [self.task])
         with self._timed("features"):
             if not trains_encoder:
-                self.data.use(self.task.encoder, device)
+                self.task.provide_features(self.data, device)
         if self.origin is not None and not cli.trains:
-            for note in self._fit_for_this_data(self.origin) + [UNFINISHED] * self.unfinished:
+            notes = self._fit_for_this_data(self.origin)
+            for note in [*notes, UNFINISHED] if self.unfinished else notes:
                 log.warning("%s", note)
                 self.data.corpus.found.notes.append(note)
         inputs = inputs_of(self.task, self.data.splits)
@@ -153,7 +155,7 @@ class Run:
         if not distributed.on_first(self.keeper.best_path.exists):  # Validation was switched off.
             self.trainer.save_checkpoint(self.keeper.best_path, weights_only=True)
         best = checkpoints.load(self.keeper.best_path, "checkpoint")
-        self.task.load_state_dict(with_controls(upgraded_checkpoint(best), self.task.built.controls)["state_dict"])
+        self.task.load_state_dict(with_controls(best, self.task.built.controls)["state_dict"])
         self.kept = best
         if self.task.built.encoder_training is not None:
             self._add_controls(best)
@@ -164,7 +166,7 @@ class Run:
     def _add_controls(self, best: dict[str, Any]) -> None:
         """Tune the controls on the features of the encoder that was kept, and store them in its checkpoint."""
         with self._timed("controls"):
-            adapt_to(self.task.built, self.task.encoder, self.data, self.device, self.task.request.own)
+            adapt_to(self.task.built, self.task.provide_features(self.data, self.device), self.task.request.own)
         complete = with_controls(best, self.task.built.controls)
         distributed.on_first(lambda: checkpoints.save(complete, self.keeper.best_path, "checkpoint"))
 
@@ -191,6 +193,7 @@ class Run:
         log_now(self.trainer, {f"cost/{key}": value for key, value in results["cost"].items()})
         log.info("Writing the report.")
         analysis = collect_analysis(self.task, self.data, results["gain"]["over"]) if self.config["analysis"] else {}
+        results["notes"] += analysis.pop("notes", [])
         paired = paired_record(self.task, self.data, results["gain"]["over"])
 
         def write() -> None:
@@ -212,7 +215,8 @@ class Run:
         assert self.kept is not None
         checkpoint = {key: self.kept[key] for key in ("epoch", "global_step", "pytorch-lightning_version")}
         self.task.earlier_steps = stored_task(self.kept).earlier_steps
-        self.task.on_save_checkpoint(checkpoint := checkpoint | {"state_dict": self.task.state_dict()})
+        checkpoint["state_dict"] = self.task.state_dict()
+        self.task.on_save_checkpoint(checkpoint)
         self.io.save_checkpoint(checkpoint, self.keeper.best_path)
 
     def flush(self) -> None:

@@ -21,8 +21,8 @@ from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
 from hypmetric.callbacks.checkpointing import SafeCheckpointIO
 from hypmetric.callbacks.csv_logger import MetricsFile
 from hypmetric.errors import InputError, listing
-from hypmetric.experiments import process
-from hypmetric.experiments.cli.experiment import ExperimentCLI
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
+from hypmetric.runtime import process
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import require_working
 

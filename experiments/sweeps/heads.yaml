@@ -16,6 +16,6 @@ command:
   - ${args}
 parameters:
   model.head:
-    values: [adaptive, protonet, hyperbolic_mlr, hnn++, busemann]
+    values: [adaptive, hyp_protonet, hyperbolic_mlr, hnn++, busemann]
   model.lr:
     values: [0.002, 0.02, 0.1]

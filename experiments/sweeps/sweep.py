@@ -11,23 +11,23 @@ from statistics import fmean
 from typing import Any
 
 from hypmetric.errors import InputError, reading, require
-from hypmetric.experiments.cli.experiment import EVALUATION_ONLY, ExperimentCLI
-from hypmetric.experiments.cli.flags import read_flags
 from hypmetric.experiments.configs.layers import Config, variant
-from hypmetric.experiments.pages.comparison_tables import ranking_table
-from hypmetric.experiments.pages.report import write_report
+from hypmetric.experiments.parsing.experiment import EVALUATION_ONLY, ExperimentCLI
+from hypmetric.experiments.parsing.flags import read_flags
 from hypmetric.experiments.records.code_record import code_hashes, own_code, working_code
 from hypmetric.experiments.records.reading import group, ranks, read_trial, tests_of
 from hypmetric.experiments.records.results import Results, kept_untrained, read_results
 from hypmetric.experiments.records.run_folder import RUNS, set_aside
+from hypmetric.experiments.reports.comparison_tables import ranking_table
+from hypmetric.experiments.reports.report import write_report
 from hypmetric.experiments.runs.assembly import build_data
 from hypmetric.experiments.runs.run import InSweep, execute
 from hypmetric.experiments.sweeps.spaces import choices, require_feasible, search, some_settings
 from hypmetric.experiments.sweeps.sweep_file import SweepFile
+from hypmetric.files.destinations import require_outside_results, results_in
 from hypmetric.files.outputs import write_output
 from hypmetric.files.spreadsheet import csv_file
 from hypmetric.files.storage import digest, locked, write_json, write_text
-from hypmetric.files.targets import require_outside_results, results_in
 from hypmetric.runtime.console import log
 from hypmetric.runtime.idle import IdleSettings, refuse_idle
 
@@ -52,6 +52,7 @@ def _figures(results: Results) -> dict[str, Any]:
         "hard_ratio": results["hard_ratio"],
         "untrained": str(kept_untrained(results)).lower(),
         "leakage": str(results["leakage"]).lower(),
+        "severity": results["heads"][results["head"]].get("severity"),
     }
 
 
@@ -227,7 +228,7 @@ class Sweep:
             test = next((tests[trial["folder"]] for trial in trials if trial["folder"] in tests), None)
             blocks[test].append(trials)
         figures = ["validation", "test", "ci95", "gain", "gain_ci95", "hard_ratio"]
-        figures += ["folder", "error", "untrained", "leakage"]
+        figures += ["folder", "error", "untrained", "leakage", "severity"]
         yield ["rank", *self.varied, "seed", "status", *figures]
         ranked = (zip(ranks(list(map(_mean_validation, block))), block, strict=True) for block in blocks.values())
         for rank, trials in itertools.chain.from_iterable(ranked):

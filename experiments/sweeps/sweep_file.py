@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hypmetric.errors import InputError, listing, require, suggestion
-from hypmetric.experiments.cli.flags import Flag, read_flags, with_experiment_flag
 from hypmetric.experiments.configs.catalog import locate
 from hypmetric.experiments.configs.layers import read_yaml
+from hypmetric.experiments.parsing.flags import Flag, read_flags, with_experiment_flag
 from hypmetric.experiments.sweeps.spaces import Space, check
 from hypmetric.runtime.console import log
 

@@ -15,22 +15,24 @@ from torch.nn.functional import normalize, softplus
 
 from hypmetric.baselines.learned_classes import LearnedClasses
 from hypmetric.geometry.numerics import full_precision, norm, safe_log
-from hypmetric.heads.base import Scores
+from hypmetric.geometry.spaces import Space
+from hypmetric.heads.scores import Scores
 
 
 class BusemannHead(LearnedClasses):
     """``busemann_penalty`` keeps the points from running off to the boundary."""
 
     ideals: Tensor
+    embedding_space = Space(1.0, tangent=True)
 
     def __init__(self, dim: int, classes: int, busemann_penalty: float = 1.0) -> None:
         super().__init__()
         self.penalty = busemann_penalty
         self.register_buffer("ideals", normalize(torch.eye(classes) - 1 / classes))  # A regular simplex.
-        self.embed = nn.Linear(dim, classes)
+        self.embed = nn.Linear(dim, classes)  # type: ignore[method-assign]
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        return -penalised_busemann(self.embed(queries), self.ideals, self.penalty)
+        return -penalised_busemann(queries, self.ideals, self.penalty)
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         return -scores.logits.gather(-1, labels[..., None]).mean()

@@ -15,6 +15,7 @@ from torch import Tensor
 from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.spaces import Space
 from hypmetric.geometry.tangent import pairwise_tangent_distance
 from hypmetric.heads.prototypes import midpoints
 
@@ -26,13 +27,14 @@ class ClippedHead(EmbeddingHead):
         super().__init__(dim)
         require(min(radius, curvature) > 0, "radius and curvature must be above 0.")
         self.radius, self.curvature = radius, curvature
+        self.embedding_space = Space(curvature, tangent=True)
 
     def embed(self, points: Tensor) -> Tensor:
         mapped = self.mapped(points)
         return mapped * (self.radius / norm(mapped).clamp_min(self.radius))  # Shorter vectors stay as they are.
 
-    def summarize_embedded(self, support: Tensor) -> Tensor:
+    def summarize(self, support: Tensor) -> Tensor:
         return midpoints(support, self.curvature, restore_radius=0)
 
-    def compare_embedded(self, queries: Tensor, classes: Tensor) -> Tensor:
-        return -self.sharpness * pairwise_tangent_distance(queries, classes, self.curvature)
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
+        return -self.logit_scale * pairwise_tangent_distance(queries, classes, self.curvature)

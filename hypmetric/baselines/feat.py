@@ -7,7 +7,7 @@ One layer of self-attention lets the prototypes of an episode move in view of ea
 and go to the nearest adapted prototype.
 
 Here the attention's output starts at zero, and the temperature is learned. The paper's second, contrastive loss is left
-out, since a head's loss sees only its logits.
+out.
 """
 
 import math
@@ -35,7 +35,7 @@ class FEATHead(EmbeddingHead):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
-    def summarize_embedded(self, support: Tensor) -> Tensor:
+    def summarize(self, support: Tensor) -> Tensor:
         # A transformer works on entries of about size 1, while prepared features have about norm 1.
         prototypes = support.mean(-2) * self.root_width
         asking, keys, values = inner_products(prototypes, self.attend.weight).chunk(3, -1)
@@ -44,5 +44,5 @@ class FEATHead(EmbeddingHead):
         adapted: Tensor = self.layer_norm(prototypes + self.dropout(moves))
         return adapted / self.root_width
 
-    def compare_embedded(self, queries: Tensor, classes: Tensor) -> Tensor:
-        return -self.sharpness * pairwise_squares(queries, classes)[2]
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
+        return -self.logit_scale * pairwise_squares(queries, classes)[2]

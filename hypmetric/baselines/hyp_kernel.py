@@ -20,6 +20,7 @@ from torch import Tensor
 
 from hypmetric.errors import require
 from hypmetric.geometry.ball import logmap0, project
+from hypmetric.geometry.spaces import Space
 from hypmetric.geometry.tangent import pairwise_squares
 from hypmetric.heads.base import Head
 from hypmetric.heads.prototypes import products
@@ -33,6 +34,7 @@ class HyperbolicKernelHead(Head):
         require(kernel in ("rbf", "tangent"), f"kernel must be rbf or tangent, not {kernel!r}.")
         require(curvature > 0, f"curvature must be above 0, not {curvature}.")
         self.kernel, self.curvature = kernel, curvature
+        self.embedding_space = Space(curvature, tangent=True)
 
     def summarize(self, support: Tensor) -> Tensor:
         return logmap0(project(support, self.curvature).mean(-2), self.curvature)

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from hypmetric.baselines.learned_classes import LearnedClasses
 from hypmetric.geometry.ball import expmap0
 from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.spaces import Space
 from hypmetric.heads.prototypes import products
 
 
@@ -21,6 +22,7 @@ class HyperbolicMLR(LearnedClasses):
     def __init__(self, dim: int, classes: int, base_curvature: float = 0.5) -> None:
         super().__init__()
         self.c = base_curvature
+        self.embedding_space = Space(base_curvature, tangent=True)
         self.normals = nn.Parameter(torch.randn(classes, dim) / dim**0.5)  # Transported to the origin.
         self.anchors = nn.Parameter(torch.zeros(classes, dim))  # In the tangent space, so no step leaves the ball.
 

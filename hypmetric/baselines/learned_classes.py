@@ -1,10 +1,9 @@
 """The base of heads that learn parameters for each class, and so serve classification only."""
 
-from typing import Self
-
 from torch import Tensor
 
-from hypmetric.heads.base import Capabilities, Head, Scores
+from hypmetric.heads.base import Capabilities, Head
+from hypmetric.heads.scores import Scores
 
 
 class LearnedClasses(Head):
@@ -18,5 +17,5 @@ class LearnedClasses(Head):
     def scores(self, queries: Tensor, classes: Tensor) -> Scores:
         return Scores(self.compare(queries, classes))  # type: ignore[arg-type]
 
-    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
-        return self
+    def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
+        """Store nothing, since the classes are among the weights."""

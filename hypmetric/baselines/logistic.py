@@ -7,9 +7,9 @@ Where ProtoNet averages each class alone, this fits the boundaries between all c
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,9 +19,10 @@ from torch import Tensor
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision, without_autocast
 from hypmetric.geometry.products import inner_products
-from hypmetric.heads import batching
-from hypmetric.heads.base import Head, Scores
+from hypmetric.heads import chunks
+from hypmetric.heads.base import Head
 from hypmetric.heads.prototypes import products
+from hypmetric.heads.scores import Scores
 from hypmetric.heads.whitening import Spectrum, whitened
 
 TOLERANCE = 1e-4  # The search ends when a step lowers the objective by less than this share,
@@ -41,6 +42,7 @@ class LogisticHead(Head):
         super().__init__()
         require(inverse_penalty > 0, "The logistic head's inverse_penalty must be above 0.")
         self.inverse_penalty, self.balanced = inverse_penalty, balanced
+        self._start: Tensor | None = None
 
     def summarize(self, support: Tensor) -> Tensor:
         return _fit_episodes(support, self.inverse_penalty)
@@ -48,25 +50,30 @@ class LogisticHead(Head):
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return products(queries, classes[..., :-1]) + classes[..., None, :, -1]
 
-    def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
+    def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         # The solver takes many small steps, so it needs larger chunks than the other heads to be efficient.
         examples = support[0].numel()
-        step = max(4 * batching.chunk_size(points) // (examples * max(points.shape[1], examples)), 1)
+        step = max(4 * chunks.chunk_size(points) // (examples * max(points.shape[1], examples)), 1)
         logits = []
         for s, q in zip(support.split(step), queries.split(step), strict=True):
             classes = self.summarize(points[s])
-            for asked in batching.gathered(points, q)[0]:
+            for asked in chunks.gathered(points, q)[0]:
                 logits.append(self.compare(asked, classes[: len(asked)]))
                 classes = classes[len(asked) :]
         return Scores(torch.cat(logits))
 
-    def fit_classes(self, points: Tensor, labels: Tensor, start: Tensor | None = None) -> Self:
-        """Fit to all classes. To save steps, pass as ``start`` the ``classes`` of a fit under another penalty."""
+    def take_start(self, tried: Sequence[Head]) -> None:
+        """Start the next fit from the solution under the nearest penalty, which saves steps."""
+        solutions = {head.inverse_penalty: head.classes for head in cast(Sequence[LogisticHead], tried)}
+        if solutions:
+            self._start = solutions[min(solutions, key=lambda penalty: abs(math.log(penalty / self.inverse_penalty)))]
+
+    def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         counts = labels.bincount()
         weights = len(labels) / len(counts) / counts[labels] if self.balanced else torch.ones_like(labels)
-        with torch.no_grad(), without_autocast(points.device):
-            self.classes = _fit_all(points, labels, self.inverse_penalty * weights.to(points), start)
-        return self
+        with without_autocast(points.device):
+            self.classes = _fit_all(points, labels, self.inverse_penalty * weights.to(points), self._start)
+        self._start = None
 
 
 def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | None) -> Tensor:

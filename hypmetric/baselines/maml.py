@@ -17,7 +17,6 @@ as training does.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -26,13 +25,13 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from hypmetric.errors import require
-from hypmetric.heads.base import Capabilities, Head, Scores
+from hypmetric.heads.base import Capabilities, Head, Images
+from hypmetric.heads.scores import Scores
 from hypmetric.runtime import limits
 
 LAYER = ""  # The last layer's name among the weights. No weight of a network has it.
 
 Weights = dict[str, Tensor]
-Images = Callable[[Tensor], Tensor]  # Positions in a batch [B] → normalised images [B, 3, H, W].
 
 
 @contextmanager
@@ -73,6 +72,7 @@ class MAML(Head):
         require(steps >= 1 and step_size > 0 and ways >= 2, "steps and step_size must be above 0, and ways at least 2.")
         limits.require_at_most("The steps of the inner loop", steps, limits.INNER_STEPS)
         self.steps, self.step_size, self.first_order = steps, step_size, first_order
+        self.fixed_ways = ways
         self.layer = nn.Parameter(torch.zeros(ways, dim + 1))  # Each class's weights, and then its bias.
 
     def _start(self, ways: int) -> Tensor:
@@ -111,14 +111,13 @@ class MAML(Head):
         logits: Tensor = gain * queries @ classes[..., :-1].mT + classes[..., None, :, -1]
         return logits
 
-    @torch.no_grad()
-    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
+    def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         self.classes = self._adapted_layer(points, labels, int(labels.max()) + 1)
-        return self
 
     def _logits(self, network: nn.Module, images: Tensor, weights: Weights) -> Tensor:
         encoder_weights = {name: weight for name, weight in weights.items() if name != LAYER}
-        return self.compare(self.preparation(functional_call(network, encoder_weights, images)), weights[LAYER])
+        features = functional_call(network, encoder_weights, images)
+        return self.compare(self.embedded(self.preparation(features)), weights[LAYER])
 
     def _episode(self, network: nn.Module, shown: Tensor, asked: Tensor, ways: int) -> Tensor:
         """Return logits ``[Q, P]``, for support images ``[P·S, 3, H, W]`` in the order of their classes."""
@@ -128,7 +127,7 @@ class MAML(Head):
                 start: Weights = {**dict(network.named_parameters()), LAYER: self._start(ways)}
                 weights = self.inner_loop(partial(self._logits, network, shown), start, labels)
             else:
-                weights = {LAYER: self._adapted_layer(self.preparation(network(shown)), labels, ways)}
+                weights = {LAYER: self._adapted_layer(self.embedded(self.preparation(network(shown))), labels, ways)}
         with batch_statistics(network, tracked=self.training):  # A classifier will need running statistics.
             return self._logits(network, asked, weights)
 

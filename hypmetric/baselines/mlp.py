@@ -1,7 +1,5 @@
 """The control with one hidden layer, for classification."""
 
-from typing import Self
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -26,12 +24,15 @@ class MLPHead(Head):
         self.dropout, self.width = dropout, width
 
     def summarize(self, support: Tensor) -> Tensor:
-        return support[..., 0, :0]  # It has no summaries: `fit_classes` trains the whole network.
+        return support[..., 0, :0].detach()  # It has none: `_fit_classes` trains the whole network.
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return _affine(_affine(queries, self.hidden).relu(), classes)
 
-    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
+    def stored_prototypes(self, width: int) -> None:
+        """Its summaries are weights, and no points."""
+
+    def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         generator = torch.Generator(points.device).manual_seed(0)
         gain = points.shape[1] ** 0.5  # Prepared features have norm 1; the layers expect entries of that size.
 
@@ -63,7 +64,6 @@ class MLPHead(Head):
                 schedule.step()
         self.hidden = torch.column_stack([gain * hidden[0], hidden[1]]).detach()
         self.classes = torch.column_stack(output).detach()
-        return self
 
 
 def _affine(x: Tensor, layer: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from hypmetric.geometry.numerics import norm
+from hypmetric.geometry.spaces import Space
 from hypmetric.geometry.tangent import pairwise_squares, pairwise_tangent_distance
 from hypmetric.heads.base import Head
 from hypmetric.heads.prototypes import midpoints, products
@@ -32,6 +33,7 @@ class HyperbolicHead(Head):
     def __init__(self, curvature: float = 0.5, restore_radius: float = 1.0) -> None:
         super().__init__()
         self.curvature, self.restore_radius = curvature, restore_radius
+        self.embedding_space = Space(curvature, tangent=True)
 
     def summarize(self, support: Tensor) -> Tensor:
         return midpoints(support, self.curvature, self.restore_radius)

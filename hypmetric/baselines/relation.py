@@ -15,11 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from hypmetric.baselines.embedding import SHARPNESS, EmbeddingHead
+from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.errors import require
 from hypmetric.geometry.products import inner_products
 from hypmetric.geometry.tangent import pairwise_squares
-from hypmetric.heads.base import Scores
+from hypmetric.heads.embedding_map import LOGIT_SCALE
+from hypmetric.heads.scores import Scores
 from hypmetric.runtime import limits
 
 
@@ -33,16 +34,16 @@ class RelationHead(EmbeddingHead):
         self.from_query = nn.Parameter(torch.randn(hidden, dim))
         self.from_class = nn.Parameter(-self.from_query.detach())  # The layer starts by reading their difference.
         self.bias, self.output = nn.Parameter(torch.zeros(hidden)), nn.Parameter(torch.zeros(hidden))
-        self.offset = nn.Parameter(torch.tensor(SHARPNESS))  # A pair at distance 1 starts with the relation 1/2.
+        self.offset = nn.Parameter(torch.tensor(LOGIT_SCALE))  # A pair at distance 1 starts with the relation 1/2.
 
-    def summarize_embedded(self, support: Tensor) -> Tensor:
+    def summarize(self, support: Tensor) -> Tensor:
         return support.mean(-2)
 
-    def compare_embedded(self, queries: Tensor, classes: Tensor) -> Tensor:
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         of_queries = inner_products(queries, self.from_query)
         of_classes = inner_products(classes, self.from_class, self.bias)
         hidden = (of_queries[..., :, None, :] + of_classes[..., None, :, :]).relu()  # [..., Q, P, hidden]
-        return self.offset - self.sharpness * pairwise_squares(queries, classes)[2] + hidden @ self.output
+        return self.offset - self.logit_scale * pairwise_squares(queries, classes)[2] + hidden @ self.output
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         ways = scores.logits.shape[-1]

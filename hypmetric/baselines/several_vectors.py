@@ -1,7 +1,5 @@
 """The base of heads that summarise a class by several vectors, whose number depends on its examples."""
 
-from typing import Self
-
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -13,11 +11,9 @@ from hypmetric.heads.prototypes import products
 class SeveralVectors(Head):
     """Summaries are ``[..., P, K, n]``. Stored ones are padded with zero vectors, which ``compare`` must ignore."""
 
-    @torch.no_grad()
-    def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
+    def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         summaries = [self.summarize(points[rows][None])[0] for rows in members_of_each_class(labels)]
         self.classes = pad_sequence(summaries, batch_first=True)
-        return self
 
 
 def products_with_each(queries: Tensor, vectors: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.tangent import pairwise_squares
-from hypmetric.heads.base import EPISODES_ONLY, Scores
+from hypmetric.heads.base import EPISODES_ONLY
+from hypmetric.heads.scores import Scores
 from hypmetric.runtime import limits
 
 
@@ -37,10 +38,10 @@ class TADAMHead(EmbeddingHead):
         )
         self.scale_gate, self.shift_gate = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
 
-    def summarize_embedded(self, support: Tensor) -> Tensor:
+    def summarize(self, support: Tensor) -> Tensor:
         return support  # The queries are conditioned on the task too, so all the work waits for them.
 
-    def compare_embedded(self, queries: Tensor, classes: Tensor) -> Tensor:
+    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         # The networks work on entries of about size 1, while prepared features have about norm 1.
         task = classes.mean((-3, -2))[..., None, :] * self.root_width  # [..., 1, n]
         scale = 1 + (self.scale_gate * self.scale(task)).to(task.dtype)  # Half precision would lose it beside the 1.
@@ -50,7 +51,7 @@ class TADAMHead(EmbeddingHead):
             return with_norms_of(points, scale * points + shift)
 
         prototypes = conditioned(classes.flatten(-3, -2)).view(classes.shape).mean(-2)
-        return -self.sharpness * pairwise_squares(conditioned(queries), prototypes)[2]
+        return -self.logit_scale * pairwise_squares(conditioned(queries), prototypes)[2]
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
         gates = self.scale_gate.square() + self.shift_gate.square()

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec, OwnNetwork
+from hypmetric.encoders.fingerprint import require_steady
 from hypmetric.encoders.join_names import (
     NAMED,
     OUTPUT,
@@ -21,8 +22,8 @@ from hypmetric.encoders.join_names import (
 from hypmetric.encoders.networks import imported, published, state_files
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require
-from hypmetric.files import checkpoints
-from hypmetric.images import tones
+from hypmetric.formats import checkpoints
+from hypmetric.images import tone_mapping
 from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.runtime.console import log
 from hypmetric.runtime.own_code import OwnCode
@@ -57,7 +58,7 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
     encoder = Encoder(spec, network)
     # A user's own network is checked later, when it is first given images.
     if spec.library in ("timm", "transformers"):
-        encoder.require_steady()
+        require_steady(encoder)
     return encoder
 
 
@@ -112,7 +113,7 @@ def _preprocessing(settings: EncoderSettings, usual: Preprocessing) -> Preproces
     keeps_margin = settings.fit is None or fit == usual.fit != "squash"
     resize = settings.resize or settings.size or (usual.resize if keeps_margin else size)
     require(resize >= size or fit == "pad", f"encoder.resize ({resize}) must be at least encoder.size ({size}).")
-    return replace(usual, size=size, resize=resize, fit=fit, tones=tones.RULE, value_range=None)
+    return replace(usual, size=size, resize=resize, fit=fit, tones=tone_mapping.RULE, value_range=None)
 
 
 def resolved(settings: EncoderSettings, will_pretrain: bool) -> EncoderSettings:
@@ -172,7 +173,7 @@ def join(settings: EncoderSettings, encoders: list[Encoder], file: Path | None =
     first = specs[0].preprocessing
     # Each part normalises for itself, so the shared step only scales to [0, 1].
     shared = Preprocessing(size, settings.resize or size, mean=(0.0,) * 3, std=(1.0,) * 3)
-    shared = replace(shared, fit=first.fit, tones=tones.RULE, value_range=first.value_range)
+    shared = replace(shared, fit=first.fit, tones=tone_mapping.RULE, value_range=first.value_range)
     origins = " + ".join(dict.fromkeys(spec.weights for spec in specs))
     supervised = any(spec.imagenet_labels for spec in specs)
     spec = EncoderSpec(settings.name, "joined", shared, {"parts": parts}, weights=origins, imagenet_labels=supervised)

@@ -1,7 +1,6 @@
 """The encoder: a network with its preprocessing, and the description from which both are rebuilt."""
 
 import copy
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,15 +12,10 @@ from torch import Tensor, nn
 
 from hypmetric.encoders.joined import JoinedNetwork, Part, Projector
 from hypmetric.encoders.networks import convnets, published, resnet11, resnet12, wrn
-from hypmetric.encoders.networks.imported import PRESETS
-from hypmetric.encoders.networks.winograd import WinogradConv
 from hypmetric.errors import InputError, require
-from hypmetric.files.checkpoints import weights_digest
-from hypmetric.files.storage import digest
-from hypmetric.heads.generators import Linear
 from hypmetric.heads.preparation import Blocks
 from hypmetric.images.preprocessing import Levels, Preprocessing
-from hypmetric.images.tones import FITTED_RULE
+from hypmetric.images.tone_mapping import FITTED_RULE
 from hypmetric.runtime.devices import true_float32
 from hypmetric.runtime.own_code import stored_code
 from hypmetric.runtime.randomness import seeded
@@ -73,7 +67,6 @@ class EncoderSpec:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Rebuild a spec from what ``dataclasses.asdict`` made of it."""
-        stored = {"trained_sets": _sets_named_in(stored.get("weights", ""))} | stored
         return cls(**{**stored, "preprocessing": Preprocessing(**stored["preprocessing"])})
 
     def network(self, named_again: object = None, trust_code: bool = False, blank: bool = False) -> nn.Module:
@@ -106,13 +99,6 @@ class EncoderSpec:
             if "projector" in part:
                 parts[-1].projector = Projector(**part["projector"])
         return JoinedNetwork(parts)
-
-
-def _sets_named_in(weights: str) -> tuple[str, ...]:
-    """Formats 1 to 3 say only in words what an encoder was trained on: by a preset's name, or after its epochs."""
-    presets = [PRESETS[name].trained_on for name in re.findall(r"(\w+): ", weights) if name in PRESETS]
-    named = {*presets, *re.findall(r"epochs on (\w+) from", weights)}
-    return tuple(sorted(name for name in named if name and name != "folder"))
 
 
 class OwnNetwork(nn.Module):
@@ -208,9 +194,9 @@ class Encoder(nn.Module):
         steps = self.spec.preprocessing
         if steps.tones < FITTED_RULE or steps.value_range or steps.origin or not any(levels):
             return self
-        twin = copy.copy(self)
-        twin.spec = replace(self.spec, preprocessing=replace(steps, **levels._asdict()))
-        return twin
+        other = copy.copy(self)
+        other.spec = replace(self.spec, preprocessing=replace(steps, **levels._asdict()))
+        return other
 
     def probe(self, images: int = 1) -> Tensor:
         """Return a fixed batch of noise images, uint8 ``[images, 3, size, size]``, on the encoder's device."""
@@ -241,15 +227,6 @@ class Encoder(nn.Module):
                 return f"{name} cannot take {size} px images ({error}). Change encoder.size, for instance to {side}."
         return f"{name} fails on a batch of images with three channels, [1, 3, {size}, {size}]: {error}"
 
-    @torch.no_grad()
-    def require_steady(self) -> None:
-        """Refuse a network that is random even in evaluation mode, since the cache would keep one arbitrary draw."""
-        dim = self.dim  # Asking for this first gives a clear message if the input size is wrong.
-        first, second = (self(self.probe()).view(dim).cpu() for _ in range(2))
-        steady = torch.allclose(first, second, rtol=1e-2, atol=1e-3 * float(first.abs().mean()), equal_nan=True)
-        remedy = "Switch off its masking, dropout or noise, or choose another encoder."
-        require(steady, f"{self.spec.name} gives two different answers for one image. {remedy}")
-
     @cached_property
     def blocks(self) -> Blocks:
         """The width and the weight of each block of a joined encoder's features. It is empty for other encoders."""
@@ -259,41 +236,9 @@ class Encoder(nn.Module):
         widths = [block.shape[1] for block in self.network.blocks(self.normalize(self.probe()))]
         return tuple(zip(widths, weights, strict=True))
 
-    @torch.no_grad()
-    def fingerprint(self, retoned: bool = False, weights: str | None = None) -> str:
-        """Hash everything that decides the features. Caches and runs are keyed by the result.
-
-        Args:
-            retoned: Whether to include the rule that decodes unusual images, such as 16-bit ones. Ordinary images do
-                not depend on it.
-            weights: A hash to use instead of today's hash of the weights. Formats 1 and 2 hashed them in another order.
-        """
-        spec = self.spec
-        extras = ["mirror"] if spec.mirror else []
-        extras += [f"tones {spec.preprocessing.tones}"] if retoned and spec.preprocessing.tones > 1 else []
-        extras += ["mean of the patches"] if any(getattr(part, "averages", False) for part in self.modules()) else []
-        transformers = [part for part in self.modules() if isinstance(part, published.TransformersNetwork)]
-        extras += [
-            repr((part.summary, part.leading)) for part in transformers if part.summary or part.leading is not None
-        ]
-        if spec.library == "joined":
-            extras += [repr((part["weights"], part["spec"]["preprocessing"]["size"])) for part in spec.options["parts"]]
-        # The user's code also decides the features, so some of its output is hashed. That is rounded to three digits,
-        # so that all devices agree.
-        if spec.library == "own":
-            self.require_steady()
-            mixes = torch.randn(8, self.dim, generator=torch.Generator().manual_seed(0))
-            features = self(self.probe())[0].cpu()
-            extras += [f"{value:.2e}" for value in (mixes @ features).tolist()]
-        if weights is None:
-            state = published.lasting_names(self, self.state_dict())
-            # Whether a transformer's tables of indices are among its weights depends on the version.
-            weights = weights_digest(v for v in state.values() if not transformers or v.is_floating_point())
-        return digest(spec.name, spec.preprocessing.identity(), spec.precision, weights, *extras)
-
     def stored(self) -> dict[str, Any]:
         """Return the spec and the weights as plain values and tensors, ready for ``torch.save``."""
-        return {"spec": asdict(self.spec), "weights": published.lasting_names(self.network, self.network.state_dict())}
+        return {"spec": asdict(self.spec), "weights": published.canonical_keys(self.network, self.network.state_dict())}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], named_again: object = None, trust_code: bool = False) -> Self:
@@ -312,46 +257,3 @@ class Encoder(nn.Module):
             detail = " ".join(str(error).split())[:300]
             remedy = "Use the version of its library, or of your class, with which they were stored."
             raise InputError(f"The stored weights do not fit {self.spec.name}. {detail} {remedy}") from error
-
-    def accelerated(self) -> Self:
-        """Return a copy that gives the same features faster, up to rounding, and is not meant to be stored.
-
-        BatchNorm is folded into the convolutions, some layers get faster kernels, and the weights are laid out channels
-        last.
-        """
-        fast = copy.deepcopy(self)
-        if self.spec.library == "own":  # A user's code may not survive tracing or a change of layout.
-            return fast
-        if isinstance(fast.network, JoinedNetwork):
-            for part in fast.network.parts:
-                part.stages = _fold_batch_norm(part.get_submodule("stages"))
-            for layer in fast.modules():
-                # These take most of a transformer's time, and oneDNN halves it on AMD processors.
-                if type(layer) is nn.Linear:
-                    layer.__class__ = Linear
-        else:
-            fast.network = _fold_batch_norm(fast.network)
-        for layer in filter(WinogradConv.suits, fast.modules()):
-            layer.__class__ = WinogradConv
-        for parameter in fast.parameters():
-            if parameter.dim() == 4:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        return fast.requires_grad_(False)
-
-
-def _fold_batch_norm(network: nn.Module) -> nn.Module:
-    """Fold each BatchNorm into the convolution before it. A network that does not allow this is returned as it is."""
-    if not any(type(module) is nn.BatchNorm2d for module in network.modules()):
-        return network
-    from torch.fx.experimental.optimization import fuse
-
-    try:
-        traced = torch.fx.symbolic_trace(network)
-        calls = [traced.get_submodule(node.target) for node in traced.graph.nodes if node.op == "call_module"]
-        convolutions = [layer for layer in calls if isinstance(layer, nn.Conv2d)]
-        # A convolution that runs twice would have a BatchNorm folded into it twice.
-        if len(set(convolutions)) < len(convolutions):
-            return network
-        return fuse(traced, no_trace=True)
-    except Exception:  # Tracing fails in many ways on data-dependent code. The unfolded network is only slower.
-        return network

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hypmetric.encoders.acceleration import accelerated
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
 from hypmetric.runtime import distributed
@@ -36,7 +37,7 @@ class Extractor:
 
     @cached_property
     def _fast(self) -> Encoder:
-        return self.encoder.accelerated().to(self.device)
+        return accelerated(self.encoder).to(self.device)
 
     @torch.no_grad()
     def _features(self, pixels: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import BATCH, Extractor
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import InputError
 from hypmetric.files.storage import cache_entry, cache_root, digest, hold_together, remove_leftovers
 from hypmetric.images.preprocessing import Preprocessing
@@ -35,9 +36,9 @@ FINISHED = "features.f32"
 DATABASE = "features.sqlite"
 
 
-def _entry_key(encoder: Encoder, retoned: bool, *images: str) -> str:
+def _entry_key(encoder: Encoder, tone_mapped: bool, *images: str) -> str:
     """Hash all that decides an entry's features. A data set passes its fingerprint as ``images``."""
-    return digest(VERSION, *images, encoder.fingerprint(retoned))
+    return digest(VERSION, *images, fingerprint_of(encoder, tone_mapped))
 
 
 def _about(encoder: Encoder, images: object) -> str:
@@ -75,7 +76,7 @@ def _count_intact_rows(path: Path, dim: int) -> int:
 class Images(Protocol):
     """What the cache needs of a data set: numbered images, and a ``fingerprint`` that hashes their contents.
 
-    ``retoned`` says whether the set has images whose pixels depend on the rule in ``images/tones.py``.
+    ``tone_mapped`` says whether the set has images whose pixels depend on the rule in ``images/tones.py``.
     """
 
     root: Path | str | None
@@ -83,7 +84,7 @@ class Images(Protocol):
     @property
     def fingerprint(self) -> str: ...
     @property
-    def retoned(self) -> bool: ...
+    def tone_mapped(self) -> bool: ...
 
     def __len__(self) -> int: ...
     def name(self, row: int) -> str: ...
@@ -118,7 +119,7 @@ def encode(
 
 def entry_folder(corpus: Images, encoder: Encoder) -> Path:
     """Return the folder that keeps this encoder's features of this data set."""
-    key = _entry_key(encoder, corpus.retoned, corpus.fingerprint)
+    key = _entry_key(encoder, corpus.tone_mapped, corpus.fingerprint)
     return cache_entry("features", key, _about(encoder, corpus.root or "digits"))
 
 
@@ -187,7 +188,7 @@ class PhotoCache:
     """
 
     def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self._key, self._warned = encoder, _entry_key(encoder, retoned=True), False
+        self.encoder, self._key, self._warned = encoder, _entry_key(encoder, tone_mapped=True), False
 
     def read(self, keys: Iterable[str]) -> dict[str, CachedPhoto]:
         """Return the photos that are stored and intact, by key."""

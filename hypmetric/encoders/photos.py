@@ -19,7 +19,7 @@ from hypmetric.encoders.feature_cache import CachedPhoto, PhotoCache
 from hypmetric.images import decoding
 from hypmetric.images.identity import hash_of_file, photo_keys
 from hypmetric.images.preprocessing import Levels, Preprocessing
-from hypmetric.images.tones import fitted_range
+from hypmetric.images.tone_mapping import fitted_range
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.devices import choose_device
 from hypmetric.runtime.loading import Indices, in_threads
@@ -76,9 +76,9 @@ def _read(photo: Any, key: str, steps: Preprocessing) -> tuple[Image.Image, str]
     A file is hashed again from the very bytes that are decoded, since it may have been replaced since ``key`` was made.
     """
     if not isinstance(photo, str | PathLike):
-        return decoding.as_image(photo, steps.resize, steps.toning), key
+        return decoding.as_image(photo, steps.resize, steps.tone_mapping), key
     data = decoding.read_photo(Path(photo))
-    return decoding.load_image(data, Path(photo), steps.resize, steps.toning), hashlib.sha256(data).hexdigest()
+    return decoding.load_image(data, Path(photo), steps.resize, steps.tone_mapping), hashlib.sha256(data).hexdigest()
 
 
 def _steps_for(view: View | None, steps: Preprocessing) -> Preprocessing:

@@ -1,1 +1,1 @@
-"""Writing files safely, hashing them, and reading and writing checkpoints, CSV and text."""
+"""Writing files safely, hashing them, and reading and writing CSV, text and a labelling project's log."""

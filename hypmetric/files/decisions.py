@@ -29,7 +29,7 @@ class Decisions:
 
     Attributes:
         labels: A photo's key → its class, or ``NO_CLASS``.
-        classes: A class → the groups above it in the class tree, outermost first. A class may have no photo.
+        classes: A class → the nodes above it in the class tree, outermost first. A class may have no photo.
         confirmed: The photos whose label was given a second time, which clears them of suspicion.
         handled: The photos that have ever had a label. No set of examples changes those.
         renamed: A former name of a class → the class that it has become.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY, full_precision
+from hypmetric.geometry.spaces import Space
 
 BLOCK = 2**21  # About how many elements the temporary tensor of the max-min product may have.
 
@@ -31,10 +32,15 @@ def relative_delta(points: Tensor, sample: int = 500, repeats: int = 5, seed: in
 
     The result is ``[repeats]``, with one value for each random subset of ``sample`` points.
     """
+    return relative_delta_in(Space(), points, sample, repeats, seed)
+
+
+def relative_delta_in(space: Space, points: Tensor, sample: int = 500, repeats: int = 5, seed: int = 0) -> Tensor:
+    """Return what ``relative_delta`` does, under the distance of this ``space``."""
     generator, values = torch.Generator().manual_seed(seed), []
     for _ in range(repeats):
         subset = points[torch.randperm(len(points), generator=generator)[:sample]].double()
-        distances = torch.cdist(subset, subset).to(points.dtype)
+        distances = space.distances(subset, subset).to(points.dtype)
         # The floor gives 0 instead of 0/0 when all points are equal.
         values.append(2 * delta_hyperbolicity(distances) / distances.max().clamp_min(TINY))
     return torch.stack(values)

@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.geometry.numerics import norm
-from hypmetric.heads import batching
-from hypmetric.heads.base import Head, Scorer, Scores
-from hypmetric.heads.distance import AdaptiveDistance
+from hypmetric.geometry.spaces import Space
+from hypmetric.heads import batching, chunks
+from hypmetric.heads.base import NUMBERS_LR, Head, Scorer
+from hypmetric.heads.distance import Adapted, AdaptiveDistance
 from hypmetric.heads.mining import Miner, ambiguity, is_hard
 from hypmetric.heads.prototypes import midpoints
+from hypmetric.heads.scores import Scores
 from hypmetric.heads.shared_map import SharedMap
 
 SCATTER = 0.2  # How far apart a class's prototypes start, as a share of their norm.
-TEMPERATURE_LR = 1e-2  # Two numbers that must travel far in a few hundred steps.
 
-Adapt = Callable[[Tensor, Tensor], batching.Adapted]
+Adapt = Callable[[Tensor, Tensor], Adapted]
 
 
 def algorithm_1(to_prototypes: Tensor, adapt: Adapt, threshold: float, temperatures: Tensor) -> Scores:
@@ -104,18 +105,18 @@ class AdaptiveHead(Head):
         self.distance = AdaptiveDistance(dim, curvature="fixed" if curvature == "tuned" else curvature, **distance)
         self.miner, self.shortlist = Miner(threshold), shortlist
         self.restore_radius = 1.0 if restore_radius is None else restore_radius
-        self.temperature_lr = 0 if loss == "triplet" else TEMPERATURE_LR
+        self.temperature_lr = 0 if loss == "triplet" else NUMBERS_LR
         self.log_temperature = nn.Parameter(torch.full((2,), math.log(temperature)))
         learned = classes * prototypes_per_class * learn_prototypes
         self.shift = nn.Parameter(torch.zeros(learned, dim)) if learned else None
         self.map = nn.Identity() if shared_map is None else SharedMap(dim, shared_map)
 
-    def in_learned_space(self, points: Tensor) -> Tensor:
-        """Pass prepared features ``[..., n]`` through the steps that all pairs share: the map and the projection."""
-        return self.distance.turned(self.map(points))
+    def embed(self, points: Tensor) -> Tensor:
+        mapped: Tensor = self.map(points)
+        return mapped
 
     def summarize(self, support: Tensor) -> Tensor:
-        middle = self._midpoints(self.map(support))
+        middle = self._midpoints(support)
         return middle if self.shift is None else middle.detach()  # Learned prototypes only start from it.
 
     def _midpoints(self, support: Tensor) -> Tensor:
@@ -138,48 +139,76 @@ class AdaptiveHead(Head):
         return self.training and torch.is_grad_enabled() and not (mine and self.miner.threshold)
 
     def against(self, prototypes: Tensor, mine: bool = True, plan: type[batching.Dense] = batching.Blocked) -> Scorer:
-        """Return a function that scores queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
+        """Return a function that scores embedded queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
         pairs = plan(self.distance, prototypes, None if self.training else self.shortlist)
+        return lambda queries: self._run(pairs.fixed(queries), partial(pairs.adapt, queries), mine)
 
-        def score(queries: Tensor) -> Scores:
-            mapped = self.map(queries)
-            return self._run(pairs.fixed(mapped), partial(pairs.adapt, mapped), mine)
-
-        return score
-
-    def classify(self, points: Tensor, mine: bool = True) -> Scores:
+    def _classify(self, points: Tensor, mine: bool = True) -> Scores:
         plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
         return self.against(self.prototypes, mine, plan)(points)
 
-    def scorer(self, traceable: bool = False) -> Scorer:
+    def _scorer(self, traceable: bool) -> Scorer:
         return self.against(self.prototypes, plan=batching.Dense if traceable else batching.Blocked)
 
     def remoteness(self, traceable: bool = False) -> Callable[[Tensor], Tensor]:
         """Measure every query's adapted distances. Those of easy and hard queries could not be compared."""
         score = self.against(self.prototypes, mine=False, plan=batching.Dense if traceable else batching.Blocked)
-        return lambda points: -score(points).logits.amax(-1) * self.log_temperature[1].exp()
+        return lambda points: -score(self.embedded(points)).logits.amax(-1) * self.log_temperature[1].exp()
 
     def compare(self, queries: Tensor, classes: Tensor) -> Scores:
         if queries.dim() == classes.dim() == 2:
             return self.against(classes[:, None])(queries)
-        queries = self.map(queries)
         fixed = self.distance.fixed(queries, classes)
         index = torch.arange(queries[..., 0].numel(), device=queries.device).view(queries.shape[:-1])
         index, classes = index.expand(fixed.shape[:-1]), classes.expand(*fixed.shape[:-2], -1, -1)
         pairs = batching.Tabled(self.distance, queries.flatten(0, -2), index.flatten(0, -2), classes.flatten(0, -3))
         return self._run(fixed[..., None], pairs.adapt)
 
-    def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
-        points = self.map(points)
-        classes = torch.cat([self._midpoints(examples) for examples in batching.gathered(points, support)[0]])
+    def against_support(self, queries: Tensor, support: Tensor, mine: bool = True) -> Scores:
+        plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
+        return self.against(self.summarize(support)[:, None], mine, plan)(queries)
+
+    def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
+        classes = torch.cat([self._midpoints(examples) for examples in chunks.gathered(points, support)[0]])
         pairs = batching.Tabled(self.distance, points, queries, classes)
         return self._run(pairs.fixed(), pairs.adapt_all if self._trains_on_all(mine) else pairs.adapt, mine)
+
+    # Its space, for figures, arrays and retrieval
+
+    @property
+    def embedding_space(self) -> Space:  # type: ignore[override]
+        return Space(self.distance.base_curvature, tangent=True) if self.distance.hyperbolic else Space()
+
+    @property
+    def has_own_space(self) -> bool:
+        return isinstance(self.map, SharedMap) or self.distance.shared is not None or self.embedding_map is not None
+
+    def in_learned_space(self, points: Tensor) -> Tensor:
+        return self.distance.turned(points)
+
+    def midpoint(self, points: Tensor) -> Tensor:
+        return self._midpoints(points)
+
+    def stored_prototypes(self, width: int) -> Tensor:
+        return self.prototypes
+
+    def pairs(self, queries: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
+        terms = self.distance.terms(queries, query=True), self.distance.terms(prototypes, query=False)
+        return self.distance.between(*terms)._asdict() | {"fixed_distances": self.distance.fixed(queries, prototypes)}
+
+    def nearness(self, queries: Tensor, images: Tensor) -> Tensor:
+        distances: Tensor = self.distance(queries, images)  # Mining is a matter of classes, so every pair is adapted.
+        return -distances
 
     # Training, and life after it
 
     @property
     def learns_classes(self) -> bool:  # type: ignore[override]
-        return self.shift is not None or isinstance(self.map, SharedMap)
+        return self.shift is not None or isinstance(self.map, SharedMap) or self.embedding_map is not None
+
+    @property
+    def keeps_summaries(self) -> bool:  # type: ignore[override]
+        return self.shift is not None
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:
         self.distance.base_curvature, self.restore_radius = curvature, restore_radius
@@ -189,10 +218,6 @@ class AdaptiveHead(Head):
 
     def set_extra_state(self, state: dict[str, float]) -> None:
         self.take_choices(**state)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        state_dict.setdefault(f"{prefix}_extra_state", self.get_extra_state())  # Older files have these as settings.
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @torch.no_grad()
     def begin_training(self, seed: int) -> None:

@@ -21,9 +21,9 @@ from torch import Tensor
 
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision
-from hypmetric.heads import batching
 from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.heads.base import Scores, TransductiveHead, joined
+from hypmetric.heads.base import TransductiveHead
+from hypmetric.heads.scores import Scores
 
 NEIGHBOURS = 6
 SUPPORT_WEIGHT = 1.5  # In a prototype, a labelled example counts as this many queries.
@@ -70,10 +70,14 @@ class AdaptiveTransductiveHead(TransductiveHead):
         space: dict[str, Any] = {"shared_projection": shared_projection, "shared_map": shared_map}
         self.inductive = AdaptiveHead(dim, **space, **adaptive) if any(space.values()) else None
 
+    def embed(self, points: Tensor) -> Tensor:
+        if self.inductive is None:
+            return points
+        return self.inductive.embed(points) if self._learner() else self._turned(points)
+
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
-        if learner := self._learner():
-            return learner.compare(queries, learner.summarize(classes))
-        return self.refine(self._turned(classes), self._turned(queries))
+        learner = self._learner()
+        return learner.compare(queries, learner.summarize(classes)) if learner else self.refine(classes, queries)
 
     @full_precision
     def refine(self, support: Tensor, queries: Tensor) -> Tensor:
@@ -108,13 +112,18 @@ class AdaptiveTransductiveHead(TransductiveHead):
 
     @full_precision
     def _turned(self, points: Tensor) -> Tensor:
-        return points if self.inductive is None else self.inductive.in_learned_space(points)
+        assert self.inductive is not None
+        return self.inductive.in_learned_space(self.inductive.embed(points))
 
-    def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
-        if learner := self._learner():
-            return learner.episodes(points, support, queries, mine)
-        chunks = zip(*batching.gathered(self._turned(points), support, queries), strict=True)  # Each is turned once.
-        return joined(Scores(self.refine(examples, asked)) for examples, asked in chunks)
+    @property
+    def has_own_space(self) -> bool:
+        return self.inductive is not None or self.embedding_map is not None
+
+    def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
+        learner = self._learner()
+        if learner is not None:
+            return learner._episodes(points, support, queries, mine)
+        return super()._episodes(points, support, queries, mine)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [] if self.inductive is None else self.inductive.parameter_groups()

@@ -5,7 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import Head, Scores
+from hypmetric.heads.base import Head
+from hypmetric.heads.scores import Scores
+
+
+def with_all_classes(scores: Scores) -> Scores:
+    """Return the scores of a classification with their ``class_ids``, which are all the training classes in order."""
+    return scores._replace(class_ids=torch.arange(scores.logits.shape[-1], device=scores.logits.device))
 
 
 class Examples(NamedTuple):
@@ -25,7 +31,8 @@ class Examples(NamedTuple):
 
         The inputs must be features. ``points`` are those features prepared, for a caller that has them already.
         """
-        return head.classify(head.preparation(self.inputs) if points is None else points, mine)
+        scores = head.classify(head.preparation(self.inputs) if points is None else points, mine)
+        return with_all_classes(scores) if head.training else scores
 
 
 class Episodes(NamedTuple):
@@ -37,6 +44,7 @@ class Episodes(NamedTuple):
     ids: Tensor  # [E], the episodes' numbers
     rows: Tensor  # [U], positions in the data set
     labels: Tensor  # [E, Q], each query's class within its episode
+    class_ids: Tensor | None = None  # [E, P], in training, each class's number among the training classes
 
     def first(self, count: int) -> "Episodes":
         """Return the first episodes. They keep all the inputs, so that their indices hold."""
@@ -45,12 +53,12 @@ class Episodes(NamedTuple):
 
     def to(self, device: torch.device) -> "Episodes":
         """Return the batch on that device."""
-        return Episodes(*(tensor.to(device) for tensor in self))
+        return Episodes(*(tensor if tensor is None else tensor.to(device) for tensor in self))  # type: ignore[arg-type]
 
     def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
         """Return scores ``[E, Q, P]`` against each episode's support set. The arguments are as in ``Examples``."""
         points = head.preparation(self.inputs) if points is None else points
-        return head.episodes(points, self.support, self.queries, mine)
+        return head.episodes(points, self.support, self.queries, mine)._replace(class_ids=self.class_ids)
 
 
 Batch = Examples | Episodes

@@ -1,4 +1,4 @@
-"""Running the method on many points within bounded memory: every chunk, table, padding and the shortlist.
+"""Running the method on many points within bounded memory: its blocks, tables, padding and the shortlist.
 
 Algorithm 1 takes its adapting step as an argument, and there are three ways to carry it out. ``Dense`` is the
 plain one, ``Blocked`` suits many classes, and ``Tabled`` many episodes. Each returns distances for all the
@@ -6,68 +6,18 @@ queries, ``[..., Q, P, K]`` with ``K`` prototypes a class, of which only the har
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hypmetric.geometry.products import eager_on_cpu
+from hypmetric.heads.chunks import chunk_size, gathered, take
+from hypmetric.heads.distance import Adapted, AdaptiveDistance
 from hypmetric.heads.scalar_form import Terms
 
-if TYPE_CHECKING:
-    from hypmetric.heads.distance import AdaptiveDistance
-
-CHUNK = 2**21  # Elements in the largest temporary of a chunk: about what a processor's cache holds.
-CACHED_QUERIES = 512  # Queries whose factors are used while they are still in that cache.
 BLOCK = 512  # Prototypes at a time, so that many queries share each pass over their factors.
-DEVICE_CHUNKS = 16  # A GPU has no such cache to fit, and each chunk costs it a hundred launches.
 TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
-
-
-class Adapted(NamedTuple):
-    """The distance and the curvature of some pairs, in tensors of one shape."""
-
-    distances: Tensor
-    curvatures: Tensor
-
-
-def chunk_size(like: Tensor) -> int:
-    """Return how many elements a chunk's largest temporary may have on the tensor's device."""
-    return CHUNK if like.device.type == "cpu" else DEVICE_CHUNKS * CHUNK
-
-
-def take(rows: Tensor, index: Tensor) -> Tensor:
-    """Return ``rows[index]``, by the faster kernel, whose gradient is also summed in a fixed order."""
-    return rows.index_select(0, index.flatten()).view(*index.shape, *rows.shape[1:])
-
-
-def gathered(points: Tensor, *indices: Tensor) -> list[Iterator[Tensor]]:
-    """Look up indices ``[E, ...]`` in ``points [U, n]``, a few episodes at a time.
-
-    There is one iterator for each index, and all of them go through the same episodes in step.
-    """
-    step = max(2 * chunk_size(points) // (points.shape[1] * sum(index[0].numel() for index in indices)), 1)
-    return [(take(points, chunk) for chunk in index.split(step)) for index in indices]
-
-
-def query_chunks(queries: Tensor, classes: Tensor) -> Sequence[Tensor]:
-    """Cut queries ``[Q, n]`` into parts so small that a head may form a vector for each query and class ``[P, *]``."""
-    return tuple(queries.split(max(8 * chunk_size(queries) // max(classes.numel(), 1), 64)))
-
-
-def all_distances(distance: "AdaptiveDistance", queries: Tensor, prototypes: Terms) -> Tensor:
-    """Return the distances ``[..., Q, P]`` of queries ``[..., Q, n]`` with no mining, in chunks if that is faster."""
-    if torch.is_grad_enabled() or not eager_on_cpu(queries) or queries.dim() < prototypes.point.dim():
-        return distance.between(distance.terms(queries, query=True), prototypes).distances
-    step = max(CACHED_QUERIES // max(queries.shape[1:-1].numel(), 1), 1)
-    each_has_its_own = queries.dim() == prototypes.point.dim() > 2 and len(queries) == len(prototypes.point)
-    parts = []
-    for number, chunk in enumerate(queries.split(step)):
-        partners = _slice(prototypes, number * step, step) if each_has_its_own else prototypes
-        parts.append(distance.between(distance.terms(chunk, query=True), partners).distances)
-    return torch.cat(parts)
 
 
 class Dense:
@@ -76,7 +26,7 @@ class Dense:
     With a ``shortlist``, the classes beyond that many nearest ones are infinitely far from a hard query.
     """
 
-    def __init__(self, distance: "AdaptiveDistance", prototypes: Tensor, shortlist: int | None) -> None:
+    def __init__(self, distance: AdaptiveDistance, prototypes: Tensor, shortlist: int | None) -> None:
         self.distance, self.shape, self.points = distance, prototypes.shape[:2], prototypes.flatten(0, 1)
         self.terms = distance.terms(self.points, query=False)
         self.shortlist = shortlist if shortlist and shortlist < len(prototypes) else None
@@ -122,7 +72,7 @@ class Blocked(Dense):
     def _chunk(self, queries: Tensor, fixed: Tensor) -> Adapted:
         if self.shortlist is None:
             terms = self.distance.terms(queries, query=True)
-            blocks = (_slice(self.terms, start, BLOCK) for start in range(0, len(self.points), BLOCK))
+            blocks = (self.terms.sliced(start, BLOCK) for start in range(0, len(self.points), BLOCK))
             return _concatenated((self.distance.between(terms, block) for block in blocks), dim=1)
         members = self._shortlisted(fixed)  # Each query becomes an episode of its own.
         pairs = self.distance.between(self.distance.terms(queries[:, None], query=True), _rows(self.terms, members))
@@ -132,7 +82,7 @@ class Blocked(Dense):
 class Tabled(NamedTuple):
     """The plan for episodes. The generator sees each hard image once, however often it is a query."""
 
-    distance: "AdaptiveDistance"
+    distance: AdaptiveDistance
     points: Tensor  # [U, n]
     queries: Tensor  # [E, Q], indices into the points
     prototypes: Tensor  # [E, P, n]
@@ -184,16 +134,12 @@ class Tabled(NamedTuple):
         return _spread(_concatenated(parts), order, len(order))
 
 
-def _rank(distance: "AdaptiveDistance") -> int:
+def _rank(distance: AdaptiveDistance) -> int:
     return 1 if distance.projector is None else distance.projector.rank
 
 
 def _rows(terms: Terms, index: Tensor) -> Terms:
     return terms.map(lambda term: take(term, index))
-
-
-def _slice(terms: Terms, start: int, count: int) -> Terms:
-    return terms if count >= len(terms.point) else terms.map(itemgetter(slice(start, start + count)))
 
 
 def _concatenated(parts: Iterable[Adapted], dim: int = 0) -> Adapted:

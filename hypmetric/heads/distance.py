@@ -1,6 +1,6 @@
 """The geometry-aware distance of Eq. 5, as a module for any PyTorch model."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +8,20 @@ from torch import Tensor, nn
 from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0
 from hypmetric.geometry.numerics import safe_sqrt, with_norms_of, without_autocast
-from hypmetric.geometry.products import inner_products
+from hypmetric.geometry.products import eager_on_cpu, inner_products
 from hypmetric.geometry.tangent import distance_from_squares, pairwise_squares
-from hypmetric.heads import batching
 from hypmetric.heads.generators import CurvatureGenerator, Factors, ProjectionGenerator
 from hypmetric.heads.scalar_form import Terms, projected_squares, terms_of
 from hypmetric.runtime import limits
+
+CACHED_QUERIES = 512  # Queries whose factors are used while they are still in a processor's cache.
+
+
+class Adapted(NamedTuple):
+    """The distance and the curvature of some pairs, in tensors of one shape."""
+
+    distances: Tensor
+    curvatures: Tensor
 
 
 def usual_curvature_range(base_curvature: float) -> tuple[float, float]:
@@ -96,7 +104,20 @@ class AdaptiveDistance(nn.Module):
         for name, points in (("queries", queries), ("prototypes", prototypes)):
             if points.dim() < 2 or points.shape[-1] != self.dim:
                 require(False, f"{name} must have the shape [..., count, {self.dim}], not {list(points.shape)}.")
-        return batching.all_distances(self, queries, self.terms(prototypes, query=False))
+        terms = self.terms(prototypes, query=False)
+        if torch.is_grad_enabled() or not eager_on_cpu(queries) or queries.dim() < prototypes.dim():
+            return self.between(self.terms(queries, query=True), terms).distances
+        return self._in_chunks(queries, terms)
+
+    def _in_chunks(self, queries: Tensor, prototypes: Terms) -> Tensor:
+        """Return the same distances a few queries at a time, which is faster on a CPU."""
+        step = max(CACHED_QUERIES // max(queries.shape[1:-1].numel(), 1), 1)
+        each_has_its_own = queries.dim() == prototypes.point.dim() > 2 and len(queries) == len(prototypes.point)
+        parts = []
+        for number, chunk in enumerate(queries.split(step)):
+            partners = prototypes.sliced(number * step, step) if each_has_its_own else prototypes
+            parts.append(self.between(self.terms(chunk, query=True), partners).distances)
+        return torch.cat(parts)
 
     def terms(self, points: Tensor, query: bool) -> Terms:
         """Run the generators on queries or on prototypes, ``[..., N, n]``."""
@@ -118,7 +139,7 @@ class AdaptiveDistance(nn.Module):
             return points
         return with_norms_of(points, points + inner_products(points, self.shared.to(points.dtype)))
 
-    def between(self, queries: Terms, prototypes: Terms) -> batching.Adapted:
+    def between(self, queries: Terms, prototypes: Terms) -> Adapted:
         """Return each pair's distance under its own ``M`` and ``c`` (Eq. 5), and that ``c``, both ``[..., Q, P]``."""
         with without_autocast(queries.point.device):
             xx, yy, gap = projected_squares(queries, prototypes, self.residual)
@@ -126,7 +147,7 @@ class AdaptiveDistance(nn.Module):
                 c = gap.new_full((), self.base_curvature if self.hyperbolic else 0)
             else:
                 c = self.curvature_generator.curvature(queries.curvature, prototypes.curvature, gap.dtype)
-            return batching.Adapted(self._measure(xx, yy, gap, c), c.expand_as(gap))
+            return Adapted(self._measure(xx, yy, gap, c), c.expand_as(gap))
 
     def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         """Return the distances in the base space, with nothing generated. The shapes are those of ``forward``."""

@@ -35,6 +35,10 @@ class Terms(NamedTuple):
         """Apply a function to each of the terms, such as one that picks some of the points."""
         return Terms._make(None if term is None else function(term) for term in self)
 
+    def sliced(self, start: int, count: int) -> "Terms":
+        """Return ``count`` entries along the first dimension, from ``start`` on."""
+        return self if count >= len(self.point) else self.map(lambda term: term[start : start + count])
+
 
 def terms_of(point: Tensor, a: Tensor | None, b: Tensor | None, curvature: Tensor | None) -> Terms:
     """Add to the generators' outputs those products that need no second point."""

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from hypmetric.errors import InputError, extra_needed, impostor, listing
-from hypmetric.images import tones
-from hypmetric.images.tones import USUAL, Extent, Tones
+from hypmetric.images import tone_mapping as mapping
+from hypmetric.images.tone_mapping import USUAL, Extent, ToneMapping
 
 MAX_PIXELS = 300_000_000  # The largest phone sensors have 200 million.
 NEARLY_SQUARE = 1.05  # Up to this ratio of its sides, an image counts as square.
@@ -27,7 +27,7 @@ _METADATA = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # Whe
 # Remarks on images that are used all the same. Each completes the sentence "3 of the images ...".
 FLAT = "are of one colour throughout, and tell the encoder nothing"
 FIRST_PAGE = "have several pages or frames, of which only the first is used"
-RETONED = "would be nearly blank as they are, so their tones are stretched or their ground is made black"
+TONE_MAPPED = "would be nearly blank as they are, so their tones are stretched or their ground is made black"
 CLIPPED = "lie largely outside the examples' range of values, and are black or white there"
 
 
@@ -100,7 +100,7 @@ def _deep_layout(image: ImageFile.ImageFile, rule: int) -> str | None:
         return None
     arguments = image.tile[0].args
     layout = str(arguments[0] if isinstance(arguments, tuple) else arguments)
-    known = ("RGB;16", "RGBX;16", *(("RGBA;16", "LA;16") if rule >= tones.FITTED_RULE else ()))
+    known = ("RGB;16", "RGBX;16", *(("RGBA;16", "LA;16") if rule >= mapping.FITTED_RULE else ()))
     return layout if layout.startswith(known) else None
 
 
@@ -124,22 +124,22 @@ def _deep_channels(file: BinaryIO, layout: str) -> NDArray[np.uint16]:
     return np.asarray(read_as(layout) * 256 + read_as(swapped))
 
 
-def _decoded(file: BinaryIO, at_least: int | None, toning: Tones) -> Image.Image:
+def _decoded(file: BinaryIO, at_least: int | None, tone_mapping: ToneMapping) -> Image.Image:
     """Decode an open file as ``load_image`` describes."""
     with _open(file) as image:
         if at_least is not None:
             image.draft(None, (4 * at_least, 4 * at_least))
         pages = image.format in ("TIFF", "GIF", "WEBP", "PNG") and getattr(image, "is_animated", False)
-        if layout := _deep_layout(image, toning.rule):
+        if layout := _deep_layout(image, tone_mapping.rule):
             values = _deep_channels(file, layout)
-            decoded = tones.eight_bits(values[..., :3], toning)
+            decoded = mapping.eight_bits(values[..., :3], tone_mapping)
             if values.shape[-1] == 4:
-                decoded.putalpha(tones.opacity(values[..., 3]))
-                decoded = tones.flattened(decoded, toning.rule).convert("RGB")
-            elif toning.rule < tones.FITTED_RULE and not decoded.info[tones.RETONED]:
-                decoded = to_rgb(image, toning)  # Rule 2 keeps the upper byte, and does not round.
+                decoded.putalpha(mapping.opacity(values[..., 3]))
+                decoded = mapping.flattened(decoded, tone_mapping.rule).convert("RGB")
+            elif tone_mapping.rule < mapping.FITTED_RULE and not decoded.info[mapping.TONE_MAPPED]:
+                decoded = to_rgb(image, tone_mapping)  # Rule 2 keeps the upper byte, and does not round.
         else:
-            decoded = to_rgb(image, toning)
+            decoded = to_rgb(image, tone_mapping)
     decoded.info[FIRST_PAGE] = pages
     return decoded
 
@@ -147,7 +147,7 @@ def _decoded(file: BinaryIO, at_least: int | None, toning: Tones) -> Image.Image
 def stored_pixels(data: bytes) -> bytes:
     """Return a file's first page as it is stored, with its size: at its full depth, and not turned as its EXIF says."""
     with _naming("an image", None), _open(file := io.BytesIO(data)) as image:
-        if layout := _deep_layout(image, tones.RULE):
+        if layout := _deep_layout(image, mapping.RULE):
             return _deep_channels(file, layout).astype("<u2").tobytes()
         pixels = image.convert("RGBA") if image.mode.startswith("P") else image  # The palette is a part of it.
         return f"{pixels.mode} {pixels.size}".encode() + pixels.tobytes()
@@ -170,10 +170,10 @@ def extent_of(photo: Any) -> Extent | None:
     with suppress(OSError, ValueError):
         if isinstance(photo, str | PathLike):
             with Path(photo).open("rb") as file, _open(file) as image:
-                deep = is_deep(image) or _deep_layout(image, tones.RULE) is not None
+                deep = is_deep(image) or _deep_layout(image, mapping.RULE) is not None
         else:
             deep = isinstance(photo, Image.Image) and is_deep(photo)
-        extent: Extent | None = as_image(photo).info.get(tones.EXTENT) if deep else None
+        extent: Extent | None = as_image(photo).info.get(mapping.EXTENT) if deep else None
         return extent
     return None
 
@@ -208,7 +208,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def load_image(
-    source: Path | bytes, name: str | Path | None = None, at_least: int | None = None, toning: Tones = USUAL
+    source: Path | bytes, name: str | Path | None = None, at_least: int | None = None, tone_mapping: ToneMapping = USUAL
 ) -> Image.Image:
     """Decode a file or its bytes to upright 8-bit RGB, or raise ``UnreadableImage``.
 
@@ -217,14 +217,14 @@ def load_image(
         name: What to call the image in an error. When passing a file's contents, give its path here.
         at_least: The side in pixels that the caller needs. A far larger JPEG is decoded at a fraction of its size,
             which is faster.
-        toning: How values of more than 8 bits, and transparency, are brought to RGB.
+        tone_mapping: How values of more than 8 bits, and transparency, are brought to RGB.
     """
     path = source if isinstance(source, Path) else name if isinstance(name, Path) else None
     with (
         _naming(name or path or "an image", path),
         io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
     ):
-        return _decoded(file, at_least, toning)
+        return _decoded(file, at_least, tone_mapping)
 
 
 def read_photo(path: Path) -> bytes:
@@ -264,29 +264,32 @@ def _upright(image: Image.Image) -> Image.Image:
     return upright
 
 
-def to_rgb(image: Image.Image, toning: Tones = USUAL) -> Image.Image:
+def to_rgb(image: Image.Image, tone_mapping: ToneMapping = USUAL) -> Image.Image:
     """Apply the EXIF rotation, and reduce any mode to RGB."""
     tags = getattr(image, "tag_v2", {})
     unsigned = image.mode == "I" and tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,)) == (1,)
-    unsigned = unsigned and image.format == "TIFF" and toning.rule > 1  # Pillow holds all 32-bit integers as signed.
-    white_is_zero = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 and toning.rule >= tones.FITTED_RULE
+    # Pillow holds all 32-bit integers as signed.
+    unsigned = unsigned and image.format == "TIFF" and tone_mapping.rule > 1
+    white_is_zero = (
+        tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0 and tone_mapping.rule >= mapping.FITTED_RULE
+    )
     image = _upright(image)
     if is_deep(image):  # Pillow would clip these to 255.
         values, transparent = np.asarray(image), image.info.get("transparency")
-        image = tones.eight_bits(values.view(np.uint32) if unsigned else values, toning)
+        image = mapping.eight_bits(values.view(np.uint32) if unsigned else values, tone_mapping)
         if white_is_zero:  # Pillow inverts such a TIFF by itself only if it has at most 8 bits.
             image.paste(ImageOps.invert(image))
         if transparent is not None:
             image.paste(255, mask=Image.fromarray(values == transparent))
     if image.has_transparency_data:
-        image = tones.flattened(image, toning.rule)
+        image = mapping.flattened(image, tone_mapping.rule)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def remarks_on(image: Image.Image) -> list[str]:
     """Return what the user should be told about a decoded image, such as ``FLAT`` or ``CLIPPED``."""
-    marks = {FIRST_PAGE: FIRST_PAGE, RETONED: tones.RETONED, CLIPPED: tones.CLIPPED}
-    return [FLAT] * tones.is_flat(image) + [remark for remark, key in marks.items() if image.info.get(key)]
+    marks = {FIRST_PAGE: FIRST_PAGE, TONE_MAPPED: mapping.TONE_MAPPED, CLIPPED: mapping.CLIPPED}
+    return [FLAT] * mapping.is_flat(image) + [remark for remark, key in marks.items() if image.info.get(key)]
 
 
 def remark_lines(remarks: Iterable[tuple[object, Iterable[str]]]) -> list[str]:
@@ -298,15 +301,15 @@ def remark_lines(remarks: Iterable[tuple[object, Iterable[str]]]) -> list[str]:
     return [f"{len(found):,} of the images {remark}: {listing(found, 4)}." for remark, found in names.items()]
 
 
-def as_image(item: Any, at_least: int | None = None, toning: Tones = USUAL) -> Image.Image:
+def as_image(item: Any, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
     """Convert a path, a PIL image, or a uint8 array ``[H, W]``, ``[H, W, C]`` or ``[C, H, W]`` to upright RGB."""
     if isinstance(item, str | PathLike):
-        return load_image(Path(item), at_least=at_least, toning=toning)
+        return load_image(Path(item), at_least=at_least, tone_mapping=tone_mapping)
     if isinstance(item, Image.Image):
-        return to_rgb(item, toning)
+        return to_rgb(item, tone_mapping)
     array = np.asarray(item)
     if array.ndim == 3 and array.shape[-1] not in (1, 3, 4) and len(array) in (1, 3, 4):
         array = array.transpose(1, 2, 0)  # PyTorch puts the channels first.
     if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
         raise InputError(f"An image array must be uint8 of shape (H, W) or (H, W, 3), not {array.dtype} {array.shape}.")
-    return to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), toning)
+    return to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), tone_mapping)

@@ -41,7 +41,7 @@ UNCHECKED = (
     "elsewhere, or keep only a table's paths and labels."
 )
 
-Places = dict[Path, tuple[str, ...]]  # A folder of images → the groups above its class, and then the class.
+Places = dict[Path, tuple[str, ...]]  # A folder of images → the nodes above its class, and then the class.
 
 
 class LabelledFile(NamedTuple):
@@ -50,16 +50,16 @@ class LabelledFile(NamedTuple):
     Attributes:
         path: The file.
         label: The name of the class.
-        groups: The groups above the class in a class tree, outermost first.
+        ancestors: The nodes above the class in a class tree, outermost first.
         unchecked: Whether the label may be a guess of ``classify`` that nobody has confirmed.
-        occasion: The station, patient or day that the user has put the photo under, or ``""``.
+        group: The station, patient or day that the user has put the photo under, or ``""``.
     """
 
     path: Path
     label: str
-    groups: tuple[str, ...] = ()
+    ancestors: tuple[str, ...] = ()
     unchecked: bool = False
-    occasion: str = ""
+    group: str = ""
 
 
 def clean_name(name: str) -> str:
@@ -150,7 +150,7 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
     """Return the images under ``root``, each labelled with the name of the folder that holds it.
 
     If one name occurs under several parents, as in ``cat/black`` and ``dog/black``, the whole path is the label.
-    ``group_level`` counts from 1 the level of folders that names occasions and not classes. 0 says that none does.
+    ``group_level`` counts from 1 the level of folders that names groups and not classes. 0 says that none does.
     """
     require(root.is_dir(), f"{root} is not a folder. Give a folder with one sub-folder of images a class.")
     paths = list(find_images(root, skipped))
@@ -169,12 +169,12 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
         paths, places = [p for p in paths if p.parent not in apart], {f: places[f] for f in places.keys() - apart}
     if group_level is None:
         _refuse_repeated_names(root, {place for place in places.values() if not _CHARACTER.fullmatch(place[-1])})
-    places, occasions = _without_level(root, places, group_level or 0)
+    places, groups = _without_level(root, places, group_level or 0)
     _warn_of_two_depths(root, set(places.values()))
     uses = Counter(place[-1] for place in set(places.values()))
     alone = {name for name, count in uses.items() if count == 1 and not _CHARACTER.fullmatch(name)}
     labels = {folder: place[-1] if place[-1] in alone else "/".join(place) for folder, place in places.items()}
-    return [LabelledFile(p, labels[p.parent], places[p.parent][:-1], occasion=occasions[p.parent]) for p in paths]
+    return [LabelledFile(p, labels[p.parent], places[p.parent][:-1], group=groups[p.parent]) for p in paths]
 
 
 def _without_level(root: Path, places: Places, level: int) -> tuple[Places, dict[Path, str]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from hypmetric.images.decoding import UnreadableImage, load_image, remarks_on
-from hypmetric.images.tones import EXTENT, RETONED, Extent
+from hypmetric.images.tone_mapping import EXTENT, TONE_MAPPED, Extent
 
 THUMBNAIL_SIDE = 12  # At this size, a shift by a twentieth of the image changes little.
 GLANCE = 16  # Decoding to this many pixels a side is enough to tell whether an image is whole and shows anything.
@@ -20,13 +20,13 @@ class Look(NamedTuple):
 
     Attributes:
         remarks: What the user should be told about the image. See ``remarks_on``.
-        retoned: Whether its pixels depend on the rule in ``tones`` by which it is decoded.
+        tone_mapped: Whether its pixels depend on the rule in ``tones`` by which it is decoded.
         extent: Where its values lie, if it has more than 8 bits a channel.
         thumbnail: A tiny RGB copy, ``[THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3]``, by which near copies are found.
     """
 
     remarks: list[str]
-    retoned: bool
+    tone_mapped: bool
     extent: Extent | None
     thumbnail: NDArray[np.uint8]
 
@@ -34,7 +34,7 @@ class Look(NamedTuple):
 def look_at(image: Image.Image) -> Look:
     """Summarise a decoded RGB image."""
     thumbnail = np.asarray(image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))
-    return Look(remarks_on(image), bool(image.info.get(RETONED)), image.info.get(EXTENT), thumbnail)
+    return Look(remarks_on(image), bool(image.info.get(TONE_MAPPED)), image.info.get(EXTENT), thumbnail)
 
 
 def glance(path: Path, name: str = "") -> Look | UnreadableImage:

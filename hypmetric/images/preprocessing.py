@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from hypmetric.images.decoding import to_rgb
-from hypmetric.images.tones import Range, Tones
+from hypmetric.images.tone_mapping import Range, ToneMapping
 from hypmetric.runtime.arrays import Origin
 from hypmetric.runtime.loading import in_threads
 
@@ -51,9 +51,9 @@ class Preprocessing:
     origin: Origin | None = None
 
     @property
-    def toning(self) -> Tones:
+    def tone_mapping(self) -> ToneMapping:
         """The tone rule and the value range, as ``load_image`` takes them."""
-        return Tones(self.tones, self.value_range)
+        return ToneMapping(self.tones, self.value_range)
 
     def for_grey(self) -> "Preprocessing":
         """Return the steps with one mean and deviation for all channels, as a network for grey images has."""

@@ -1,1 +1,1 @@
-"""Using a classifier on a user's photos: reading them, labelling them, scoring the labels and sorting the files."""
+"""Labelling a folder of photos: the project at work, its audits and exports, and sorting photos into folders."""

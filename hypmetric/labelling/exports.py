@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypmetric.errors import InputError, require
-from hypmetric.files import targets
+from hypmetric.files import destinations
 from hypmetric.files.outputs import free_numbered, write_output
 from hypmetric.files.spreadsheet import csv_file
 from hypmetric.labelling.label_studio import write_tasks
-from hypmetric.labelling.labelled import Labelled, table
 from hypmetric.labelling.sorting import Sorting
 from hypmetric.labelling.steps import photos_in_words
 from hypmetric.labelling.workspace import Workspace
+from hypmetric.predictor.labelled import LabelledPhoto, table
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.tree import ClassTree
 from hypmetric.runtime.console import log
@@ -22,7 +22,7 @@ from hypmetric.runtime.console import log
 class Result(NamedTuple):
     """The label of each file in the folder. The photos' class numbers are positions in ``classes``."""
 
-    photos: list[Labelled]
+    photos: list[LabelledPhoto]
     classes: list[str]
     tree: ClassTree
 
@@ -39,8 +39,8 @@ def result(workspace: Workspace) -> Result:
     tree = ClassTree(classes, [decisions.classes[name] for name in classes])
     numbers, nodes = ({name: number for number, name in enumerate(names)} for names in (classes, tree.names))
 
-    def labelled(path: Path) -> Labelled:
-        photo = Labelled(path, key := album.keys[path], album.errors.get(path, ""))
+    def labelled(path: Path) -> LabelledPhoto:
+        photo = LabelledPhoto(path, key := album.keys[path], album.errors.get(path, ""))
         if photo.error:
             return photo
         if predictor := guesses.predictor:  # It knows only the classes that have photos, so its numbers differ.
@@ -72,7 +72,7 @@ def _classifier(workspace: Workspace, path: Path) -> str:
 
 def _label_studio(workspace: Workspace, path: Path) -> str:
     photos, classes, _ = result(workspace)
-    return write_tasks(path, [photo for photo in photos if not photo.error], classes, workspace.toning)
+    return write_tasks(path, [photo for photo in photos if not photo.error], classes, workspace.tone_mapping)
 
 
 # Each kind of export, with the function that writes it and its usual name.
@@ -95,11 +95,11 @@ def export(workspace: Workspace, kind: str, path: Path | None = None) -> tuple[P
     elif kind == "folders":
         inside = any(path.resolve().is_relative_to(root.resolve()) for root in workspace.roots)
         require(not inside, f"{path} lies among the photos, which would then be there twice. Sort elsewhere.")
-        targets.require_writable_folder("the export", path)
-        targets.require_outside_results(path / "report.html", "the export")
+        destinations.require_writable_folder("the export", path)
+        destinations.require_outside_results(path / "report.html", "the export")
     else:
         require(kind != "label_studio" or path.suffix == ".json", "Label Studio needs a name that ends in .json.")
-        targets.require_safe_files({"the export": path}, workspace.album.keys)
+        destinations.require_safe_files({"the export": path}, workspace.album.keys)
     said = write(workspace, path)
     if lost := workspace.lost(workspace.project.decisions()):
         log.warning("The export lacks %s that you have labelled, and that cannot be found.", photos_in_words(lost))

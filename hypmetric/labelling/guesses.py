@@ -11,13 +11,12 @@ from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.files.decisions import NO_CLASS, Decisions
 from hypmetric.images.decoding import shot_of
 from hypmetric.labelling.album import Album
-from hypmetric.labelling.labelled import RANKED, Labelled, guess
 from hypmetric.labelling.steps import present_name
 from hypmetric.predictor.fitting import fit_predictor
+from hypmetric.predictor.labelled import RANKED, LabelledPhoto, guess
 from hypmetric.predictor.policy import Policy
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.predictor.support import Name, Support
-from hypmetric.selection.occasions import occasions_of
 
 POOL = 1000  # The most unlabelled photos to learn from. `classify` takes more, but here a person is waiting.
 CHUNK = 2048  # Photos whose features are copied into one tensor at a time.
@@ -38,7 +37,7 @@ class Guesses(NamedTuple):
     named: Mapping[str, str]
     read: int
     predictor: Predictor | None
-    photos: Mapping[str, Labelled]
+    photos: Mapping[str, LabelledPhoto]
 
     def label(self, key: str) -> str | None:
         """Return the class that the classifier gives a photo, if it has an answer."""
@@ -68,17 +67,19 @@ class Guesser:
     def _support(self, album: Album, labels: Mapping[str, str], decisions: Decisions) -> Support:
         keys, named = sorted(key for key, label in labels.items() if label and key in album.rows), self.named(decisions)
         classes, files = [labels[key] for key in keys], [album.files[key] for key in keys]
-        support = Support(
-            album.features(keys) if keys else Support.empty(self.encoder.encoder).features,
+        support = Support.of_photos(
+            files,
+            Encoded(album.features(keys) if keys else Support.empty(self.encoder.encoder).features, {}, keys),
             classes,
-            keys,
-            [str(file.absolute()) for file in files],
-            {key: self._views[key] for key in keys if key in self._views},
+            [decisions.groups.get(key, "") for key in keys],
             {name: tuple(decisions.classes[name]) for name in (*classes, *named)},
-            occasions=occasions_of([decisions.groups.get(key, "") for key in keys], list(map(self._shot_of, files))),
-            names={name: self._names[name] for name, text in named.items() if name in self._names},
+            self._shot_of,
         )
-        support = support._replace(no_class=frozenset(key for key, label in labels.items() if label == NO_CLASS))
+        support = support._replace(
+            views={key: self._views[key] for key in keys if key in self._views},
+            names={name: self._names[name] for name in named if name in self._names},
+            no_class=frozenset(key for key, label in labels.items() if label == NO_CLASS),
+        )
         return support.with_views(self.encoder, files).with_names(self.encoder.encoder, named)
 
     def fit(self, album: Album, labels: Mapping[str, str], decisions: Decisions) -> Predictor | None:
@@ -94,7 +95,7 @@ class Guesser:
 
     def guesses(self, album: Album, labels: Mapping[str, str], decisions: Decisions) -> Guesses:
         """Fit, and answer for every photo of the album."""
-        photos: dict[str, Labelled] = {}
+        photos: dict[str, LabelledPhoto] = {}
         if predictor := self.fit(album, labels, decisions):
             has_cut = predictor.novelty is not None and len(predictor.novelty.held_out) > 0
             has_cut = has_cut and not predictor.only_named

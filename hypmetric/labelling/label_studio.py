@@ -13,8 +13,8 @@ from hypmetric.files.storage import atomic_path, json_text
 from hypmetric.files.text import printable
 from hypmetric.images.decoding import format_of, load_image, read_photo
 from hypmetric.images.identity import key_of
-from hypmetric.images.tones import Tones
-from hypmetric.labelling.labelled import Labelled
+from hypmetric.images.tone_mapping import ToneMapping
+from hypmetric.predictor.labelled import LabelledPhoto
 from hypmetric.runtime.console import progress
 
 SHOWN = {".bmp": "BMP", ".gif": "GIF", ".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
@@ -26,17 +26,17 @@ def _is_shown(path: Path) -> bool:
     return path.suffix.lower() in SHOWN and format_of(path) in (*SHOWN.values(), "MPO")
 
 
-def _as_jpeg(photo: Labelled, folder: Path, toning: Tones) -> Path:
+def _as_jpeg(photo: LabelledPhoto, folder: Path, tone_mapping: ToneMapping) -> Path:
     """Return a copy that Label Studio can show. It is named by its key, so one from an earlier export serves again."""
     if not (copy := folder / f"{photo.key[:16]}.jpg").exists():
         data = read_photo(photo.path)
         require(key_of(data) == photo.key, f"{photo.path} has changed since it was labelled. Export again.")
         with atomic_path(copy) as temporary:
-            load_image(data, photo.path, toning=toning).save(temporary, "JPEG", quality=QUALITY)
+            load_image(data, photo.path, tone_mapping=tone_mapping).save(temporary, "JPEG", quality=QUALITY)
     return copy
 
 
-def _task(photo: Labelled, address: str, names: Sequence[str]) -> dict[str, Any]:
+def _task(photo: LabelledPhoto, address: str, names: Sequence[str]) -> dict[str, Any]:
     """Return a task with a person's label as its annotation, or with the guess as a prediction, if not unknown."""
     task: dict[str, Any] = {"data": {"image": f"/data/local-files/?d={address}"}}
     region = {"from_name": "label", "to_name": "image", "type": "choices"}
@@ -57,12 +57,13 @@ def _interface(names: Sequence[str]) -> str:
     return ElementTree.tostring(view, "unicode") + "\n"
 
 
-def write_tasks(path: Path, photos: Sequence[Labelled], classes: Sequence[str], toning: Tones) -> str:
+def write_tasks(path: Path, photos: Sequence[LabelledPhoto], classes: Sequence[str], tone_mapping: ToneMapping) -> str:
     """Write the tasks to ``path``, after all that they need. Return how to set Label Studio up for them."""
     require(bool(photos), "None of the photos can be read, so there are no tasks.")
     names, copies = list(map(printable, classes)), path.absolute().with_name(f"{path.stem}_files")
     files = [
-        one.path if _is_shown(one.path) else _as_jpeg(one, copies, toning) for one in progress(photos, "Exporting")
+        one.path if _is_shown(one.path) else _as_jpeg(one, copies, tone_mapping)
+        for one in progress(photos, "Exporting")
     ]
     originals = [os.path.normpath(file.parent) for file in files if file.parent != copies]
     storages = [Path(os.path.commonpath(originals))] if originals else []

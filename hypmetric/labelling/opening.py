@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from hypmetric.errors import require
-from hypmetric.files import targets
+from hypmetric.files import destinations
 from hypmetric.files.decisions import NO_CLASS
 from hypmetric.files.project import Project, is_project, start_project
 from hypmetric.images.folders import UNCHECKED, LabelledFile, clean_name
 from hypmetric.images.identity import photo_key
-from hypmetric.labelling import audit, inputs, steps
+from hypmetric.labelling import audit, steps
+from hypmetric.predictor import gathering
 from hypmetric.readers.projects import GROUPS
 from hypmetric.readers.spellings import spelt_as
 from hypmetric.runtime.console import log
@@ -19,7 +20,7 @@ from hypmetric.runtime.console import log
 
 def photos_to_label(roots: Sequence[Path], project: Path | None) -> list[Path]:
     """List the photos, with absolute paths. A project may lie among them, and its sorted copies are left out."""
-    paths = [path.absolute() for path in inputs.loose_photos(roots, "to label")]
+    paths = [path.absolute() for path in gathering.loose_photos(roots, "to label")]
     if project is not None:
         home = project.resolve()
         inside = {folder for folder in {path.parent for path in paths} if folder.resolve().is_relative_to(home)}
@@ -38,26 +39,28 @@ def project_folder(photos: Sequence[Path], given: Path | None) -> Path:
 
 def open_project(folder: Path) -> Project:
     """Open a project for writing, or start it."""
-    targets.require_writable_folder("the project", folder)
-    targets.require_outside_results(folder / "export", "the project")
+    destinations.require_writable_folder("the project", folder)
+    destinations.require_outside_results(folder / "export", "the project")
     log.info("%s the project %s.", "Opening" if is_project(folder) else "Starting", folder)
     start_project(folder)
     (project := Project(folder)).upgrade()
     return project
 
 
-def take_examples(project: Project, roots: Sequence[Path], sources: Sequence[inputs.Source]) -> None:
+def take_examples(project: Project, roots: Sequence[Path], sources: Sequence[gathering.LabelledPhotos]) -> None:
     """Write the labels of class folders or manifests into the project, apart from any that may be a model's guess."""
     known = {name: tuple(above) for name, above in project.decisions().classes.items()}
     examples: dict[str, LabelledFile] = {}
-    for source, files in zip(sources, inputs.named_alike(sources, known), strict=True):
+    for source, files in zip(sources, gathering.named_alike(sources, known), strict=True):
         if unchecked := sum(file.unchecked for file in files):
             log.warning("%d examples are left out. %s", unchecked, UNCHECKED)
         given: dict[str, LabelledFile] = {}
         for file in (file for file in files if not file.unchecked):
             require(os.access(file.path, os.R_OK), f"Cannot read {file.path}. Replace or remove the image.")
-            twin = given.setdefault(photo_key(file.path), file)
-            require(twin.label == file.label, f"{twin.path} and {file.path} are one photo with two labels. Remove one.")
+            first = given.setdefault(photo_key(file.path), file)
+            require(
+                first.label == file.label, f"{first.path} and {file.path} are one photo with two labels. Remove one."
+            )
         examples = {key: file for key, file in examples.items() if key not in source.withdrawn} | given
         examples |= {key: LabelledFile(Path(), NO_CLASS) for key, one in source.withdrawn.items() if one.no_class}
     decisions = project.decisions()
@@ -67,7 +70,7 @@ def take_examples(project: Project, roots: Sequence[Path], sources: Sequence[inp
         log.info("%s.", decisions.last)
         if is_under_way and not audit.standing(decisions):
             log.warning("The new examples have ended the audit that was under way. Undo brings it back.")
-    if groups := {key: file.occasion for key, file in examples.items() if file.occasion}:
+    if groups := {key: file.group for key, file in examples.items() if file.group}:
         project.set_note(GROUPS, (project.note(GROUPS) or {}) | groups)
     said: dict[str, str | None] = {key: None for source in sources for key in source.withdrawn}
     said |= {key: steps.present_name(decisions, file.label) for key, file in examples.items()}

@@ -19,7 +19,7 @@ from hypmetric.labelling.progress import TARGET, Progress, progress_of
 from hypmetric.labelling.setup import Setup
 from hypmetric.labelling.starting import start
 from hypmetric.readers.class_lists import ClassList, described_classes
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime import limits
 from hypmetric.runtime.devices import choose_device
 
@@ -73,7 +73,7 @@ class LabellingSession:
         paths = photos_to_label(roots, folder)
         seed = None if random_state is None else int(random_state)
         given = Setup(encoder, image_size, image_fit, seed, described=described_classes(classes))
-        columns = Wanted(group_level=group_level)
+        columns = LayoutFlags(group_level=group_level)
         self._project = open_project(project_folder(roots, folder))
         self._workspace = start(roots, paths, self._project, _paths(support), columns, given, chosen)
         self._workspace.read_all()

@@ -22,7 +22,7 @@ from hypmetric.files.storage import behind_links, flush_to_disk, holding
 from hypmetric.files.text import printable
 from hypmetric.images.folders import SET_APART, UNKNOWN, UNREADABLE, UNSURE, find_images
 from hypmetric.images.identity import both_keys, photo_key, photo_keys
-from hypmetric.labelling.labelled import Labelled
+from hypmetric.predictor.labelled import LabelledPhoto
 from hypmetric.runtime.console import log, progress
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # Windows reserves these names.
@@ -47,7 +47,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _place(photo: Labelled, names: list[str]) -> str:
+def _place(photo: LabelledPhoto, names: list[str]) -> str:
     """Return the sub-folder for a photo. Those that need review are set apart under ``UNSURE``."""
     if photo.error or photo.unknown or not photo.ranking:
         return UNREADABLE if photo.error else UNKNOWN
@@ -92,7 +92,7 @@ def require_same_sorting(root: Path, paths: Iterable[Path], classifier: str) -> 
 class Sorting:
     """A plan that gives each photo a folder under ``root``. Making it checks the plan and writes nothing."""
 
-    def __init__(self, root: Path, photos: Sequence[Labelled], classes: Sequence[object]) -> None:
+    def __init__(self, root: Path, photos: Sequence[LabelledPhoto], classes: Sequence[object]) -> None:
         self.root, names = root, folder_names(classes)
         self.places = [(photo, _place(photo, names)) for photo in photos if _can_be_opened(photo.path)]
         self._names: dict[Path, Iterator[Path]] = {}

@@ -7,22 +7,23 @@ import torch
 
 from hypmetric.errors import listing, require
 from hypmetric.files.project import Project
-from hypmetric.labelling import inputs, steps
+from hypmetric.labelling import steps
 from hypmetric.labelling.former_keys import follow_former_keys
 from hypmetric.labelling.opening import groups_by_level, take_classes, take_examples
 from hypmetric.labelling.setup import NOTE, Setup, resumed
 from hypmetric.labelling.workspace import Workspace
-from hypmetric.readers.column_names import Wanted
+from hypmetric.predictor import gathering
+from hypmetric.readers.column_names import LayoutFlags
 
 
 def _level_of_the_photos(
-    roots: Sequence[Path], paths: list[Path], sources: Sequence[inputs.Source], columns: Wanted
+    roots: Sequence[Path], paths: list[Path], sources: Sequence[gathering.LabelledPhotos], columns: LayoutFlags
 ) -> int | None:
     """Return ``--group_level`` if it is meant for the photos too, and refuse any flag that is meant for nothing."""
     level = columns.group_level
     groups = groups_by_level(roots, paths, level)
     if sources:
-        of_examples = {file.occasion for source in sources for file in source.files}
+        of_examples = {file.group for source in sources for file in source.files}
         return level if level == 0 or of_examples & set(groups.values()) else None
     flags = [f"--{name}" for name, value in columns._asdict().items() if name.endswith("_column") and value]
     require(not flags, f"{listing(flags)} is for a table of examples. Give that as --support.")
@@ -36,7 +37,7 @@ def start(
     paths: list[Path],
     project: Project,
     support: Sequence[Path],
-    columns: Wanted,
+    columns: LayoutFlags,
     given: Setup,
     device: torch.device,
 ) -> Workspace:
@@ -51,7 +52,7 @@ def start(
         given: The settings that replace those which the project remembers.
         device: Where photos are encoded.
     """
-    sources = inputs.example_sources(support, columns)
+    sources = gathering.example_sources(support, columns)
     described = {steps.class_name(name): text for name, text in given.described.items()}
     given = given._replace(group_level=_level_of_the_photos(roots, paths, sources, columns), described=described)
     setup, encoder = resumed(project, given)

@@ -142,5 +142,7 @@ def taking(decisions: Decisions, examples: Mapping[str, LabelledFile]) -> Step:
     """
     fresh = {key: file for key, file in examples.items() if key not in decisions.handled}
     changes = labelling(decisions, {key: present_name(decisions, file.label) for key, file in fresh.items()}).changes
-    changes["classes"] |= {file.label: list(file.groups) for file in fresh.values() if file.label in changes["classes"]}
+    changes["classes"] |= {
+        file.label: list(file.ancestors) for file in fresh.values() if file.label in changes["classes"]
+    }
     return Step(f"Take the labels of {photos_in_words(len(fresh))} from the examples", changes)

@@ -19,7 +19,7 @@ from hypmetric.errors import require
 from hypmetric.files.decisions import Decisions, Step
 from hypmetric.files.project import Project
 from hypmetric.files.storage import digest
-from hypmetric.images.tones import Tones
+from hypmetric.images.tone_mapping import ToneMapping
 from hypmetric.labelling import audit, steps
 from hypmetric.labelling.album import Album
 from hypmetric.labelling.asking import Map
@@ -202,9 +202,9 @@ class Workspace:
         return self.map().to_ask(unchecked, decisions.labels, count) if unchecked else []
 
     @property
-    def toning(self) -> Tones:
+    def tone_mapping(self) -> ToneMapping:
         """How the photos' values become 8-bit pictures."""
-        return self.encoder.encoder.spec.preprocessing.toning
+        return self.encoder.encoder.spec.preprocessing.tone_mapping
 
     def lost(self, decisions: Decisions) -> int:
         """Return how many labelled photos are not found. That is known only once all are read."""

@@ -1,1 +1,1 @@
-"""The ``Model`` that tasks and the predictor share, its stored form, and the migrations of older files."""
+"""The ``Model`` that tasks and the predictor share, its settings and its stored form."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hypmetric.errors import require
-from hypmetric.models.migrations import upgraded_checkpoint
 from hypmetric.models.model import Controls, Stored, module_name
 
 
@@ -30,12 +29,13 @@ class StoredTask(NamedTuple):
     earlier_steps: int = 0  # How many steps the weights had been trained for when this training began.
     own_optimization: list[str] | None = None  # Which of `optimizer` and `lr_scheduler` the user has given.
     budget: dict[str, Any] | None = None  # Of Budget, for a task of episodes.
+    training_classes: dict[str, Any] | None = None  # Of TrainingClasses, if the head has asked about them.
 
 
 def stored_task(checkpoint: Mapping[str, Any]) -> StoredTask:
-    """Return the ``task`` entry of a checkpoint of any format."""
+    """Return the ``task`` entry of a checkpoint."""
     require("task" in checkpoint, "That checkpoint holds no trained head. Give a run's checkpoints/best.ckpt.")
-    return StoredTask(**upgraded_checkpoint(checkpoint)["task"])
+    return StoredTask(**checkpoint["task"])
 
 
 def is_untrained(checkpoint: Mapping[str, Any]) -> bool:
@@ -49,24 +49,29 @@ def steps_trained(checkpoint: Mapping[str, Any]) -> int:
 
 
 def weights_under(prefix: str, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the state dict of one part, such as ``encoder.network.``, in the order in which it was stored."""
+    """Return the state dict of one part, such as ``model.head.``, in the order in which it was stored."""
     return {key.removeprefix(prefix): v for key, v in checkpoint["state_dict"].items() if key.startswith(prefix)}
+
+
+def encoder_weights(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the state dict of a task's network."""
+    return weights_under("model.encoder.network.", checkpoint)
 
 
 def with_controls(checkpoint: Mapping[str, Any], controls: Controls) -> dict[str, Any]:
     """Return the checkpoint with these controls in the place of its own."""
-    others = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith("controls.")}
+    others = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith("model.controls.")}
     task = checkpoint["task"] | {"tuned": controls.tuned, "tuned_on": controls.tuned_on}
-    return {**checkpoint, "task": task, "state_dict": others | controls.state_dict(prefix="controls.")}
+    return {**checkpoint, "task": task, "state_dict": others | controls.state_dict(prefix="model.controls.")}
 
 
 def stored_model(checkpoint: Mapping[str, Any]) -> Stored:
     """Return a checkpoint's model in the form that ``restored_model`` takes."""
-    task, checkpoint = stored_task(checkpoint), upgraded_checkpoint(checkpoint)
-    states = {name: weights_under(f"controls.{module_name(name)}.", checkpoint) for name in task.tuned}
+    task = stored_task(checkpoint)
+    states = {name: weights_under(f"model.controls.{module_name(name)}.", checkpoint) for name in task.tuned}
     return task._asdict() | {
-        "encoder": {"spec": task.encoder, "weights": weights_under("encoder.network.", checkpoint)},
-        "head": weights_under("head.", checkpoint),
+        "encoder": {"spec": task.encoder, "weights": encoder_weights(checkpoint)},
+        "head": weights_under("model.head.", checkpoint),
         "classifies": task.kind == "classification",
         "controls": {name: record | {"state": states[name]} for name, record in task.tuned.items()},
         "calibration": {"method": ""} | task.calibration,
@@ -77,7 +82,9 @@ def as_classifier(checkpoint: Mapping[str, Any]) -> Stored:
     """Return a checkpoint's model in the form of a saved classifier. A head of episodes has no classes yet."""
     stored = stored_model(checkpoint)
     run = stored["provenance"].get("config", {}).get("experiment")
-    head = "untrained " * is_untrained(checkpoint) + stored["settings"]["head"]
+    head = stored["settings"]["head"]
+    if is_untrained(checkpoint):
+        head = f"untrained {head}"
     method = f"the {head} head of {f'the run {run}' if run else 'a checkpoint'}"
     return stored | {
         "encoder": None if stored["on_features"] else stored["encoder"],

@@ -2,15 +2,17 @@
 
 from contextlib import suppress
 
-from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.base import Head
 from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.idle import IdleSettings, idle
 from hypmetric.runtime.randomness import seeded
-from hypmetric.selection.table import HEADS, OwnHeads, unused_keys
+from hypmetric.scoring.hierarchy import TrainingClasses
+from hypmetric.selection.making import OwnHeads
+from hypmetric.selection.table import HEADS, unused_keys
 
 HEAD = "model.head"
 SAMPLE_WIDTH = 64  # Of a head that is built only to be looked at.
+SAMPLE_CLASSES = TrainingClasses(["a", "b"], [("root",), ("root",)])
 OF_TRAINING = (
     "loss",
     "margin",
@@ -29,7 +31,7 @@ def sample_head(settings: ModelSettings, episodic: bool, own: OwnHeads) -> Head 
     """Build the head before the features' width is known. A user's own may not take that width, and gives ``None``."""
     tolerated = () if settings.head in HEADS else (Exception,)  # A true fault comes up again in the real head.
     with suppress(*tolerated), seeded(0):
-        return settings.build_head(SAMPLE_WIDTH, 0 if episodic else 2, own)
+        return settings.build_head(SAMPLE_WIDTH, 0 if episodic else 2, own, training=SAMPLE_CLASSES)
     return None
 
 
@@ -84,7 +86,8 @@ def idle_model_settings(
         trains_encoder: Whether the encoder is trained through the head.
         given: Which of ``optimizer`` and ``lr_scheduler`` the user has given.
     """
-    found = _switched_off(settings, episodic) if settings.head in HEADS and isinstance(head, AdaptiveHead) else {}
+    mines = settings.head in HEADS and head is not None and head.miner is not None
+    found = _switched_off(settings, episodic) if mines else {}
     unused_by_loss = "margin" if settings.loss == "cross_entropy" else "label_smoothing"
     found |= idle("model", [unused_by_loss], f"model.loss is {settings.loss}", "model.loss")
     if "lr_scheduler" in given:
@@ -95,7 +98,7 @@ def idle_model_settings(
         found |= idle("model", ["lr", "weight_decay", "lr_schedule"], "your optimizer has its own", "optimizer")
     if not trains_encoder:
         found |= idle("model", OF_THE_ENCODER, "model.train_encoder is false", "model.train_encoder")
-    if head is not None and not list(head.parameters()):
+    if head is not None and not head.has_weights:
         reason = f"the {settings.head} head has no weights to train"
         untrained = idle("model", ["own_preparation", *([] if trains_encoder else OF_TRAINING)], reason, HEAD)
         found |= untrained | ({} if trains_encoder else dict.fromkeys(given, untrained["model.own_preparation"]))

@@ -8,52 +8,56 @@ from typing import Any
 
 import torch
 
-from hypmetric.files import checkpoints
 from hypmetric.files.storage import cache_entry, digest
-from hypmetric.heads.base import Head, members_of_each_class
-from hypmetric.heads.batches import Episodes
+from hypmetric.formats import checkpoints
+from hypmetric.heads.base import Head
+from hypmetric.heads.batches import Episodes, Examples
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, preparations_to_try
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, training_loss
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
-from hypmetric.selection.calibration import Weighting, sharpness
-from hypmetric.selection.controls import SCREENING_STEPS, code_digest, data_digest, with_few_episodes
-from hypmetric.selection.episodic_training import Budget, perturbed, train_on_episodes
-from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
-from hypmetric.selection.table import HEADS, OwnHeads
+from hypmetric.selection.calibration import Weighting, fit_logit_scale
+from hypmetric.selection.controls import (
+    SCREENING_STEPS,
+    code_digest,
+    data_digest,
+    some_of_each_class,
+    with_few_episodes,
+)
+from hypmetric.selection.making import OwnHeads
+from hypmetric.selection.search import Candidate, Training, Trial, search
+from hypmetric.selection.table import HEADS
+from hypmetric.selection.training import Budget, feature_dropout, train_head, train_on_episodes
+from hypmetric.splits.folds import Fold
 
 # In classification. A small sample is gone through several times, so that overfitting shows as in a whole run.
 SAMPLE, BATCH, STEPS = 6400, 256, 100
 
 
 def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings) -> Head:
-    stride = max(len(training.labels) // SAMPLE, 1)
-    rows = torch.cat([members[::stride] for members in members_of_each_class(training.labels)])
+    rows = some_of_each_class(training.labels, SAMPLE)
     points, labels = training.preparation(training.features[rows]), training.labels[rows]
+    if head.embedding_map is not None:
+        head.embedding_map.start_from(points, labels)
     head.fit_classes(points, labels).train().begin_training(seed=0)
-    if not (groups := head.trainable_groups()):
-        return head
-    optimizer = make_optimizer(groups, settings)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
-    for _ in range(STEPS):
-        batch = torch.randperm(len(points))[:BATCH]
-        with torch.enable_grad():
-            scores = head.classify(perturbed(points[batch], settings.dropout), mine=False)
-            loss = training_loss(head, scores, labels[batch], settings)
-        if not loss.requires_grad:  # All its weights are in `summarize`.
-            break
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
+
+    def batch() -> Examples:
+        drawn = torch.randperm(len(points))[:BATCH]
+        return Examples(feature_dropout(points[drawn], settings.dropout), labels[drawn], drawn, drawn)
+
+    if groups := head.trainable_groups():
+        optimizer = settings.optimizer(groups)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+        train_head(head, (batch() for _ in range(STEPS)), optimizer, settings.objective, schedule)
+    if head.has_own_space and not head.keeps_summaries:  # The classes have moved with the space.
+        head.eval().fit_classes(points, labels)
     return head
 
 
 def _likelihood(trial: Trial) -> float:
     """Return the held-out log-likelihood at the best temperature. After so few steps, accuracy is too noisy."""
     logits, labels = trial.scores.logits.flatten(0, -2).cpu(), trial.labels.flatten().cpu()
-    return -sharpness(logits, labels, Weighting.of(labels))[1]
+    return -fit_logit_scale(logits, labels, Weighting.of(labels))[1]
 
 
 def _best(settings: ModelSettings, fold: Fold, start: Preparation, own: OwnHeads) -> FeaturePreparation:
@@ -62,13 +66,14 @@ def _best(settings: ModelSettings, fold: Fold, start: Preparation, own: OwnHeads
     It tries those with the power of ``start``, which is a control's choice, and then the others at the best strength of
     whitening.
     """
-    dim, held_out = fold.features.shape[1], (fold := with_few_episodes(fold)).held_out
+    fold = with_few_episodes(fold)
+    dim, held_out = fold.features.shape[1], fold.held_out
     choices = preparations_to_try(dim, fold.blocks, asdict(settings))
 
     def make(training: Training) -> Head:
         classes = 0 if isinstance(held_out, Episodes) else int(fold.labels.max()) + 1
         with seeded(0):
-            head = settings.build_head(dim, classes, own).to(fold.features.device)
+            head = settings.build_head(dim, classes, own, training=fold.training_classes).to(fold.features.device)
             if not isinstance(held_out, Episodes):
                 return _trained_on_a_sample(head, training, settings)
             return train_on_episodes(head, training, held_out, Budget(SCREENING_STEPS), settings.lr, settings.dropout)

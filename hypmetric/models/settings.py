@@ -4,13 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from hypmetric.errors import listing, require, require_choices, suggestion
+import torch
+
+from hypmetric.errors import listing, require, require_choices
 from hypmetric.heads.base import Head
 from hypmetric.heads.distance import usual_curvature_range
+from hypmetric.heads.losses import Objective
 from hypmetric.heads.preparation import STEPS
 from hypmetric.runtime import limits
+from hypmetric.scoring.hierarchy import TrainingClasses
 from hypmetric.selection.grids import Options
-from hypmetric.selection.table import HEADS, OWN_HEAD, OwnHeads, build_head, needs_episodes, require_options
+from hypmetric.selection.making import EMBEDDING_DIM, OWN_HEAD, OwnHeads, build_head
+from hypmetric.selection.own_controls import Entry, name_of
+from hypmetric.selection.table import HEADS, hint_for, needs_episodes, require_options
 
 TRAINING_KEYS = ("loss", "margin", "label_smoothing", "dropout", "lr", "lr_schedule", "weight_decay")
 ENCODER_TRAINING_KEYS = ("train_encoder", "encoder_lr", "augmentation", "freeze_batch_norm")
@@ -90,12 +96,14 @@ class ModelSettings:
         freeze_batch_norm: Whether the encoder's BatchNorm keeps its statistics while it trains.
             By default it does, unless it starts from random weights.
         controls: Which heads to tune and score beside it, by name or import path.
+            One of yours may be a dictionary of class_path, init_args and grid, which has each option's values to try.
             One with weights to train needs episodes.
             By default hyperbolic, cosine, euclidean, logistic, and for classification mlp.
         head_args: Further arguments of the head. A config gives them as the head's init_args.
         busemann_penalty: How strongly the busemann head keeps points from the boundary.
         scheduler_interval: Whether your lr_scheduler steps after each epoch or each step. null tells that from the
             scheduler, and refuses one of which it cannot.
+        embedding_dim: Put one trained linear map to this width before the head, and before each control with weights.
     """
 
     head: str = "adaptive"
@@ -137,10 +145,11 @@ class ModelSettings:
     encoder_lr: float | None = _may_change(None, "training on")
     augmentation: Literal["none", "shift", "flip", "crop", "affine"] = _may_change("shift", "training on")
     freeze_batch_norm: bool | None = _may_change(None, "training on")
-    controls: list[str] | None = None
+    controls: list[Entry] | None = None
     head_args: dict[str, Any] | None = None
     busemann_penalty: float = 1.0
     scheduler_interval: Literal["epoch", "step"] | None = _may_change(None, "training on")
+    embedding_dim: int | None = None
 
     def __post_init__(self) -> None:
         def check(names: str, rule: str, holds: Callable[[float], bool]) -> None:
@@ -148,8 +157,8 @@ class ModelSettings:
                 value = getattr(self, name)
                 require(value is None or holds(value), f"model.{name} must be {rule}, not {value}.")
 
-        for key, name in (("head", self.head), *(("controls", name) for name in self.controls or ())):
-            known = f"{suggestion(name, HEADS)} Use {listing(HEADS, 40)}, or module.Class."
+        for key, name in (("head", self.head), *(("controls", name) for name in self.control_names)):
+            known = f"{hint_for(name, HEADS)} Use {listing(HEADS, 40)}, or module.Class."
             require(name in HEADS or "." in name, f"Unknown model.{key} '{name}'.{known}")
             if name in HEADS and HEADS[name].needs_encoder:
                 require(key == "head", f"{name} trains an encoder of its own, so it is no control. Give it a run.")
@@ -159,11 +168,12 @@ class ModelSettings:
             require_options(self.head, self.head_args or {})
         require_choices("model", self)
         positive = "rank hidden shared_map prototypes_per_class base_curvature power scale temperature lr encoder_lr"
-        check(positive, "above 0", lambda value: value > 0)
+        check(f"{positive} embedding_dim", "above 0", lambda value: value > 0)
         check("margin weight_decay busemann_penalty", "0 or more", lambda value: value >= 0)
         check("threshold hard_share restore_radius", "from 0 to 1", lambda value: 0 <= value <= 1)
         check("whiten dropout label_smoothing", "from 0 to below 1", lambda value: 0 <= value < 1)
         limits.require_at_most("model.rank", self.rank, limits.RANK)
+        limits.require_at_most("model.embedding_dim", self.embedding_dim, limits.WIDTH)
         limits.require_at_most("model.hidden", self.hidden, limits.WIDTH)
         limits.require_at_most("model.shared_map", self.shared_map, limits.WIDTH)
         limits.require_at_most("model.prototypes_per_class", self.prototypes_per_class, limits.PROTOTYPES)
@@ -181,12 +191,24 @@ class ModelSettings:
         )
 
     @property
+    def control_names(self) -> list[str]:
+        """The names of the ``controls``. The list is empty if those are left to us."""
+        return list(map(name_of, self.controls or ()))
+
+    @property
+    def objective(self) -> Objective:
+        """The loss that the head is trained by."""
+        return Objective(self.loss, self.label_smoothing, self.margin, self.temperature)
+
+    @property
     def curvature_bounds(self) -> tuple[float, float]:
         """The ``curvature_range`` in force."""
         return self.curvature_range or usual_curvature_range(self.base_curvature)
 
     def require_suits(self, dim: int) -> None:
-        """Refuse a rank that costs time and memory, and can do no more than the full one."""
+        """Refuse a width or a rank that costs time and memory, and can do no more than the full one."""
+        width = self.embedding_dim or dim
+        require(width <= dim, f"model.embedding_dim {width} is above the number of features, {dim}. Lower it.")
         is_used = self.projection and "rank" in self.head_options()
         remedy = f"{dim} is the full rank."
         require(
@@ -197,11 +219,11 @@ class ModelSettings:
     def require_for(self, task: str) -> None:
         """Refuse, before any work, a head, a control or a setting that this kind of task cannot use."""
         use, other = ("episodes", "classification") if task == "episodic" else ("classification", "episodic")
-        for key, name in (("head", self.head), *(("control", name) for name in self.controls or ())):
+        for key, name in (("head", self.head), *(("control", name) for name in self.control_names)):
             can = name not in HEADS or getattr(HEADS[name].head.can, use)
             fault = "cannot score episodes" if task == "episodic" else "scores episodes only"
             require(can, f"The {name} {key} {fault}. Choose another, or use --task {other}.")
-        for name in self.controls or ():
+        for name in self.control_names:
             require(task == "episodic" or name not in HEADS or not HEADS[name].trains, needs_episodes(name))
         require(
             task != "episodic" or self.shortlist is None,
@@ -213,14 +235,28 @@ class ModelSettings:
         keys = HEADS[self.head].keys if self.head in HEADS else ()
         return {key: getattr(self, key) for key in keys} | (self.head_args or {})
 
-    def build_head(self, dim: int, classes: int = 0, own: OwnHeads | None = None, tuned: Options | None = None) -> Head:
-        """Make the untrained head, with any options that validation has ``tuned``."""
+    def build_head(
+        self,
+        dim: int,
+        classes: int = 0,
+        own: OwnHeads | None = None,
+        tuned: Options | None = None,
+        training: TrainingClasses | None = None,
+    ) -> Head:
+        """Make the untrained head, with any options that validation has ``tuned``. ``build_head`` has the rest."""
+        options = self.head_options() | (tuned or {}) if self.head in HEADS else {}  # An own head's are with its class.
+        options[EMBEDDING_DIM] = self.embedding_dim
         own = {self.head: own[OWN_HEAD]} if own and OWN_HEAD in own else {}
-        return build_head(self.head, self.head_options() | (tuned or {}), dim, classes, own)
+        return build_head(self.head, options, dim, classes, own, training)
+
+    def optimizer(self, groups: list[dict[str, Any]], fused: bool = True) -> torch.optim.Optimizer:
+        """Return AdamW over these parameter groups."""
+        return torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=fused)
 
     def in_use(self) -> dict[str, Any]:
         """Return the settings that have an effect on this head, for Lightning's loggers."""
         keys = ("head", *STEPS, *TRAINING_KEYS, *(ENCODER_TRAINING_KEYS if self.train_encoder else ()))
+        keys += ("embedding_dim",) if self.embedding_dim else ()
         return {key: getattr(self, key) for key in keys} | self.head_options()
 
 

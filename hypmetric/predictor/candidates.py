@@ -1,18 +1,19 @@
 """The heads that compete for a small support set."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from hypmetric.heads.base import Head
+from hypmetric.heads.batches import Episodes
 from hypmetric.heads.preparation import Preparation
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer
 from hypmetric.predictor.predictor import Predictor
-from hypmetric.selection.episodic_training import perturbed
-from hypmetric.selection.folds import shuffled_by_class
 from hypmetric.selection.search import Candidate, Training
+from hypmetric.selection.training import as_episodes, feature_dropout, train_head
+from hypmetric.splits.folds import shuffled_by_class
 
 STEPS, WAYS, SHOTS = 60, 64, 5
 
@@ -32,7 +33,7 @@ def new_head(settings: ModelSettings, preparation: Preparation | None) -> Candid
     def make(training: Training) -> Head:
         head = settings.build_head(training.features.shape[1])
         if settings is GENERATOR:
-            _train(head, training.points, training.labels)
+            train_head(head, _episodes(training.points, training.labels), GENERATOR.optimizer(head.trainable_groups()))
         return head.fit_classes(training.points, training.labels)
 
     name = next(words for words, named in IN_WORDS.items() if named is settings)
@@ -41,7 +42,7 @@ def new_head(settings: ModelSettings, preparation: Preparation | None) -> Candid
 
 def reused_head(trained: Predictor) -> Candidate:
     """Return a trained head with only the classes new, for features that its own preparation has been applied to."""
-    blank = trained.head.for_new_classes()
+    blank = trained.head_for_new_classes()
 
     def make(training: Training) -> Head:
         return blank.for_new_classes().fit_classes(training.points, training.labels)
@@ -52,9 +53,11 @@ def reused_head(trained: Predictor) -> Candidate:
     return Candidate(trained.calibration.head, None, make, {"settings": settings}, class_balanced=True)
 
 
-def _train(head: Head, points: Tensor, labels: Tensor) -> None:
-    """Train the generator on episodes in which each class's query is not among its support."""
-    optimizer = make_optimizer(head.trainable_groups(), GENERATOR)
+def _episodes(points: Tensor, labels: Tensor) -> Iterator[Episodes]:
+    """Yield episodes in which each class's queries are not among its support.
+
+    ``EpisodeSampler`` would refuse these classes, which may be uneven and as small as one example.
+    """
     for _ in range(STEPS):
         order, counts = shuffled_by_class(labels), labels.bincount()
         starts = counts.cumsum(0) - counts
@@ -64,8 +67,5 @@ def _train(head: Head, points: Tensor, labels: Tensor) -> None:
         support = order[starts + asked + torch.arange(SHOTS) % (counts - asked)]
         targets, nth = (torch.arange(int(asked.max())) < asked).nonzero().mT
         if len(targets):
-            with torch.enable_grad():
-                queries = perturbed(points[order[starts[targets, 0] + nth]], GENERATOR.dropout)
-                optimizer.zero_grad()
-                head.loss(head.scores(queries, head.summarize(points[support])), targets).backward()
-            optimizer.step()
+            queries = feature_dropout(points[order[starts[targets, 0] + nth]], GENERATOR.dropout)
+            yield as_episodes(points[support][None], queries[None], targets[None], classes[None])

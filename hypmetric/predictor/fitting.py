@@ -23,11 +23,11 @@ from hypmetric.predictor.validation import CLEARLY, Choice, CrossValidation
 from hypmetric.runtime.console import log
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Calibration
-from hypmetric.selection.folds import folds_to_hold
 from hypmetric.selection.search import Training, Trial
+from hypmetric.splits.folds import folds_to_hold
 
 LEAST_FOR_LOGISTIC, LEAST_FOR_GENERATOR = 30, 100  # Fewer held-out examples could not show that they help.
-USUAL_SHARPNESS = 0.75  # Where nothing can be held out. It suits the default encoder at one shot.
+USUAL_LOGIT_SCALE = 0.75  # Where nothing can be held out. It suits the default encoder at one shot.
 BY_NAMES = "the class names alone"
 
 
@@ -127,8 +127,8 @@ def fit_predictor(
             if validation.is_slow:
                 log.info("Fitting %s to all examples.", choice.candidate.name)
             head = choice.candidate.fit(Training(choice.candidate.preparation, features, labels, spectra))
-            factor = USUAL_SHARPNESS if preparations[0] == usual else 1
-            untried = Calibration("", sharpness=factor, review_threshold=None)
+            factor = USUAL_LOGIT_SCALE if preparations[0] == usual else 1
+            untried = Calibration("", logit_scale=factor, review_threshold=None)
         else:
             choice = validation.tried(reused_head(trained), lambda fold: fold.prepared(trained.head.preparation))
             head = choice.candidate.fit(Training(None, trained.head.preparation(features), labels))

@@ -3,21 +3,34 @@
 import datetime
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from sklearn.utils import column_or_1d
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from hypmetric.errors import InputError, listing, require
 from hypmetric.images.folders import find_images
 from hypmetric.runtime.arrays import as_array
 from hypmetric.runtime.skipped import Skipped
+
+ONE_CLASS = "The support set has only 1 class. Give examples or names of at least two."
+
+
+class Examples(NamedTuple):
+    """The arguments of ``fit``, checked and in one form. They are ``photos``, or else a ``table`` of features."""
+
+    photos: list[Any] | None
+    table: NDArray[Any]  # [N, n], and empty beside photos.
+    labels: list[Any]  # As values that a file may hold.
+    groups: list[str]
+    dtype: np.dtype[Any]  # Of the labels as they were given.
+    is_grey_stack: bool  # Whether the photos came as one array [N, H, W].
 
 
 @contextmanager
@@ -100,7 +113,7 @@ def checked_groups(groups: Any, count: int) -> list[str]:
 
 
 def checked_parents(parents: Mapping[Any, str | Sequence[str]], classes: list[Any]) -> dict[Any, tuple[str, ...]]:
-    """Return the groups above each class in the class tree, from paths such as ``Fruit/Apple`` or from lists."""
+    """Return the nodes above each class in the class tree, from paths such as ``Fruit/Apple`` or from lists."""
     require(set(parents) <= set(classes), f"parents names {listing(set(parents) - set(classes))}, which y lacks.")
     split = {name: above.split("/") if isinstance(above, str) else above for name, above in parents.items()}
     return {name: tuple(filter(None, map(str, split.get(name, ())))) for name in classes}
@@ -111,3 +124,29 @@ def plain_names(classes: NDArray[Any]) -> list[Any]:
     if classes.dtype.kind in "mM":
         return list(classes.astype(str if classes.dtype.kind == "M" else int).tolist())
     return [name.item() if isinstance(name, np.generic) else name for name in classes]
+
+
+def checked_examples(
+    X: Any, y: Any, groups: Any, described: Mapping[Any, str], as_table: Callable[[Any], NDArray[Any]]
+) -> Examples:
+    """Check the arguments of ``fit``. With ``described`` classes there may be no examples.
+
+    ``as_table`` is the estimator's check of features, which also records the names of their columns.
+    """
+    X = unwrapped(X)
+    no_examples = X is None or (isinstance(X, list) and not X)
+    only_names = bool(described) and no_examples and (y is None or not len(y))
+    of_photos = only_names or are_images(X)
+    require(of_photos or not described, "Class names can be compared only with images. Pass those, or no `classes`.")
+    if only_names:
+        X, y = [], np.array([])
+    with as_input_errors():
+        photos, table = (list(X), np.empty((0, 0))) if of_photos else (None, as_table(X))
+        y = y if only_names else checked_labels(y)
+        check_consistent_length(photos if of_photos else table, y)
+    classes, numbers = np.unique(y, return_inverse=True)
+    require(len({*classes.tolist(), *described}) > 1, ONE_CLASS)
+    labels, groups = list(map(plain_names(classes).__getitem__, numbers)), checked_groups(groups, len(y))
+    kinds = {isinstance(name, str) for name in (*labels[:1], *described)}
+    require(len(kinds) < 2, "`classes` and y mix text and numbers. Give `classes` as {label: description}.")
+    return Examples(photos, table, labels, groups, classes.dtype, of_photos and getattr(X, "ndim", None) == 3)

@@ -1,7 +1,7 @@
 """Telling which unlabelled photos are like the examples, by who is whose neighbour.
 
-Two photos are linked if each is among the other's nearest. A stranger may have an example as its nearest class, but it
-has other strangers nearer still, so it gets no link. Only ranks of distances count, so no scale has to be known.
+Two photos are linked if each is among the other's nearest. An out-of-distribution photo has a nearest class too, but
+others of its kind are nearer still, so it gets no link. Only ranks of distances count, so no scale has to be known.
 """
 
 from typing import NamedTuple

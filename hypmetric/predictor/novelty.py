@@ -10,11 +10,11 @@ from hypmetric.heads.base import members_of_each_class
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 from hypmetric.heads.prototypes import midpoints
-from hypmetric.selection.folds import folds_to_hold
-from hypmetric.selection.search import Fold, Training
+from hypmetric.selection.search import Training
+from hypmetric.splits.folds import Fold, folds_to_hold
 
 ENOUGH_HELD_OUT = 6000  # So many place a cut at 5% to within 0.3 points, and each fold costs a pass over all.
-LEAST_FAMILIARITY = 0.05  # Above 0, so that even a stranger's classes keep their order.
+LEAST_FAMILIARITY = 0.05  # Above 0, so that the classes keep their order even for an out-of-distribution photo.
 DOUBTFUL = 0.45  # Doubt begins where the cosine to the nearest class is this share of what known photos have,
 USUAL_COSINE = 0.45  # which is about this for the default encoder, where no example can be held out.
 LEVEL, SLOPE = 0.8, 3.0  # The factor of `backing` where the examples see a tie, and its rise with the lead in cosine.
@@ -27,7 +27,7 @@ class Novelty(Fitted):
     For an encoder's features, which are normalised, that is one minus the cosine.
 
     It has its own preparation and prototypes, from the examples alone. Those that a pool has refined have moved
-    towards the pool's strangers.
+    towards its out-of-distribution photos.
 
     Attributes:
         held_out: The novelties of examples while they were held out, which is how novel known photos are.

@@ -19,7 +19,7 @@ from hypmetric.geometry.numerics import TINY, norm, with_norms_of
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Unlabelled
 from hypmetric.heads.prototypes import class_biases
 from hypmetric.predictor.neighbours import Neighbours
-from hypmetric.selection.copies import without_near_copies
+from hypmetric.splits.feature_duplicates import without_near_duplicates
 
 LARGEST = 4000  # Of a larger pool a sample is used, which bounds the work.
 LEAST_CHANCE = 0.1  # A photo is a stranger if a walk from it is less likely than this to meet an example.
@@ -94,7 +94,7 @@ class Pool:
     def __init__(self, unlabelled: Tensor, examples: Tensor, labels: Tensor, usual: Preparation) -> None:
         distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
         others = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
-        self.photos = without_near_copies(others[torch.randperm(len(others))[:LARGEST]], examples, labels)
+        self.photos = without_near_duplicates(others[torch.randperm(len(others))[:LARGEST]], examples, labels)
         self.usual = usual
         self._neighbours = Neighbours(self.photos) if len(self.photos) >= FEWEST else None
 

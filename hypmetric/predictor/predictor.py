@@ -10,14 +10,15 @@ from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, listing, require
-from hypmetric.files import checkpoints
 from hypmetric.files.outputs import write_output
 from hypmetric.files.paths import with_relative_paths
 from hypmetric.files.storage import behind_links
-from hypmetric.heads.base import Scorer, Scores
+from hypmetric.formats import checkpoints
+from hypmetric.heads.base import Scorer
 from hypmetric.heads.mining import ambiguity
+from hypmetric.heads.scores import Scores
+from hypmetric.images.tone_mapping import USUAL, ToneMapping
 from hypmetric.models.checkpoint import as_classifier
-from hypmetric.models.migrations import upgraded_classifier
 from hypmetric.models.model import Model, Stored, restored_model, trusted_heads
 from hypmetric.models.settings import ModelSettings
 from hypmetric.predictor.names import NamePrior
@@ -78,7 +79,7 @@ class Predictor(Model):
         names: NamePrior | None = None,
     ) -> None:
         super().__init__(model.encoder, model.head, model.settings, model.dim, model.classes, model.calibration)
-        self.options = model.options
+        self.options, self.training_classes = model.options, model.training_classes
         self.tree = ClassTree(self.classes, parents or [()] * len(self.classes))
         self.novelty, self.policy, self.borrowed = novelty, Policy(), borrowed
         self.support, self.held_out = support, held_out if support else None
@@ -93,6 +94,11 @@ class Predictor(Model):
         """Whether the head has anything to tell apart. Beside class names, fewer than two classes may have examples."""
         return self.names is None or len(self.names.seen) > 1
 
+    @property
+    def tone_mapping(self) -> ToneMapping:
+        """How it brings a photo to 8-bit RGB. Pages use that too, to show what the classifier saw."""
+        return self.encoder.spec.preprocessing.tone_mapping if self.encoder else USUAL
+
     def scorer(self, traceable: bool = False) -> Scorer:
         """Return the head's scorer, or one that gives zeros if the names decide alone."""
         if self.has_head:
@@ -102,7 +108,7 @@ class Predictor(Model):
 
     def probabilities(self, features: Tensor, logits: Tensor, familiar: Tensor) -> Tensor:
         """Turn the head's logits into probabilities ``[B, P]``, given each query's familiarity, ``[B, 1]``."""
-        logits = self.calibration.sharpness * logits
+        logits = self.calibration.logit_scale * logits
         return (familiar * logits if self.names is None else self.names(features, logits, familiar)).softmax(-1)
 
     def forward(self, features: Tensor, score: Scorer | None = None) -> tuple[Tensor, Tensor]:
@@ -198,7 +204,6 @@ class Predictor(Model):
     @classmethod
     def from_stored(cls, stored: Stored, folder: Path, trust_code: bool = False, encoder: object = None) -> Self:
         """Rebuild what ``stored`` returned. The user's own code must be trusted, or their ``encoder`` named again."""
-        stored = upgraded_classifier(stored)
         settings = ModelSettings(**stored["settings"])
         own = trusted_heads(settings, [], {}, trust_code)
         network = stored["encoder"] and Encoder.from_stored(stored["encoder"], encoder, trust_code)
@@ -235,12 +240,12 @@ class Predictor(Model):
         """Return whether the file is a classifier of which nothing would be lost."""
         if (old := checkpoints.load_cached(path, "classifier")) is None:
             return False
-        if not old.get("support"):  # One that has kept only prototypes may be all that is left of its examples.
+        if not old["support"]:  # One that has kept only prototypes may be all that is left of its examples.
             return bool(self.fitted_to) and old.get("fitted_to") == self.fitted_to
         support = self.support or Support(torch.empty(0), [], [], [], {}, {})
         mine = set(zip(support.keys, map(str, support.labels), strict=True))
         named = {(str(label), name.description) for label, name in support.names.items()}
-        described = {(str(label), text) for label, (text, _) in old["support"].get("names", {}).items() if text}
+        described = {(str(label), text) for label, (text, _) in old["support"]["names"].items() if text}
         examples = set(zip(old["support"]["keys"], map(str, old["support"]["labels"]), strict=True))
-        of_no_class = set(old["support"].get("no_class", ()))
+        of_no_class = set(old["support"]["no_class"])
         return examples <= mine and described <= named and of_no_class <= {*support.no_class, *support.keys}

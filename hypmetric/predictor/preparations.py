@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from hypmetric.heads.preparation import WHITENING_LIMIT, Blocks, Preparation
-from hypmetric.selection.copies import live_width
+from hypmetric.splits.feature_duplicates import live_width
 
 LEAST_EMBEDDING = 64  # Narrower features are measurements, whose size matters as much as their direction.
 CENTRING = 0.8  # The mean of a few examples is partly those very examples, so not all of it is taken away.

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import Head, Scores
+from hypmetric.heads.base import Head
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.heads.preparation import FeaturePreparation
+from hypmetric.heads.scores import Scores
 from hypmetric.predictor.pool import FEWEST, Pool
 from hypmetric.predictor.preparations import are_measurements
 from hypmetric.predictor.validation import CLEARLY, Choice, CrossValidation
 from hypmetric.selection.calibration import REVIEW_SHARE, Calibration
-from hypmetric.selection.search import Fold, Training
+from hypmetric.selection.search import Training
+from hypmetric.splits.folds import Fold
 
 LEAST_DIRECTIONS = 3  # A pool is labelled by cosines, which mislead where one or two measurements outweigh the rest.
 
@@ -34,7 +36,7 @@ class Refined(NamedTuple):
         if self.choice.trial is None or found.review_threshold is None:
             return found
         held_out, own = (_mean_lead(scores) for scores in (self.choice.trial.scores, self.scores))
-        found = replace(found, sharpness=found.sharpness * held_out / own) if own > held_out else found
+        found = replace(found, logit_scale=found.logit_scale * held_out / own) if own > held_out else found
         if self.scores.fixed is None:
             return found
         threshold = threshold_for(ambiguity(self.scores.fixed), REVIEW_SHARE)

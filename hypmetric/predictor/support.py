@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import ACCURATE
-from hypmetric.encoders.photos import PhotoEncoder
+from hypmetric.encoders.photos import Encoded, PhotoEncoder
 from hypmetric.encoders.text import caption, caption_vectors
 from hypmetric.files.paths import relative_path
-from hypmetric.images.decoding import is_oblong
+from hypmetric.images.decoding import Shot, is_oblong, shot_of
 from hypmetric.images.identity import hash_of_file, photo_keys
-from hypmetric.selection.occasions import Occasion, known_as
+from hypmetric.splits.groups import GroupKeys, group_keys_of, known_as
 
 SETS = ("unchecked", "no_class", "former_keys")  # The fields that are stored as lists.
 VIEWED_UP_TO = 12  # In a larger class, other views of each example would not be worth their time.
@@ -39,9 +39,9 @@ class Support(NamedTuple):
         keys: A hash of each photo's picture. Features that were computed elsewhere have none.
         paths: Each photo's absolute path, or nothing for an image that was no file.
         views: Key → the features of other views of that photo, ``[V, n]``, where its class is small.
-        parents: Class → the groups above it in the class tree, outermost first.
+        parents: Class → the nodes above it in the class tree, outermost first.
         unchecked: The keys of the photos whose label may be a guess of ``classify``.
-        occasions: When and where each example was taken. It may be empty if nothing is known.
+        group_keys: When and where each example was taken. It may be empty if nothing is known.
         names: Class → its name for the text model. If there are any, every class has one, and some may have no more.
         no_class: The keys of the photos that a person has marked as of no class.
         pool: The features of the unlabelled photos that were learned from, ``[U, n]``.
@@ -55,7 +55,7 @@ class Support(NamedTuple):
     views: dict[str, Tensor]
     parents: dict[Any, tuple[str, ...]]
     unchecked: frozenset[str] = frozenset()
-    occasions: Sequence[Occasion] = ()
+    group_keys: Sequence[GroupKeys] = ()
     names: Mapping[Any, Name] = {}
     no_class: frozenset[str] = frozenset()
     pool: Tensor | None = None
@@ -65,6 +65,35 @@ class Support(NamedTuple):
     def empty(cls, encoder: Encoder) -> "Support":
         """Return a set with no examples, for features of this encoder."""
         return cls(torch.zeros(0, encoder.dim), [], [], [], {}, {})
+
+    @classmethod
+    def of_features(cls, features: Tensor, labels: list[Any], groups: Sequence[str] = ()) -> "Support":
+        """Return examples whose features ``[N, n]`` were computed elsewhere, perhaps with their groups' names."""
+        return cls(features, labels, [], [], {}, {}, group_keys=group_keys_of(groups, []))
+
+    @classmethod
+    def of_photos(
+        cls,
+        photos: Sequence[Any],
+        encoded: Encoded,
+        labels: list[Any],
+        groups: Sequence[str],
+        parents: dict[Any, tuple[str, ...]],
+        shot_of: Callable[[Any], Shot | None] = shot_of,
+    ) -> "Support":
+        """Return photos as examples. ``classify``, ``label`` and ``FewShotClassifier`` all build theirs here.
+
+        Args:
+            photos: Paths, or images that are no files.
+            encoded: Their features and keys.
+            labels: Each one's class.
+            groups: The name of each one's station, patient or day, or ``""``.
+            parents: Class → the nodes above it.
+            shot_of: What reads a photo's camera and time. A caller that fits again and again passes a cached one.
+        """
+        paths = [str(Path(photo).absolute()) if isinstance(photo, str | os.PathLike) else "" for photo in photos]
+        group_keys = group_keys_of(groups, list(map(shot_of, photos)))
+        return cls(encoded.features, labels, encoded.keys, paths, {}, parents, group_keys=group_keys)
 
     @property
     def classes(self) -> list[Any]:
@@ -129,9 +158,9 @@ class Support(NamedTuple):
         settled = (set(self.keys) - self.unchecked) & later.unchecked
         later = later.without(settled)
         earlier = self.without(set(later.keys))
-        known = dict(zip(self.keys, self._every_occasion(), strict=True))  # A correction need not repeat the group.
-        pairs = zip(later.keys, known_as(later._every_occasion(), self.occasions), strict=True)
-        occasions = [known[key] if key in known and not one.given else one for key, one in pairs]
+        known = dict(zip(self.keys, self._every_group(), strict=True))  # A correction need not repeat the group.
+        pairs = zip(later.keys, known_as(later._every_group(), self.group_keys), strict=True)
+        group_keys = [known[key] if key in known and not one.given else one for key, one in pairs]
         return Support(
             torch.cat([earlier.features, later.features]),
             earlier.labels + later.labels,
@@ -140,14 +169,14 @@ class Support(NamedTuple):
             self.views | later.views,
             later.parents | {name: above for name, above in self.parents.items() if above},
             earlier.unchecked | later.unchecked,
-            [*earlier._every_occasion(), *occasions],
+            [*earlier._every_group(), *group_keys],
             {**self.names, **later.names},
             pool=self.pool,
             former_keys=self.former_keys,
         )
 
-    def _every_occasion(self) -> Sequence[Occasion]:
-        return self.occasions or [Occasion()] * len(self.labels)
+    def _every_group(self) -> Sequence[GroupKeys]:
+        return self.group_keys or [GroupKeys()] * len(self.labels)
 
     def without(self, keys: AbstractSet[str]) -> "Support":
         """Return a copy without the photos that have these keys."""
@@ -155,7 +184,7 @@ class Support(NamedTuple):
         columns: dict[str, Any] = {
             name: [getattr(self, name)[row] for row in rows] for name in ("labels", "keys", "paths")
         }
-        columns["occasions"] = [self.occasions[row] for row in rows] if self.occasions else ()
+        columns["group_keys"] = [self.group_keys[row] for row in rows] if self.group_keys else ()
         return self._replace(features=self.features[rows], unchecked=self.unchecked - keys, **columns)
 
     def rekeyed(self, files: Sequence[Path]) -> "Support":
@@ -175,17 +204,15 @@ class Support(NamedTuple):
     def stored(self, folder: Path) -> dict[str, Any]:
         """Return the examples as tensors and plain values, for a file in ``folder``. The paths start from there."""
         paths = [path and relative_path(path, folder) for path in self.paths]
-        occasions, names = list(map(tuple, self.occasions)), {label: tuple(n) for label, n in self.names.items()}
+        group_keys, names = list(map(tuple, self.group_keys)), {label: tuple(n) for label, n in self.names.items()}
         sets = {name: sorted(getattr(self, name)) for name in SETS}
-        return self._asdict() | sets | {"paths": paths, "occasions": occasions, "names": names}
+        return self._asdict() | sets | {"paths": paths, "group_keys": group_keys, "names": names}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], folder: Path) -> "Support":
-        """Rebuild what ``stored`` returned. Format 2 has absolute paths, one view of a photo, and no later field."""
-        views = {key: features.view(-1, features.shape[-1]) for key, features in stored["views"].items()}
+        """Rebuild what ``stored`` returned."""
         paths = [path and os.path.normpath(folder.resolve() / path) for path in stored["paths"]]
-        occasions = [Occasion(*one) for one in stored.get("occasions", ())]
-        names = {label: Name(*name) for label, name in stored.get("names", {}).items()}
-        stored = {"former_keys": stored["keys"]} | stored
-        sets: dict[str, Any] = {name: frozenset(stored.get(name, ())) for name in SETS}
-        return cls(**stored)._replace(paths=paths, views=views, occasions=occasions, names=names, **sets)
+        group_keys = [GroupKeys(*one) for one in stored["group_keys"]]
+        names = {label: Name(*name) for label, name in stored["names"].items()}
+        sets: dict[str, Any] = {name: frozenset(stored[name]) for name in SETS}
+        return cls(**stored)._replace(paths=paths, group_keys=group_keys, names=names, **sets)

@@ -18,7 +18,7 @@ class ClassTree(nn.Module):
     depths: Tensor
 
     def __init__(self, classes: Sequence[object], parents: Sequence[Sequence[str]]) -> None:
-        """``parents`` has the groups above each class, outermost first."""
+        """``parents`` has the nodes above each class, outermost first."""
         super().__init__()
         self.parents = [tuple(above) for above in parents]
         ancestors = [[above[:depth] for depth in range(1, len(above) + 1)] for above in self.parents]

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from hypmetric.predictor.support import Support
 from hypmetric.runtime.console import log, progress
-from hypmetric.selection.calibration import Calibration, Weighting, calibrate, sharpness, wilson_interval
-from hypmetric.selection.copies import copy_groups
-from hypmetric.selection.folds import folds_to_hold, make_folds
-from hypmetric.selection.occasions import GIVEN, grouping
-from hypmetric.selection.search import Candidate, Fold, Trial, search
+from hypmetric.scoring.intervals import wilson_interval
+from hypmetric.selection.calibration import Calibration, Weighting, calibrate, fit_logit_scale
+from hypmetric.selection.search import Candidate, Trial, search
+from hypmetric.splits.feature_duplicates import duplicate_sets
+from hypmetric.splits.folds import Fold, folds_to_hold, make_folds
+from hypmetric.splits.groups import GIVEN, grouping
 
 # The share of the classes that must have something held out. Any choice favours those that have, and an estimate
 # would be read as holding for the rest, which have one example each and do far worse.
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
 
 
 class CrossValidation:
-    """A support set with its views, and folds that keep together the copies, views and occasion of each example.
+    """A support set with its views, and folds that keep together the duplicates, views and group of each example.
 
     Attributes:
         features: The examples, and then their views, ``[N + V, n]``.
@@ -44,7 +45,7 @@ class CrossValidation:
 
     def __init__(self, support: Support) -> None:
         labels, examples = support.numbers(), len(support.labels)
-        groups = copy_groups(support.features, labels, of_photos=bool(support.keys))
+        groups = duplicate_sets(support.features, labels, of_photos=bool(support.keys))
         self.examples, self.copies = examples, examples - len(groups.unique())
         views = {
             row: support.views[key] for row in support.viewed_rows() if (key := support.keys[row]) in support.views
@@ -52,13 +53,13 @@ class CrossValidation:
         viewed = [row for row, features in views.items() for _ in features]  # The example that each view shows.
         self.features = torch.cat([support.features, *views.values()])
         self.labels = torch.cat([labels, labels[viewed]])
-        self._occasions = grouping(support.occasions, labels, groups)
-        together = self._occasions.firsts if self._occasions else groups
+        self._grouping = grouping(support.group_keys, labels, groups)
+        together = self._grouping.firsts if self._grouping else groups
         self._all_groups = torch.cat([together, together[viewed]])
-        self._given = sum(bool(occasion.given) for occasion in support.occasions)
+        self._given = sum(bool(group.given) for group in support.group_keys)
         guessed = torch.tensor([key in support.unchecked for key in support.keys] or [False] * examples)
         self.unchecked = int(guessed.sum())
-        apart = guessed | self._occasions.unknown if self._occasions else guessed
+        apart = guessed | self._grouping.unknown if self._grouping else guessed
         self.folds = make_folds(
             self.features, self.labels, self._all_groups, examples, torch.cat([apart, apart[viewed]])
         )
@@ -92,7 +93,7 @@ class CrossValidation:
 
     def _search(self, candidates: list[Candidate], folds: list[Fold]) -> Trial:
         def merit(trial: Trial) -> float:
-            return -sharpness(trial.scores.logits, trial.labels, self._weighting_of(trial))[1]
+            return -fit_logit_scale(trial.scores.logits, trial.labels, self._weighting_of(trial))[1]
 
         name, shown = candidates[0].name, self.is_slow and log.isEnabledFor(logging.INFO)
         if shown:
@@ -120,7 +121,7 @@ class CrossValidation:
     def calibration(self, method: str, trial: Trial | None, untried: Calibration) -> Calibration:
         """Calibrate by the winner's held-out answers. Without any, the probabilities are as ``untried`` has them."""
         if trial is None:
-            found = Calibration(method, sharpness=untried.sharpness, review_threshold=untried.review_threshold)
+            found = Calibration(method, logit_scale=untried.logit_scale, review_threshold=untried.review_threshold)
         else:
             found = calibrate(method, trial.scores, trial.labels, self.weighting)
         return replace(found, copies=self.copies, unchecked=self.unchecked)
@@ -130,11 +131,11 @@ class CrossValidation:
         if hits is None or self._covered_share < TESTED_TO_ESTIMATE:
             return replace(found, accuracy=None, interval=None)
         accuracy, effective = round(self.weighting.mean(hits), 12), self.weighting.effective  # Never 1.0000000000002.
-        if self._occasions:
-            groups = self._occasions.firsts[self.rows]
+        if self._grouping:
+            groups = self._grouping.firsts[self.rows]
             effective = self.weighting.effective_among(hits.double(), groups)
-            found = replace(found, groups=len(groups.unique()), grouped_by=self._occasions.kind)
-            found = replace(found, ungrouped=int(self._occasions.unknown.sum()))
+            found = replace(found, groups=len(groups.unique()), grouped_by=self._grouping.kind)
+            found = replace(found, ungrouped=int(self._grouping.unknown.sum()))
         elif self._given:
             found = replace(found, grouped_by=GIVEN, ungrouped=self.examples - self._given, examples=self.examples)
         return replace(found, accuracy=accuracy, interval=wilson_interval(accuracy, effective))

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, linear, normalize
 from hypmetric.encoders.augmentation import augment
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.joined import Projector
-from hypmetric.encoders.networks.published import lasting_names
+from hypmetric.encoders.networks.published import canonical_keys
 from hypmetric.errors import require
 from hypmetric.heads.batches import Examples
 from hypmetric.pretraining.muon import Muon
@@ -131,7 +131,7 @@ class PretrainingTask(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.losses.look(self)
         require_finite_weights(self, "pretrain.lr")
-        checkpoint["state_dict"] = lasting_names(self, checkpoint["state_dict"])
+        checkpoint["state_dict"] = canonical_keys(self, checkpoint["state_dict"])
 
     def _logits(self, features: Tensor) -> Tensor:
         features, weight = self.projector(features[:, : self.width]), self.classifier.weight

@@ -16,7 +16,7 @@ GIVEN, PREDICTED, REMOVED = "given", "predicted", "removed"  # The values of the
 HOW_TO_LABEL = "A row counts once you change its label, or set its `source` to given."
 
 
-class Standing(Enum):
+class LabelStatus(Enum):
     """How far the label in a row can be trusted."""
 
     LABEL = auto()  # A person gave the label.
@@ -33,7 +33,7 @@ def written_by_classify(path: Path) -> bool:
     return bool(re.match(rb"\W*path\W+label\W+probability\W.*\bhard\W+error\b", start, re.IGNORECASE))
 
 
-def standings(table: Table, label_column: str, labels: list[list[str]]) -> list[Standing]:
+def label_statuses(table: Table, label_column: str, labels: list[list[str]]) -> list[LabelStatus]:
     """Return the standing of each row, given the ``labels`` that were read from ``label_column``.
 
     In a table of ``classify``, a row counts as a person's if its label differs from the column ``predicted``, or if its
@@ -48,24 +48,27 @@ def standings(table: Table, label_column: str, labels: list[list[str]]) -> list[
     has_sources = bool({GIVEN, PREDICTED} & set(map(str.lower, sources)))
     ours = (all_ours or (has_sources and "predicted" in columns)) and plain(label_column) == "label"
 
-    def standing(row: int) -> Standing:
-        source, as_example = sources[row].lower(), Standing.UNCHECKED if _is_true(unchecked[row]) else Standing.LABEL
+    def standing(row: int) -> LabelStatus:
+        source, as_example = (
+            sources[row].lower(),
+            LabelStatus.UNCHECKED if _is_true(unchecked[row]) else LabelStatus.LABEL,
+        )
         if not labels[row] and source in (GIVEN, REMOVED):
-            return Standing.NO_CLASS if source == GIVEN else Standing.REMOVED
+            return LabelStatus.NO_CLASS if source == GIVEN else LabelStatus.REMOVED
         if not ours or source == GIVEN:
             return as_example
         remedy = f"Write {GIVEN} for a label that you have checked."
         require(source in ("", PREDICTED), f"{table.where(row)} has the source '{sources[row]}'. {remedy}")
         answer = as_spreadsheets_save(clean_name(predicted[row]))
         if "predicted" in columns and any(as_spreadsheets_save(label) != answer for label in labels[row]):
-            return Standing.LABEL
+            return LabelStatus.LABEL
         if errors[row] or _is_true(unknown[row]):
-            return Standing.NOTHING
+            return LabelStatus.NOTHING
         # A table of format 2 has no column `predicted`, so it does not show which labels were edited.
-        return Standing.GUESS if "predicted" in columns else Standing.UNCHECKED
+        return LabelStatus.GUESS if "predicted" in columns else LabelStatus.UNCHECKED
 
     found = [standing(row) for row in range(len(labels))]
-    if left_out := found.count(Standing.NOTHING):
+    if left_out := found.count(LabelStatus.NOTHING):
         remedy = HOW_TO_LABEL if "predicted" in columns else "To use one, set its `unknown` to false."
         log.warning("%d rows of %s have an error or are unknown, and are left out. %s", left_out, table.path, remedy)
     return found

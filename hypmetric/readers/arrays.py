@@ -17,7 +17,7 @@ from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.spreadsheet import cell_text
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import walk
-from hypmetric.readers.column_names import FEATURES, LABELS, find_column, part_in, words
+from hypmetric.readers.column_names import FEATURES, LABELS, find_column, split_in, words
 from hypmetric.runtime import limits
 from hypmetric.runtime.arrays import as_array
 
@@ -81,7 +81,7 @@ LOADERS: dict[str, Callable[[Path], Arrays]] = {".npy": _npy, ".npz": _npz, ".sa
 
 def _role(name: str) -> str:
     """Return an array's name without its split, so that ``X_train`` becomes ``x``."""
-    return "".join(word for word in words(name) if not part_in(word))
+    return "".join(word for word in words(name) if not split_in(word))
 
 
 def is_label_file(path: Path) -> bool:
@@ -96,15 +96,15 @@ def _label_files(path: Path) -> Iterator[Path]:
     """
     own = {word for word in words(path.stem) if word not in FEATURES}
     beside = filter(is_label_file, walk(path.parent, 0))
-    for rest, other in product((own, set(filter(part_in, own)), set()), beside):
+    for rest, other in product((own, set(filter(split_in, own)), set()), beside):
         if set(words(other.stem)) - {*LABELS, *FEATURES} == rest and other != path and (rest or _alone_in_split(path)):
             yield other
 
 
 def _alone_in_split(path: Path) -> bool:
     """Return whether a plain ``labels.npy`` can belong to this file, which it cannot if other splits have features."""
-    parts = {part_in(other.stem) for other in walk(path.parent, 0) if other.name.endswith(path.suffix)}
-    return not part_in(path.stem) or len(parts - {""}) == 1
+    splits = {split_in(other.stem) for other in walk(path.parent, 0) if other.name.endswith(path.suffix)}
+    return not split_in(path.stem) or len(splits - {""}) == 1
 
 
 def _labels_in(path: Path, encoding: str | None) -> NDArray[Any]:
@@ -128,15 +128,15 @@ def read_arrays(path: Path, encoding: str | None) -> dict[str, Arrays]:
         with reading(beside, "Save it again."):
             found["labels"] = _labels_in(beside, encoding)
     are_matrices = all(array.ndim == 2 and array.dtype.kind == "f" for array in found.values())
-    is_unnamed = not any(part_in(name) or _role(name) in (*FEATURES, *LABELS) for name in found)
+    is_unnamed = not any(split_in(name) or _role(name) in (*FEATURES, *LABELS) for name in found)
     if len(found) > 1 and are_matrices and is_unnamed and len({array.shape[1] for array in found.values()}) == 1:
         remedy = "Save them as one array 'features', beside a list 'labels' with the class of each row."
         raise InputError(f"{path} has an array for each of {listing(found)}, and no labels. {remedy}")
-    parts: dict[str, Arrays] = {}
+    splits: dict[str, Arrays] = {}
     for name, array in found.items():
         if array.ndim:
-            parts.setdefault(part_in(name), {})[_role(name) if part_in(name) else name] = array
-    if len(parts) > 1:
-        parts.pop("", None)  # Arrays that belong to no split, such as the names of the classes, are not used.
-    require(bool(parts), f"{path} holds no arrays. Save the features and the labels in it.")
-    return parts
+            splits.setdefault(split_in(name), {})[_role(name) if split_in(name) else name] = array
+    if len(splits) > 1:
+        splits.pop("", None)  # Arrays that belong to no split, such as the names of the classes, are not used.
+    require(bool(splits), f"{path} holds no arrays. Save the features and the labels in it.")
+    return splits

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from hypmetric.errors import InputError, require
 from hypmetric.images.folders import clean_name
-from hypmetric.readers.column_names import find_column, part_in, part_name, words
+from hypmetric.readers.column_names import find_column, split_in, split_name, words
 from hypmetric.readers.columns import YES_OR_NO, Roles
-from hypmetric.readers.grids import as_text
+from hypmetric.readers.sheets import as_text
 from hypmetric.readers.tables import Table
 from hypmetric.runtime import limits
 
@@ -82,20 +82,20 @@ def labels_of(table: Table, roles: Roles, count: int) -> list[list[str]]:
     return [[name for label in labels if (name := clean_name(name_of.get(label, label)))] for labels in given]
 
 
-def parts_of(table: Table, roles: Roles, count: int) -> list[str]:
+def splits_of(table: Table, roles: Roles, count: int) -> list[str]:
     """Return the split of each of the ``count`` rows, which is ``""`` where the table states none."""
     if roles.split is None:
-        return [table.part] * count
+        return [table.split] * count
     cells = np.asarray(table.columns[roles.split], dtype=object).tolist()
     require(len(cells) == count, f"{table.path} must have one split for each example.")
     texts = [as_text(cell).lower() for cell in cells]
-    if (ticked := part_in(roles.split)) and set(texts) <= YES_OR_NO.keys():  # Such as `is_valid` or `is_train`.
+    if (ticked := split_in(roles.split)) and set(texts) <= YES_OR_NO.keys():  # Such as `is_valid` or `is_train`.
         return [ticked if YES_OR_NO[text] else "test" if ticked == "train" else "train" for text in texts]
-    return [part_name(as_text(cell), table.where(row)) for row, cell in enumerate(cells)]
+    return [split_name(as_text(cell), table.where(row)) for row, cell in enumerate(cells)]
 
 
 def parents_of(table: Table, roles: Roles, count: int) -> list[tuple[str, ...]]:
-    """Return the groups above each row's class, outermost first, from cells such as ``fruit/apple``."""
+    """Return the nodes above each row's class, outermost first, from cells such as ``fruit/apple``."""
     cells = table.texts(roles.parents, count) if roles.parents else [""] * count
     require(len(cells) == count, f"{table.path} must have one entry of `{roles.parents}` for each example.")
     name_of = {str(number): name for number, name in enumerate(table.class_names.get(roles.parents or "", ()))}
@@ -116,7 +116,7 @@ def paths_of(table: Table, roles: Roles, count: int) -> list[str]:
 
 def hints(table: Table, roles: Roles, labels: list[list[str]]) -> Iterator[str]:
     """Yield a sentence for each unused column that looks like a split or like the classes' parents."""
-    used = {roles.path, roles.split, roles.occasion, roles.parents, roles.folder, *roles.features, *roles.labels}
+    used = {roles.path, roles.split, roles.group, roles.parents, roles.folder, *roles.features, *roles.labels}
     classes = {label for given in labels for label in given}
     for column in (column for column in table.columns if column not in used):
         cells = table.texts(column, len(labels))
@@ -126,19 +126,19 @@ def hints(table: Table, roles: Roles, labels: list[list[str]]) -> Iterator[str]:
         unused = f"The column '{column}' of {table.path} is not used."
         folded, split_like = set(map(str.lower, values)), not roles.split and len(values) <= FEW_VALUES
         flag = f"pass --split_column '{column}'."
-        if split_like and part_in(column) and folded <= YES_OR_NO.keys():
-            yield f"{unused} If it marks the {part_in(column)} split, {flag}"
-        elif split_like and all(part_in(value, ambiguous=True) for value in values if value):
+        if split_like and split_in(column) and folded <= YES_OR_NO.keys():
+            yield f"{unused} If it marks the {split_in(column)} split, {flag}"
+        elif split_like and all(split_in(value, ambiguous=True) for value in values if value):
             yield f"{unused} If it holds the splits, {flag}"
-        elif not roles.split and (_SPLIT_WORDS & set(words(column)) or (split_like and any(map(part_in, values)))):
+        elif not roles.split and (_SPLIT_WORDS & set(words(column)) or (split_like and any(map(split_in, values)))):
             yield f"{unused} If it holds the splits, write train, val or test in its cells and {flag}"
         elif not roles.parents and len(values) < len(classes) == len(pairs) < len(labels) and all(values):
             yield f"{unused} If it holds the group above each class, pass --parents_column '{column}'."
 
 
-def occasions_of(table: Table, roles: Roles, count: int) -> list[str]:
+def groups_of(table: Table, roles: Roles, count: int) -> list[str]:
     """Return the group that the user has put each of the ``count`` rows under, or ``""``."""
-    cells = np.asarray(table.columns[roles.occasion], dtype=object).tolist() if roles.occasion else [""] * count
+    cells = np.asarray(table.columns[roles.group], dtype=object).tolist() if roles.group else [""] * count
     require(len(cells) == count, f"{table.path} must have one group for each example.")
     return [clean_name(as_text(cell)) for cell in cells]
 

@@ -11,8 +11,8 @@ from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.paths import is_file
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import TABLES, clean_name
-from hypmetric.readers import grids
-from hypmetric.readers.column_names import Wanted, find_column
+from hypmetric.readers import sheets
+from hypmetric.readers.column_names import LayoutFlags, find_column
 from hypmetric.readers.spellings import spelling_key
 from hypmetric.runtime.console import log
 from hypmetric.runtime.skipped import Skipped
@@ -50,7 +50,7 @@ def _from_list(path: Path, encoding: str | None) -> list[Named]:
 
 def _header_place(rows: list[list[str]]) -> int | None:
     """Return the position of the row that names the columns, if there is one."""
-    for place, cells in enumerate(rows[: grids.TITLE_ROWS]):
+    for place, cells in enumerate(rows[: sheets.TITLE_ROWS]):
         has_several = sum(map(bool, cells)) > 1
         if (has_several and find_column(cells, DESCRIPTIONS)) or (place <= TITLES and find_column(cells, NAMES)):
             is_described = len(cells[-1].split()) > 2 and not find_column(cells[-1:], (*NAMES, *DESCRIPTIONS))
@@ -70,7 +70,7 @@ def _require_no_header(path: Path, rows: list[list[str]]) -> None:
 def _from_table(path: Path, encoding: str | None) -> list[Named]:
     """Read a CSV file or a workbook as a manifest is read, and take its columns of names and descriptions."""
     skipped = Skipped()
-    lines = grids.read_lines(path, Wanted(encoding=encoding), skipped)
+    lines = sheets.read_lines(path, LayoutFlags(encoding=encoding), skipped)
     if not (rows := [cells for _, cells in lines]):
         return []
     if (place := _header_place(rows)) is None:

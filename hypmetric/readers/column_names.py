@@ -18,7 +18,7 @@ AMBIGUOUS = frozenset(
     {"base", "background", "support", "seen", "novel", "evaluation", "eval", "gallery", "query", "unseen"}
 )
 UNASSIGNED = "unassigned"  # Such rows are left to whoever cuts the splits, as training rows are.
-PART_NAMES = {spelling: split for split in SPLITS for spelling in (split, *_SPELLINGS[split])}
+SPLIT_NAMES = {spelling: split for split in SPLITS for spelling in (split, *_SPELLINGS[split])}
 
 # The usual names of each kind of column, with the likeliest first. They are spelt as `plain` returns them.
 PATHS = (
@@ -35,7 +35,7 @@ FEATURES = ("features", "feature", "embeddings", "embedding", "vector", "x", "fe
 AS_IT_STANDS = "pass --allow_ambiguous (in a config, data.allow_ambiguous)"
 
 
-class Wanted(NamedTuple):
+class LayoutFlags(NamedTuple):
     """What the user has said with flags of how the data is laid out. The rest is recognised by names and contents."""
 
     path_column: str | None = None
@@ -49,7 +49,7 @@ class Wanted(NamedTuple):
     allow_ambiguous: bool | None = None
 
     @classmethod
-    def of(cls, settings: object) -> "Wanted":
+    def of(cls, settings: object) -> "LayoutFlags":
         """Take the fields from parsed flags or from ``DataSettings``, as far as they have them."""
         return cls(*(getattr(settings, name, None) for name in cls._fields))
 
@@ -80,31 +80,31 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
 
 
-def part_in(name: str, ambiguous: bool = False) -> str:
+def split_in(name: str, ambiguous: bool = False) -> str:
     """Return the split that a name such as ``train.csv`` or ``X_val`` states, or ``""`` for none or several.
 
     With ``ambiguous``, a word such as ``base`` counts too, unless there is a plain one, as in ``resnet_base_test``.
     """
-    found = [word for word in words(name) if word in PART_NAMES]
-    parts = {PART_NAMES[word] for word in found if word not in AMBIGUOUS}
-    parts = parts or {PART_NAMES[word] for word in found if ambiguous}
-    return parts.pop() if len(parts) == 1 else ""
+    found = [word for word in words(name) if word in SPLIT_NAMES]
+    splits = {SPLIT_NAMES[word] for word in found if word not in AMBIGUOUS}
+    splits = splits or {SPLIT_NAMES[word] for word in found if ambiguous}
+    return splits.pop() if len(splits) == 1 else ""
 
 
-def parts_among(names: Iterable[str]) -> dict[str, str]:
+def splits_among(names: Iterable[str]) -> dict[str, str]:
     """Return the split of each name that states one, among the names of some files or folders side by side.
 
     An ambiguous word counts if another name differs from this one only in naming a split, as with ``base`` and ``val``.
     """
-    named = {name: part for name in names if (part := part_in(name, ambiguous=True))}
-    rests = {name: tuple(word for word in words(name) if word not in PART_NAMES) for name in named}
+    named = {name: split for name in names if (split := split_in(name, ambiguous=True))}
+    rests = {name: tuple(word for word in words(name) if word not in SPLIT_NAMES) for name in named}
     uses = Counter(rests.values())
-    return {name: part for name, part in named.items() if part_in(name) or uses[rests[name]] > 1}
+    return {name: split for name, split in named.items() if split_in(name) or uses[rests[name]] > 1}
 
 
-def part_name(value: str, where: str) -> str:
+def split_name(value: str, where: str) -> str:
     """Return ``train``, ``val`` or ``test`` for any usual spelling of it. ``where`` names the value in an error."""
-    part = "train" if plain(value) in ("", UNASSIGNED) else part_in(value, ambiguous=True)
-    if not part:
+    split = "train" if plain(value) in ("", UNASSIGNED) else split_in(value, ambiguous=True)
+    if not split:
         raise InputError(f"{where} has the split '{value}'. Use train, val or test.")
-    return part
+    return split

@@ -11,9 +11,9 @@ import numpy as np
 
 from hypmetric.errors import listing
 from hypmetric.readers import column_names as names
-from hypmetric.readers.column_names import Wanted, find_column
-from hypmetric.readers.grids import as_text, names_image
+from hypmetric.readers.column_names import LayoutFlags, find_column
 from hypmetric.readers.locating import count_at_hand, leading_to_images
+from hypmetric.readers.sheets import as_text, names_image
 from hypmetric.readers.tables import Table
 
 SAMPLE = 50  # A column's kind is judged from this many rows at the top.
@@ -32,8 +32,8 @@ class Roles(NamedTuple):
         features: One column of vectors, or one column for each feature.
         labels: Usually one column. A one-hot table has one for each class, and an unlabelled table has none.
         split: The column that assigns rows to train, val and test.
-        occasion: The column that names each row's station, patient or day.
-        parents: The column with the groups above each class.
+        group: The column that names each row's station, patient or day.
+        parents: The column with the nodes above each class.
         folder: The column with the folder in which each path starts.
     """
 
@@ -41,14 +41,14 @@ class Roles(NamedTuple):
     features: list[str]
     labels: list[str]
     split: str | None
-    occasion: str | None = None
+    group: str | None = None
     parents: str | None = None
     folder: str | None = None
 
     def __str__(self) -> str:
         inputs = f"images from '{self.path}'" if self.path else f"features from {_quoted(self.features)}"
         labels = f"{'one-hot ' * (len(self.labels) > 1)}labels from {_quoted(self.labels)}" if self.labels else ""
-        others = {"folders": self.folder, "splits": self.split, "groups": self.occasion, "parents": self.parents}
+        others = {"folders": self.folder, "splits": self.split, "groups": self.group, "parents": self.parents}
         return ", ".join(filter(None, (inputs, labels, *(f"{what} from '{c}'" for what, c in others.items() if c))))
 
 
@@ -72,10 +72,10 @@ def unclear(table: Table, what: str, flag: str) -> Unclear:
     return Unclear(f"Cannot tell which column of {table.path} holds the {what}. It has {columns}. {remedy}")
 
 
-def no_labels(table: Table, wanted: Wanted) -> Unclear:
+def no_labels(table: Table, flags: LayoutFlags) -> Unclear:
     """Say why no column of labels was found."""
     return unclear(
-        table, f"labels, as '{wanted.label_column}' is none" if wanted.label_column else "labels", "label_column"
+        table, f"labels, as '{flags.label_column}' is none" if flags.label_column else "labels", "label_column"
     )
 
 
@@ -158,7 +158,7 @@ def _split_column(table: Table, free: list[str]) -> str | None:
     """Return the column that is called a split, or else one whose cells are the names of several splits."""
 
     def are_splits(cells: Iterable[str]) -> bool:
-        return all(names.plain(cell) in (*names.PART_NAMES, names.UNASSIGNED, "") for cell in set(cells))
+        return all(names.plain(cell) in (*names.SPLIT_NAMES, names.UNASSIGNED, "") for cell in set(cells))
 
     def holds_splits(column: str) -> bool:
         if not are_splits(_texts(table, column)):
@@ -178,14 +178,16 @@ def _parents_column(table: Table, free: list[str], labels: list[str]) -> str | N
     return column if len(pairs) == len({label for label, _ in pairs}) else None
 
 
-def _inputs(table: Table, free: list[str], wanted: Wanted, images_only: bool) -> tuple[str | None, list[str]] | Unclear:
+def _inputs(
+    table: Table, free: list[str], flags: LayoutFlags, images_only: bool
+) -> tuple[str | None, list[str]] | Unclear:
     """Choose among the ``free`` columns, and return ``(path column, [])`` or ``(None, feature columns)``.
 
     A flag decides first. If a table has both paths and features, a column of vectors that is named as features wins.
     Otherwise the paths win, unless their files are absent and the other columns clearly look like features. Plain
     numbers, such as coordinates, are features only if no column leads to images.
     """
-    for flag, name in (("feature_column", wanted.feature_column), ("path_column", wanted.path_column)):
+    for flag, name in (("feature_column", flags.feature_column), ("path_column", flags.path_column)):
         if name is not None:
             found = [column for column in _named(table, name) if column in free]
             if not found or (flag == "path_column" and len(found) > 1):
@@ -221,40 +223,40 @@ def _one_hot_columns(table: Table, free: list[str]) -> list[str]:
     return flags if len(flags) > 1 and 2 * ones.count(1) > len(ones) else []
 
 
-def choose_roles(table: Table, wanted: Wanted, images_only: bool) -> Roles | Unclear:
+def choose_roles(table: Table, flags: LayoutFlags, images_only: bool) -> Roles | Unclear:
     """Decide what the table's columns mean, from the user's flags and from the columns' names and contents."""
     if not table.columns:
         return Unclear(table.problem or f"{table.path} is empty. Add a row for each example.")
-    if wanted.label_column is not None:
-        labels = _named(table, wanted.label_column)
+    if flags.label_column is not None:
+        labels = _named(table, flags.label_column)
     elif list(table.columns) == ["1", "2"]:  # A list with no header has numbered columns.
         labels = ["1" if _holds(table, "2", names_image) else "2"]
     else:
         label = find_column(table.columns, names.LABELS)
         ranks = list(filter(None, (find_column(table.columns, [rank]) for rank in names.RANKS)))
-        if label and names.plain(label) == "class" and len(ranks) > 1 and not wanted.allow_ambiguous:
+        if label and names.plain(label) == "class" and len(ranks) > 1 and not flags.allow_ambiguous:
             return unclear(table, f"labels, as '{label}' is a rank beside {_quoted(ranks)}", "label_column")
         labels = [label] if label else list(table.class_names) if len(table.class_names) == 1 else []
     # A table may lack a column that a flag names, since the flag may be meant for another table.
-    asked = (wanted.group_column, wanted.split_column, wanted.parents_column)
-    occasion, split, parents = (next(iter(_named(table, name)), None) if name else None for name in asked)
-    free = [column for column in table.columns if column not in (*labels, occasion, split, parents)]
+    asked = (flags.group_column, flags.split_column, flags.parents_column)
+    group, split, parents = (next(iter(_named(table, name)), None) if name else None for name in asked)
+    free = [column for column in table.columns if column not in (*labels, group, split, parents)]
     split, parents = split or _split_column(table, free), parents or _parents_column(table, free, labels)
     free = [column for column in free if column not in (split, parents)]
     if not free:
         return unclear(table, "images' paths", "path_column")
-    inputs = _inputs(table, free, wanted, images_only)
+    inputs = _inputs(table, free, flags, images_only)
     if isinstance(inputs, Unclear):
         return inputs
     path, features = inputs
     used = {path, *features}
     free = [column for column in free if column not in used]
-    if wanted.label_column is None and labels in ([], ["y"], ["Y"]):  # In a one-hot table of letters, y is a class.
+    if flags.label_column is None and labels in ([], ["y"], ["Y"]):  # In a one-hot table of letters, y is a class.
         one_hot = _one_hot_columns(table, [column for column in table.columns if column in (*free, *labels)])
         labels = one_hot if not labels or (len(one_hot) > 2 and labels[0] in one_hot) else labels
-    if not labels and wanted.label_column is None and set(table.columns) == {"1", "2", "3"} and split and path:
+    if not labels and flags.label_column is None and set(table.columns) == {"1", "2", "3"} and split and path:
         labels = free  # With no header, the one column that is left.
     by_path = path is not None and path not in table.images and find_column(table.columns, ["fullpath"]) is None
     others = [column for column in table.columns if column != path]
     folder = _folder_column(table, path, others) if path and by_path else None
-    return Roles(path, features, labels, split, occasion, parents, folder)
+    return Roles(path, features, labels, split, group, parents, folder)

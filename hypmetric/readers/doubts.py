@@ -11,7 +11,7 @@ from hypmetric.files.text import first_bytes
 from hypmetric.images.folders import CONTAINERS, TABLES, walk
 from hypmetric.readers import tables
 from hypmetric.readers.answers import written_by_classify
-from hypmetric.readers.column_names import FOLDERS, LABELS, Wanted, find_column, part_in, parts_among, plain
+from hypmetric.readers.column_names import FOLDERS, LABELS, LayoutFlags, find_column, plain, split_in, splits_among
 from hypmetric.runtime.skipped import Skipped
 
 PACKED = {".mat", ".xls", ".xlsx", ".ods", ".parquet"}  # Their bytes cannot be searched for a name.
@@ -60,18 +60,18 @@ def _other_labels(table: tables.Table, images: Sequence[Path]) -> Iterator[str]:
         yield from [] if agrees(columns[label]) else [label]
         return
     few = {name: cells for name, cells in columns.items() if 1 < len(set(cells)) <= len(cells) / 2}
-    kinds = {name: cells for name, cells in few.items() if plain(name) not in PLACES and not all(map(part_in, cells))}
+    kinds = {name: cells for name, cells in few.items() if plain(name) not in PLACES and not all(map(split_in, cells))}
     yield from [] if any(map(agrees, kinds.values())) else kinds
 
 
-def _why_labels(file: Path, images: Sequence[Path], wanted: Wanted) -> str | None:
+def _why_labels(file: Path, images: Sequence[Path], flags: LayoutFlags) -> str | None:
     """Say why a file that mentions the images seems to hold their labels, or return ``None``."""
     unread = f"{file} holds labels in a form that is not read. {INSTEAD}"
     if file.suffix.lower() not in tables.SUFFIXES:  # Beside several folders it likelier holds boxes or outlines.
         few_folders = len({image.parent for image in images}) < 3
         return unread if _LABEL_WORD.search(file.name) and few_folders else None
     try:
-        (table,) = tables.read_tables(file, wanted, Skipped())
+        (table,) = tables.read_tables(file, flags, Skipped())
     except InputError:  # It is reported as skipped, and naming it shows what is wrong.
         return None
     if not table.columns:
@@ -82,13 +82,13 @@ def _why_labels(file: Path, images: Sequence[Path], wanted: Wanted) -> str | Non
     return None
 
 
-def refuse_unread_labels(root: Path, images: Sequence[Path], wanted: Wanted) -> None:
+def refuse_unread_labels(root: Path, images: Sequence[Path], flags: LayoutFlags) -> None:
     """Stop if files that no reader has claimed seem to hold the labels: one file for each image, or a few for all."""
     files = [path for path in walk(root) if path.suffix.lower() in TABLES | PACKED | MARKUP and is_file(path)]
     ours = {folder: written_in(folder) for folder in {file.parent for file in files}}
     files = [file for file in files if file.name not in ours[file.parent]] if images else []
     names = {image.parent.name for image in images}
-    after_all = AFTER_ALL * (len(names) > 1 and not any(map(part_in, names)))
+    after_all = AFTER_ALL * (len(names) > 1 and not any(map(split_in, names)))
 
     bare = {image.stem for image in images}
     stems = bare | {image.name for image in images}  # `1.json` or `1.jpg.json` goes with `1.jpg`.
@@ -97,7 +97,7 @@ def refuse_unread_labels(root: Path, images: Sequence[Path], wanted: Wanted) -> 
         unread = f"{root} has label files in a form that is not read: {listing(beside, 3)}."
         raise InputError(f"{unread} {INSTEAD}{after_all}")
     for file in sorted((file for file in files if file.stem not in stems), key=lambda file: len(file.parts))[:SAMPLE]:
-        if speaks_of(file, images) and not written_by_classify(file) and (why := _why_labels(file, images, wanted)):
+        if speaks_of(file, images) and not written_by_classify(file) and (why := _why_labels(file, images, flags)):
             raise InputError(why + after_all)
 
 
@@ -114,24 +114,24 @@ def _are_shards(images: Sequence[Path]) -> bool:
     return is_even and len({image.name for image in images}) == len(images)
 
 
-def refuse_other_folders(root: Path, images: Sequence[Path], wanted: Wanted) -> None:
+def refuse_other_folders(root: Path, images: Sequence[Path], flags: LayoutFlags) -> None:
     """Stop if the folders that hold the images look like splits, shards or batches."""
     homes = {image.parent.relative_to(root).parts for image in images} - {()}
     places = {home[:-1] if len(home) > 1 and home[-1].lower() in CONTAINERS else home for home in homes}
     for level in range(max(map(len, places), default=0)):
         names = sorted({place[level] for place in places if len(place) > level})
-        splits = parts_among(names)
-        differ = len(set(splits.values())) > 1 or any(not part_in(name) for name in splits)  # Not two kinds of train.
-        rests = [re.sub("(?i)train|val|test", "", name) for name in splits if part_in(name)]
+        splits = splits_among(names)
+        differ = len(set(splits.values())) > 1 or any(not split_in(name) for name in splits)  # Not two kinds of train.
+        rests = [re.sub("(?i)train|val|test", "", name) for name in splits if split_in(name)]
         paired = len(set(rests)) < len(rests)  # As `bounding_box_train` and `bounding_box_test` are, among any others.
         if differ and (len(splits) > max(len(names) / 2, 1) or paired):
             arrange = "Arrange them as train/CLASS and test/CLASS, or give a CSV file with the columns path and label."
-            remedy = arrange + AFTER_ALL * (len(names) > len(splits) or not any(map(part_in, names)))
+            remedy = arrange + AFTER_ALL * (len(names) > len(splits) or not any(map(split_in, names)))
             raise InputError(
                 f"The folders {listing(splits)} in {root} look like splits, and not like classes. {remedy}"
             )
     others = {place[-1] for place in places if _NO_CLASS.fullmatch(place[-1]) or _DATE.fullmatch("/".join(place))}
-    if not wanted.allow_ambiguous and _are_shards(images):
+    if not flags.allow_ambiguous and _are_shards(images):
         others = {image.parent.name for image in images}
     if len(places) > 1 and 2 * len(others) > len({place[-1] for place in places}):
         found = f"The folders {listing(sorted(others))} in {root} look like batches, shards or kinds of file"

@@ -14,7 +14,7 @@ from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.paths import is_folder
 from hypmetric.files.text import read_text
 from hypmetric.images.folders import find_images
-from hypmetric.readers.column_names import PART_NAMES
+from hypmetric.readers.column_names import SPLIT_NAMES
 from hypmetric.runtime import limits
 
 Columns = dict[str, list[Any]]
@@ -58,7 +58,7 @@ def _easyfsl(content: dict[str, Any], path: Path) -> Columns | None:
 
 def _coop(content: dict[str, Any], path: Path) -> Columns | None:
     """Read CoOp's ``split_zhou_*.json``, in which each split is a list of ``[path, number, name]``."""
-    if not content.keys() <= PART_NAMES.keys() or not all(isinstance(rows, list) for rows in content.values()):
+    if not content.keys() <= SPLIT_NAMES.keys() or not all(isinstance(rows, list) for rows in content.values()):
         return None
     rows = [(split, row) for split, some in content.items() for row in some]
     if not rows or not all(isinstance(row, list) and len(row) == 3 for _, row in rows):

@@ -14,7 +14,7 @@ from hypmetric.errors import listing, require
 from hypmetric.files.paths import SUFFIXES
 from hypmetric.images.folders import holds_image, subfolders, walk
 from hypmetric.images.identity import both_keys
-from hypmetric.readers.column_names import part_in
+from hypmetric.readers.column_names import split_in
 from hypmetric.runtime.console import log
 
 DEPTH = 3  # Images are searched for down to this many folders below the table.
@@ -33,7 +33,7 @@ class Listed(NamedTuple):
     path: str
     full_path: str
     checksum: str
-    part: str
+    split: str
 
     def may_be(self, file: Path) -> bool:
         """Return whether the file's contents match the row's checksum. A row with no checksum matches any file."""
@@ -118,8 +118,8 @@ def _search(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
             continue
         candidates = images.alike(names) or (images.named(name) if served and name_tells else [])
         # Each split may count its ids from 0, in a folder of its own.
-        split_of = {path: next(filter(None, map(part_in, at[:-1])), "") for at, path in candidates}
-        paths = [path for path in split_of if split_of[path] == (row.part or "train")] or list(split_of)
+        split_of = {path: next(filter(None, map(split_in, at[:-1])), "") for at, path in candidates}
+        paths = [path for path in split_of if split_of[path] == (row.split or "train")] or list(split_of)
         paths = [path for path in paths if path.suffix == PurePosixPath(row.path).suffix] or paths
         remedy = "Write the paths with their folders, or put those in a column `folder`."
         require(len(paths) < 2, f"'{row.path}' could be {listing(paths, 3)}. {remedy}")

@@ -13,8 +13,8 @@ from hypmetric.files.storage import atomic_path, cache_entry, files_digest
 from hypmetric.images.folders import LabelledFile
 from hypmetric.images.identity import photo_key
 from hypmetric.readers import cells, columns
-from hypmetric.readers.answers import HOW_TO_LABEL, Standing, standings
-from hypmetric.readers.column_names import SPLITS, Wanted
+from hypmetric.readers.answers import HOW_TO_LABEL, LabelStatus, label_statuses
+from hypmetric.readers.column_names import SPLITS, LayoutFlags
 from hypmetric.readers.columns import Roles, Unclear
 from hypmetric.readers.locating import NAMESAKES, Listed, locate
 from hypmetric.readers.tables import Table, image_cells
@@ -24,14 +24,14 @@ from hypmetric.runtime.skipped import Skipped
 
 # The images of a table in a folder with such a name lie beside that folder.
 LIST_FOLDERS = ("split", "splits", "specs", "lists", "annotations", "labels", "meta", "eval")
-WITHDRAWALS = (Standing.NO_CLASS, Standing.REMOVED)
+WITHDRAWALS = (LabelStatus.NO_CLASS, LabelStatus.REMOVED)
 
 
 class Example(NamedTuple):
     """A labelled image and its split, which may be ``""``. An image stored in a table has a ``name`` for messages."""
 
     file: LabelledFile
-    part: str
+    split: str
     name: str = ""
 
     def __str__(self) -> str:
@@ -51,9 +51,9 @@ class Features(NamedTuple):
     values: NDArray[Any]  # [N, n]
     path: Path
     labels: list[str]
-    parts: list[str]
-    groups: list[tuple[str, ...]]
-    occasions: list[str]
+    splits: list[str]
+    ancestors: list[tuple[str, ...]]
+    groups: list[str]
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Listing:
     """The examples that the readers have found under one root, before any image is opened.
 
     Attributes:
-        wanted: What the user has said of the layout.
+        flags: What the user has said of the layout.
         images_only: Whether a table of features is an error.
         examples: The labelled images.
         features: The tables of features.
@@ -76,7 +76,7 @@ class Listing:
         skipped: Everything that was left out, by reason.
     """
 
-    wanted: Wanted
+    flags: LayoutFlags
     images_only: bool
     examples: list[Example] = field(default_factory=list)
     features: list[Features] = field(default_factory=list)
@@ -92,20 +92,20 @@ class Listing:
 
     def announce(self) -> None:
         """Log what was read and what was skipped."""
-        pairs = [(example.file.label, example.part) for example in self.examples]
-        pairs += [pair for some in self.features for pair in zip(some.labels, some.parts, strict=True) if pair[0]]
-        counts, classes = Counter(part for _, part in pairs), {label for label, _ in pairs}
-        splits = ", ".join(f"{part} {counts[part]:,}" for part in SPLITS if counts[part])
+        pairs = [(example.file.label, example.split) for example in self.examples]
+        pairs += [pair for some in self.features for pair in zip(some.labels, some.splits, strict=True) if pair[0]]
+        counts, classes = Counter(split for _, split in pairs), {label for label, _ in pairs}
+        splits = ", ".join(f"{split} {counts[split]:,}" for split in SPLITS if counts[split])
         amount = f"{len(pairs):,} {'rows of features' if self.features else 'images'} of {len(classes):,} classes"
         places = "; ".join(f"{listing(dict.fromkeys(paths), 3)} ({how})" for how, paths in self.read.items())
         log.info("Read %s: %s%s.", places, amount, f" ({splits})" if splits else "")
         self.skipped.announce()
 
 
-def _without_unlabelled_splits(labels: list[list[str]], parts: list[str]) -> list[list[str]]:
+def _without_unlabelled_splits(labels: list[list[str]], splits: list[str]) -> list[list[str]]:
     """Drop the labels of any split in which all of them are -1. Among other labels, -1 may well be a class."""
-    labelled = {part for given, part in zip(labels, parts, strict=True) if given and given != ["-1"]}
-    return [given if part in labelled else [] for given, part in zip(labels, parts, strict=True)]
+    labelled = {split for given, split in zip(labels, splits, strict=True) if given and given != ["-1"]}
+    return [given if split in labelled else [] for given, split in zip(labels, splits, strict=True)]
 
 
 def _unpacked(table: Table, column: str) -> list[Path]:
@@ -121,14 +121,14 @@ def _unpacked(table: Table, column: str) -> list[Path]:
     return paths
 
 
-def _files(table: Table, roles: Roles, rows: list[int], parts: list[str]) -> tuple[list[str], list[Path | None]]:
+def _files(table: Table, roles: Roles, rows: list[int], splits: list[str]) -> tuple[list[str], list[Path | None]]:
     """Return the name that each of these rows gives its image, and its file or ``None``."""
     if roles.path in table.images:
         unpacked = _unpacked(table, roles.path)
         return [f"{table.path}#{row}" for row in rows], [unpacked[row] for row in rows]
-    written = cells.paths_of(table, roles, len(parts))
-    full, checksums = (table.texts(name, len(parts)) for name in ("fullpath", "checksum"))
-    listed = [Listed(written[row], full[row], checksums[row], parts[row]) for row in rows]
+    written = cells.paths_of(table, roles, len(splits))
+    full, checksums = (table.texts(name, len(splits)) for name in ("fullpath", "checksum"))
+    listed = [Listed(written[row], full[row], checksums[row], splits[row]) for row in rows]
     for row, one in zip(rows, listed, strict=True):
         require(bool(one.path), f"{table.where(row)} has a label and no path. Fill it in or remove the row.")
     paths = locate(home := table.path.parent, listed)
@@ -138,26 +138,26 @@ def _files(table: Table, roles: Roles, rows: list[int], parts: list[str]) -> tup
 
 
 def _image_examples(
-    table: Table, roles: Roles, labels: list[list[str]], parts: list[str], worth: list[Standing], found: Listing
+    table: Table, roles: Roles, labels: list[list[str]], splits: list[str], statuses: list[LabelStatus], found: Listing
 ) -> None:
     """Add the images of a table to the listing, and note those whose files are absent."""
-    column, occasions = roles.path or "", cells.occasions_of(table, roles, len(labels))
+    column, groups = roles.path or "", cells.groups_of(table, roles, len(labels))
     home, parents, packed = table.path.parent, cells.parents_of(table, roles, len(labels)), column in table.images
-    rows = [row for row, given in enumerate(labels) if given or worth[row] in (Standing.GUESS, *WITHDRAWALS)]
-    written, paths = _files(table, roles, rows, parts)
+    rows = [row for row, given in enumerate(labels) if given or statuses[row] in (LabelStatus.GUESS, *WITHDRAWALS)]
+    written, paths = _files(table, roles, rows, splits)
     if not any(paths):
         raise InputError(
             f"None of the {len(rows):,} images that {table.path} lists in '{column}' is in {home} or the folders under "
             f"it: {listing(written, 3)}. Put the table beside the images, or correct the paths. {NAMESAKES}"
         )
     for row, name, path in zip(rows, written, paths, strict=True):
-        found.unlabelled += [path] if path and worth[row] is Standing.GUESS else []
-        if path and worth[row] in WITHDRAWALS:
-            found.withdrawn[photo_key(path)] = Withdrawn(path, worth[row] is Standing.NO_CLASS)
+        found.unlabelled += [path] if path and statuses[row] is LabelStatus.GUESS else []
+        if path and statuses[row] in WITHDRAWALS:
+            found.withdrawn[photo_key(path)] = Withdrawn(path, statuses[row] is LabelStatus.NO_CLASS)
         for label in labels[row]:
-            unchecked = worth[row] is Standing.UNCHECKED
-            file = LabelledFile(path or home / name, label, parents[row], unchecked, occasions[row])
-            (found.examples if path else found.missing).append(Example(file, parts[row], name * packed))
+            unchecked = statuses[row] is LabelStatus.UNCHECKED
+            file = LabelledFile(path or home / name, label, parents[row], unchecked, groups[row])
+            (found.examples if path else found.missing).append(Example(file, splits[row], name * packed))
     absent = [name for name, path in zip(written, paths, strict=True) if path is None]
     found.skipped.add(f"files that {table.path} lists and {home} lacks", *absent)
 
@@ -177,30 +177,30 @@ def _line(table: Table, row: int) -> str:
 
 def add_table(table: Table, found: Listing) -> Unclear | None:
     """Add a table's labelled rows to the listing, or return the reason why it has none."""
-    roles = columns.choose_roles(table, found.wanted, found.images_only)
+    roles = columns.choose_roles(table, found.flags, found.images_only)
     if isinstance(roles, Unclear):
         return roles
     if not roles.labels:
         if list(table.columns) == roles.features:
             return Unclear(f"{table.path} has no labels. Put y.npy or labels.txt beside it.")
-        return columns.no_labels(table, found.wanted)
+        return columns.no_labels(table, found.flags)
     if roles.path is None and found.images_only:
         raise InputError(f"{table.path} holds features, but images are needed here.")
     count = len(table.columns[roles.path or roles.features[0]])
-    parts = cells.parts_of(table, roles, count)
+    splits = cells.splits_of(table, roles, count)
     labels, failed = _without_errors(table, cells.labels_of(table, roles, count), found)
-    labels = _without_unlabelled_splits(labels, parts)
-    worth = standings(table, roles.labels[0], labels) if roles.path else [Standing.LABEL] * count
+    labels = _without_unlabelled_splits(labels, splits)
+    statuses = label_statuses(table, roles.labels[0], labels) if roles.path else [LabelStatus.LABEL] * count
     # A spreadsheet's error has left its row with no label, but nobody meant to take that away.
-    worth = [Standing.LABEL if row in failed and one in WITHDRAWALS else one for row, one in enumerate(worth)]
-    counts = [standing in (Standing.LABEL, Standing.UNCHECKED) for standing in worth]
+    statuses = [LabelStatus.LABEL if row in failed and one in WITHDRAWALS else one for row, one in enumerate(statuses)]
+    counts = [standing in (LabelStatus.LABEL, LabelStatus.UNCHECKED) for standing in statuses]
     blank = [row for row in range(count) if counts[row] and not labels[row] and row not in failed]
     labels = [given if counted else [] for given, counted in zip(labels, counts, strict=True)]
-    if guesses := worth.count(Standing.GUESS):
+    if guesses := statuses.count(LabelStatus.GUESS):
         log.info(
             "%d rows of %s are still the model's answers, and are no labels. %s", guesses, table.path, HOW_TO_LABEL
         )
-    elif not any(labels) and not set(WITHDRAWALS) & set(worth):
+    elif not any(labels) and not set(WITHDRAWALS) & set(statuses):
         require(any(counts), f"Every row of {table.path} has an error or is unknown. {HOW_TO_LABEL}")
         errors = ", apart from a spreadsheet's errors" * bool(failed)
         return Unclear(f"{table.path} has no labels in {listing(roles.labels)}{errors}. Fill them in.")
@@ -213,13 +213,13 @@ def add_table(table: Table, found: Listing) -> Unclear | None:
     found.read.setdefault(str(roles), []).append(table.path)
     found.tables.append(table.path)
     if roles.path is not None:
-        _image_examples(table, roles, labels, parts, worth, found)
+        _image_examples(table, roles, labels, splits, statuses, found)
     else:
-        _feature_rows(table, roles, labels, parts, found)
+        _feature_rows(table, roles, labels, splits, found)
     return None
 
 
-def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], parts: list[str], found: Listing) -> None:
+def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], splits: list[str], found: Listing) -> None:
     """Add a table of features to the listing, with its columns in the order of the first such table."""
     for row, given in enumerate(labels):
         require(len(given) < 2, f"{table.where(row)} has the labels {listing(given)}. Give each example one.")
@@ -228,8 +228,8 @@ def _feature_rows(table: Table, roles: Roles, labels: list[list[str]], parts: li
         odd = listing(sorted(set(first) ^ set(roles.features)))
         require(not odd, f"{table.path} and the file before it differ in the features {odd}. Make them alike.")
         roles = roles._replace(features=first)
-        used = {*first, *roles.labels, roles.split, roles.occasion, roles.parents}
+        used = {*first, *roles.labels, roles.split, roles.group, roles.parents}
         found.skipped.add(f"columns of {table.path}", *(name for name in table.columns if name not in used))
-    values, groups = cells.features_of(table, roles), cells.parents_of(table, roles, len(labels))
-    names, occasions = ["".join(given) for given in labels], cells.occasions_of(table, roles, len(labels))
-    found.features.append(Features(values, table.path, names, parts, groups, occasions))
+    values, ancestors = cells.features_of(table, roles), cells.parents_of(table, roles, len(labels))
+    names, groups = ["".join(given) for given in labels], cells.groups_of(table, roles, len(labels))
+    found.features.append(Features(values, table.path, names, splits, ancestors, groups))

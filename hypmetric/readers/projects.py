@@ -55,7 +55,7 @@ def add_project(folder: Path, found: Listing) -> None:
         if label == NO_CLASS:
             found.withdrawn[now.get(key, key)] = Withdrawn(files.get(key), no_class=True)
         else:
-            file = LabelledFile(path, label, tuple(decisions.classes[label]), occasion=groups.get(key, ""))
+            file = LabelledFile(path, label, tuple(decisions.classes[label]), group=groups.get(key, ""))
             example = Example(file, "")
             (found.examples if key in files else found.missing).append(example)
     require(bool(found.examples), f"None of the photos of {folder} is found, such as {listing(lost, 3)}. {MOVED}")

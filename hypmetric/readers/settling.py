@@ -20,23 +20,23 @@ _DOUBTFUL = re.compile(r"_.+|unknown|none|null|nan|n/?a|misc|-1", re.IGNORECASE)
 def settle_labels(found: Listing) -> None:
     """Drop examples that are marked as unlabelled, refuse what is ambiguous, and warn of doubtful classes."""
     doubted = [example for example in found.examples if example.file.label not in found.decided]
-    marked = [e for e in doubted if any(map(NO_LABEL.fullmatch, (*e.file.groups, e.file.label)))]
-    for name in dict.fromkeys("/".join((*e.file.groups, e.file.label)) for e in marked):
+    marked = [e for e in doubted if any(map(NO_LABEL.fullmatch, (*e.file.ancestors, e.file.label)))]
+    for name in dict.fromkeys("/".join((*e.file.ancestors, e.file.label)) for e in marked):
         log.warning("%s is taken to hold images with no label, and is no class. Rename it if it is one.", name)
     found.skipped.add("images marked as unlabelled", *(example.file.path for example in marked))
     left_out = set(marked)
     examples = [example for example in found.examples if example not in left_out]
 
-    last = {(example.file.path, example.part): example.file.label for example in examples}
-    found.examples = [example for example in examples if example.file.label == last[example.file.path, example.part]]
-    if twice := dict.fromkeys(str(e) for e in examples if e.file.label != last[e.file.path, e.part]):
+    last = {(example.file.path, example.split): example.file.label for example in examples}
+    found.examples = [example for example in examples if example.file.label == last[example.file.path, example.split]]
+    if twice := dict.fromkeys(str(e) for e in examples if e.file.label != last[e.file.path, e.split]):
         several = f"{len(twice)} photos are listed under several labels: {listing(twice)}."
         remedy = f"Keep one label for each. To have the last one count, {AS_IT_STANDS}."
-        require(bool(found.wanted.allow_ambiguous), f"{several} {remedy}")
+        require(bool(found.flags.allow_ambiguous), f"{several} {remedy}")
         log.warning("%s The last one counts.", several)
 
     labels = {example.file.label for example in found.examples} | {name for f in found.features for name in f.labels}
-    if (waiting := sorted(filter(_NOT_YET.fullmatch, labels - found.decided))) and not found.wanted.allow_ambiguous:
+    if (waiting := sorted(filter(_NOT_YET.fullmatch, labels - found.decided))) and not found.flags.allow_ambiguous:
         remedy = f"Rename it to unlabelled, or take it out. If it is a class, {AS_IT_STANDS}."
         raise InputError(f"{listing(waiting)} may be a class, or may hold what has none yet. {remedy}")
     if (doubtful := sorted(filter(_DOUBTFUL.fullmatch, labels - found.decided))) and labels != {"-1", "1"}:

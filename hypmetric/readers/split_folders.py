@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hypmetric.errors import listing, require
 from hypmetric.images.folders import find_images, subfolders, walk
-from hypmetric.readers.column_names import AMBIGUOUS, PART_NAMES, Wanted, parts_among
+from hypmetric.readers.column_names import AMBIGUOUS, SPLIT_NAMES, LayoutFlags, splits_among
 from hypmetric.readers.tables import tables_in
 
 NO_LABEL = re.compile(r"[\W_]*unlabell?ed[\W_]*", re.IGNORECASE)
@@ -13,9 +13,9 @@ NO_LABEL = re.compile(r"[\W_]*unlabell?ed[\W_]*", re.IGNORECASE)
 
 def _by_any_name(siblings: list[Path]) -> dict[Path, str]:
     """Return the splits among folders of images, if at least half of them name one and some hold classes or tables."""
-    parts = parts_among(folder.name for folder in siblings)
-    named = {folder: parts[folder.name] for folder in siblings if folder.name in parts}
-    differ = len(set(parts.values())) > 1 or (len(parts) > 1 and set(map(str.lower, parts)) <= AMBIGUOUS)
+    by_name = splits_among(folder.name for folder in siblings)
+    named = {folder: by_name[folder.name] for folder in siblings if folder.name in by_name}
+    differ = len(set(by_name.values())) > 1 or (len(by_name) > 1 and set(map(str.lower, by_name)) <= AMBIGUOUS)
     filled = any(subfolders(folder) or tables_in(folder) for folder in named)
     return named if differ and filled and 2 * len(named) >= len(siblings) else {}
 
@@ -25,18 +25,20 @@ def _is_doubled(folder: Path) -> bool:
     return subfolders(folder) == [inner := folder / folder.name] and bool(subfolders(inner)) and not tables_in(folder)
 
 
-def split_folders(root: Path, wanted: Wanted) -> dict[Path, str]:
+def split_folders(root: Path, flags: LayoutFlags) -> dict[Path, str]:
     """Return the root's split folders, each with its split. There are none if it is not divided."""
     filled = [folder for folder in subfolders(root) if any(walk(folder))]
     with_images = [folder for folder in filled if any(find_images(folder)) and not NO_LABEL.fullmatch(folder.name)]
     splits = {
-        folder: PART_NAMES[name] for folder in filled if (name := folder.name.lower()) in PART_NAMES.keys() - AMBIGUOUS
+        folder: SPLIT_NAMES[name]
+        for folder in filled
+        if (name := folder.name.lower()) in SPLIT_NAMES.keys() - AMBIGUOUS
     }
     if len(splits) == 1 and not any(map(subfolders, splits)) and set(with_images) - splits.keys():
         splits = {}  # One folder called `train` among many others is a class of railway trains.
     others = _by_any_name(with_images)
-    if wanted.group_level != 0 or others.keys() == set(with_images):
+    if flags.group_level != 0 or others.keys() == set(with_images):
         splits |= others
     strays = listing(folder.name for folder in with_images if folder not in splits)
     require(not splits or not strays, f"{root} has {strays} beside its train, val and test folders. Move them.")
-    return {folder / folder.name if _is_doubled(folder) else folder: part for folder, part in splits.items()}
+    return {folder / folder.name if _is_doubled(folder) else folder: split for folder, split in splits.items()}

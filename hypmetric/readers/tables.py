@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from hypmetric.errors import InputError, listing, reading, require
 from hypmetric.files.paths import ARCHIVES, UNPACK, is_file
 from hypmetric.images.folders import walk
-from hypmetric.readers import arrays, grids, json_lists
-from hypmetric.readers.column_names import PART_NAMES, SPLITS, Wanted, find_column, part_in, parts_among
+from hypmetric.readers import arrays, json_lists, sheets
+from hypmetric.readers.column_names import SPLIT_NAMES, SPLITS, LayoutFlags, find_column, split_in, splits_among
 from hypmetric.runtime import limits
 from hypmetric.runtime.skipped import Skipped
 
@@ -28,7 +28,7 @@ class Table:
         path: The file.
         columns: Each column's cells, which are text, numbers, lists or rows of an array. An empty cell is ``None`` or
             ``""``.
-        part: The split that the table's name states, or ``""``.
+        split: The split that the table's name states, or ``""``.
         lines: The line of the file on which each row starts, if the format has lines.
         class_names: For a column of class numbers, the names that the numbers stand for.
         images: The columns that hold encoded images. Their cells are ``None``, and ``image_cells`` reads them.
@@ -37,7 +37,7 @@ class Table:
 
     path: Path
     columns: dict[str, Any]
-    part: str = ""
+    split: str = ""
     lines: Sequence[int] | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
@@ -47,14 +47,14 @@ class Table:
         """Return the cells of the named column as text, or ``count`` empty strings if there is no such column."""
         column = name if name in self.columns else find_column(self.columns, [name])
         cells = [""] * count if column is None else self.columns[column]
-        return [cell.strip() if type(cell) is str else "" if np.ndim(cell) else grids.as_text(cell) for cell in cells]
+        return [cell.strip() if type(cell) is str else "" if np.ndim(cell) else sheets.as_text(cell) for cell in cells]
 
     def where(self, row: int) -> str:
         """Name a row for the start of a message, such as "Line 3 of list.csv"."""
         return f"Row {row} of {self.path}" if self.lines is None else f"Line {self.lines[row]} of {self.path}"
 
 
-def _from_grid(path: Path, grid: grids.Grid) -> Table:
+def _from_grid(path: Path, grid: sheets.Grid) -> Table:
     """Turn rows of text into columns. A blank or repeated name gets the column's number added."""
     require(bool(grid.rows) or not grid.header, f"{path} lists nothing. Add a row for each example.")
     limits.require_within(len(grid.rows) * len(grid.header), limits.TABLE_CELLS, path, "cells")
@@ -116,42 +116,44 @@ def tables_in(folder: Path) -> list[Path]:
     return [path for path in walk(folder, 0) if path.suffix.lower() in SUFFIXES and is_file(path)]
 
 
-def part_of_file(path: Path) -> str:
+def split_of_file(path: Path) -> str:
     """Return the split that a file's name states, as ``train.csv`` does, or ``base.json`` beside ``novel.json``."""
-    if (part := part_in(path.stem)) or not part_in(path.stem, ambiguous=True):
-        return part
-    return parts_among(other.stem for other in tables_in(path.parent) if other.suffix == path.suffix).get(path.stem, "")
+    if (split := split_in(path.stem)) or not split_in(path.stem, ambiguous=True):
+        return split
+    return splits_among(other.stem for other in tables_in(path.parent) if other.suffix == path.suffix).get(
+        path.stem, ""
+    )
 
 
-def read_tables(path: Path, wanted: Wanted, skipped: Skipped) -> list[Table]:
+def read_tables(path: Path, flags: LayoutFlags, skipped: Skipped) -> list[Table]:
     """Load the file as one table, or as one table for each split if a file of arrays has several."""
     suffix = path.suffix.lower()
     require(suffix not in ARCHIVES, f"{path} {UNPACK}")
     require(suffix in SUFFIXES, f"Cannot use {path}. Give a folder, or a {listing(SUFFIXES, 20)} file.")
     with reading(path, "Save it again."):
         if suffix in arrays.LOADERS:
-            found = arrays.read_arrays(path, wanted.encoding)
-            return [Table(path, columns, part or part_in(path.stem)) for part, columns in found.items()]
+            found = arrays.read_arrays(path, flags.encoding)
+            return [Table(path, columns, split or split_in(path.stem)) for split, columns in found.items()]
         if suffix in (*TEXT, ".xlsx"):
-            read_grid = grids.from_text if suffix in TEXT else grids.from_workbook
-            table = _from_grid(path, read_grid(path, wanted, skipped))
+            read_grid = sheets.from_text if suffix in TEXT else sheets.from_workbook
+            table = _from_grid(path, read_grid(path, flags, skipped))
         elif suffix == ".parquet":
             table = _parquet(path)
         else:
-            columns, lines, problem = json_lists.read_json(path, wanted.encoding)
+            columns, lines, problem = json_lists.read_json(path, flags.encoding)
             table = Table(path, columns, lines=lines, problem=problem)
-    table.part = part_of_file(path)
+    table.split = split_of_file(path)
     return [table]
 
 
-SHARD = re.compile(rf"({'|'.join(PART_NAMES)})(?:-\d+-of-(\d+))?(?:-\w+)?\.parquet")
+SHARD = re.compile(rf"({'|'.join(SPLIT_NAMES)})(?:-\d+-of-(\d+))?(?:-\w+)?\.parquet")
 
 
 def require_all_shards(folder: Path) -> dict[str, list[Path]]:
     """Return the folder's Parquet shards by split, and refuse a split with fewer shards than their names state."""
     matches = {path: match for path in sorted(folder.glob("*.parquet")) if (match := SHARD.fullmatch(path.name))}
-    shards = {part: [path for path, match in matches.items() if PART_NAMES[match[1]] == part] for part in SPLITS}
-    for part, paths in shards.items():
+    shards = {split: [path for path, match in matches.items() if SPLIT_NAMES[match[1]] == split] for split in SPLITS}
+    for split, paths in shards.items():
         if paths and len(paths) < (total := int(matches[paths[-1]][2] or 0)):
-            raise InputError(f"{folder} has {len(paths)} of the {total} {part} shards. Download the rest.")
-    return {part: paths for part, paths in shards.items() if paths}
+            raise InputError(f"{folder} has {len(paths)} of the {total} {split} shards. Download the rest.")
+    return {split: paths for split, paths in shards.items() if paths}

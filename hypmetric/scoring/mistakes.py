@@ -24,7 +24,9 @@ def by_class(truth: Tensor, predicted: Tensor, control: Tensor, names: list[str]
     return sorted(rows, key=lambda row: row["head"])
 
 
-def _frequent_pairs(truth: Tensor, predicted: Tensor, classes: int, most: int) -> list[tuple[int, int, int]]:
+def frequent_pairs(
+    truth: Tensor, predicted: Tensor, classes: int, most: int | None = None
+) -> list[tuple[int, int, int]]:
     """Return the most frequent mistakes, each as the true class, the class it was taken for, and a count."""
     pairs, counts = (truth * classes + predicted)[truth != predicted].unique(return_counts=True)
     order = counts.argsort(descending=True, stable=True)[:most]
@@ -36,14 +38,14 @@ def confusions(truth: Tensor, predicted: Tensor, names: list[str]) -> list[dict[
     sizes = truth.bincount()
     return [
         {"truth": names[true], "predicted": names[taken], "queries": count, "share": 100 * count / int(sizes[true])}
-        for true, taken, count in _frequent_pairs(truth, predicted, len(names), CONFUSIONS)
+        for true, taken, count in frequent_pairs(truth, predicted, len(names), CONFUSIONS)
     ]
 
 
 def wrong_images(truth: Tensor, predicted: Tensor, rows: Tensor, names: list[str]) -> list[dict[str, Any]]:
     """Choose images of the most frequent mistakes, one of each in turn. ``rows`` says which image each query was."""
     cases = []
-    for true, taken, _ in _frequent_pairs(truth, predicted, len(names), IMAGES):
+    for true, taken, _ in frequent_pairs(truth, predicted, len(names), IMAGES):
         images, times = torch.unique(rows[(truth == true) & (predicted == taken)], return_counts=True)
         for turn, row in enumerate(images[times.argsort(descending=True, stable=True)][:IMAGES].tolist()):
             cases.append((turn, {"row": row, "truth": names[true], "predicted": names[taken]}))

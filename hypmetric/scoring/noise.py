@@ -18,7 +18,7 @@ ONE_RUN = "With one run a side, the interval leaves out the noise of training."
 Hits = NDArray[np.float64]  # The accuracy on each of a test's episodes or images.
 
 
-class Run(NamedTuple):
+class RunScore(NamedTuple):
     """How one run did on its test.
 
     Attributes:
@@ -76,7 +76,7 @@ def _variance_of_mean(values: Hits) -> float:
     return float(values.var(ddof=1)) / len(values) if len(values) > 1 else 100.0**2  # One says nothing of the spread.
 
 
-def _mean_by_test(runs: Sequence[Run]) -> dict[str, Hits]:
+def _mean_by_test(runs: Sequence[RunScore]) -> dict[str, Hits]:
     """Return the runs' mean hits on each test that they met, or nothing if any has not recorded them."""
     hits = defaultdict(list)
     for run in runs:
@@ -86,7 +86,7 @@ def _mean_by_test(runs: Sequence[Run]) -> dict[str, Hits]:
     return {test: np.mean(some, 0) for test, some in hits.items()}
 
 
-def _test_variance(ours: Sequence[Run], theirs: Sequence[Run]) -> tuple[float, bool]:
+def _test_variance(ours: Sequence[RunScore], theirs: Sequence[RunScore]) -> tuple[float, bool]:
     """Return the variance that the choice of episodes or images gives the difference, and whether it is paired."""
     one, other = _mean_by_test(ours), _mean_by_test(theirs)
     if one and one.keys() == other.keys():
@@ -94,7 +94,7 @@ def _test_variance(ours: Sequence[Run], theirs: Sequence[Run]) -> tuple[float, b
     return sum((fmean(run.ci95 for run in side) / Z) ** 2 for side in (ours, theirs)), False
 
 
-def _by_seed(ours: Sequence[Run], theirs: Sequence[Run]) -> list[Run]:
+def _by_seed(ours: Sequence[RunScore], theirs: Sequence[RunScore]) -> list[RunScore]:
     """Return each seed's difference, if both sides have the same seeds. A method with no training pairs with any."""
     if len(theirs) == 1 and theirs[0].seed is None:
         pairs = [(run, theirs[0]) for run in ours]
@@ -107,14 +107,14 @@ def _by_seed(ours: Sequence[Run], theirs: Sequence[Run]) -> list[Run]:
     return [_minus(one, other) for one, other in pairs]
 
 
-def _minus(one: Run, other: Run) -> Run:
+def _minus(one: RunScore, other: RunScore) -> RunScore:
     if one.hits is not None and other.hits is not None and one.test == other.test:
         gaps = one.hits - other.hits
-        return Run(one.seed, one.accuracy - other.accuracy, Z * math.sqrt(_variance_of_mean(gaps)), one.test, gaps)
-    return Run(one.seed, one.accuracy - other.accuracy, math.hypot(one.ci95, other.ci95))
+        return RunScore(one.seed, one.accuracy - other.accuracy, Z * math.sqrt(_variance_of_mean(gaps)), one.test, gaps)
+    return RunScore(one.seed, one.accuracy - other.accuracy, math.hypot(one.ci95, other.ci95))
 
 
-def _spread(runs: Sequence[Run], weight: float) -> _Spread:
+def _spread(runs: Sequence[RunScore], weight: float) -> _Spread:
     """Return ``weight`` times the variance of several runs' accuracies."""
     hits, from_test = [run.hits for run in runs if run.hits is not None], 0.0
     if len(hits) == len(runs):
@@ -125,7 +125,7 @@ def _spread(runs: Sequence[Run], weight: float) -> _Spread:
     return _Spread(weight * variance([run.accuracy for run in runs]), len(runs) - 1, weight * from_test)
 
 
-def _spreads(ours: Sequence[Run], theirs: Sequence[Run], by_seed: list[Run]) -> list[_Spread]:
+def _spreads(ours: Sequence[RunScore], theirs: Sequence[RunScore], by_seed: list[RunScore]) -> list[_Spread]:
     """Return the noise of training: that of the seeds' differences, or else that of each side."""
     several = [side for side in ([by_seed] if by_seed else [ours, theirs]) if len(side) > 1]
     if len(several) == 1 and not by_seed:  # A lone run is taken to vary as much as the other side's do.
@@ -149,7 +149,7 @@ def _half_width(from_test: float, spreads: list[_Spread]) -> float:
     return max(float(width), least)
 
 
-def difference(ours: Sequence[Run], theirs: Sequence[Run]) -> Difference:
+def difference(ours: Sequence[RunScore], theirs: Sequence[RunScore]) -> Difference:
     """Compare two methods or settings, each given as its runs on tests of one kind."""
     points = fmean(run.accuracy for run in ours) - fmean(run.accuracy for run in theirs)
     points = points if abs(points) > 1e-9 else 0.0  # Gains and losses that cancel may leave a trace of rounding.

@@ -4,22 +4,22 @@ A run's test and ``hypmetric evaluate`` both use it, and ``summary.py`` makes ev
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hypmetric.baselines.maml import MAML
-from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import require
-from hypmetric.heads.base import Head, Scores
-from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.heads.base import Head
+from hypmetric.heads.batches import Batch
+from hypmetric.heads.scores import Scores
 from hypmetric.heads.transduction import mark_if_transductive
-from hypmetric.models.data import TaskData
 from hypmetric.runtime.devices import synchronize
 from hypmetric.scoring.collecting import Outcomes
+
+ScoreBatch = Callable[[Head, Batch], Scores]  # It scores a batch whose inputs are features.
 
 
 class Predictions(NamedTuple):
@@ -50,26 +50,6 @@ def predicted(scores: Scores) -> Tensor:
     return best.indices
 
 
-class Source(NamedTuple):
-    """Where the features of the batches come from. A head that adapts the encoder has to go back to the images."""
-
-    encoder: Encoder
-    data: TaskData
-
-    def scores(self, head: Head, batch: Batch, mine: bool = True) -> Scores:
-        """Score a batch whose inputs are features."""
-        if not isinstance(head, MAML) or not isinstance(batch, Episodes) or self.data.holds_features():
-            return batch.scored_by(head, mine=mine)
-        encoder, rows = self.encoder.to(batch.inputs.device), batch.rows.cpu()
-
-        def images(positions: Tensor) -> Tensor:
-            pixels = self.data.images(rows[positions].numpy())
-            normalised: Tensor = encoder.normalize(pixels.to(batch.inputs.device))
-            return normalised
-
-        return head.on_images(encoder.network, images, batch.support.cpu(), batch.queries.cpu())
-
-
 class Scoreboard:
     """Scores several heads on the same test batches, over all processes.
 
@@ -77,30 +57,34 @@ class Scoreboard:
         seconds: The time that the first head has taken.
     """
 
-    def __init__(self, heads: Mapping[str, Head], source: Source) -> None:
-        self.heads, self.source, self.seconds = heads, source, 0.0
-        self._outcomes, self._checked = Outcomes(), False
+    def __init__(self, heads: Mapping[str, Head], score: ScoreBatch) -> None:
+        self.heads, self.score, self.seconds = heads, score, 0.0
+        self._outcomes = Outcomes()
+        self._mining: list[str] | None = None  # Which of `fixed` and `hard` the first head gives, once that is known.
 
     def add(self, batch: Batch) -> Scores:
         """Score a batch whose inputs are features, and return the first head's scores."""
         first, *others = self.heads.values()
         with inner_gradients_allowed(batch) as batch:
-            for head in () if self._checked else self.heads.values():
-                mark_if_transductive(head, batch)
-            self._checked = True
+            if self._mining is None:  # This is the first batch.
+                for head in self.heads.values():
+                    mark_if_transductive(head, batch)
             synchronize(batch.inputs.device)
-            started, scores = time.perf_counter(), self.source.scores(first, batch)
+            started, scores = time.perf_counter(), self.score(first, batch)
             columns = [batch.labels, predicted(scores)]  # This waits for the device.
             self.seconds += time.perf_counter() - started
-            columns += [self.source.scores(head, batch).logits.argmax(-1) for head in others]
-        if scores.fixed is not None and scores.hard is not None:
-            columns += [scores.fixed.argmin(-1), scores.hard]
-        self._outcomes.update(batch.ids, columns)
+            columns += [self.score(head, batch).logits.argmax(-1) for head in others]
+        mining = {} if scores.hard is None else {"hard": scores.hard}
+        if scores.fixed is not None:
+            mining["fixed"] = scores.fixed.argmin(-1)
+        self._mining = list(mining)
+        self._outcomes.update(batch.ids, [*columns, *mining.values()])
         return scores
 
     def predictions(self) -> Predictions:
         """Return all that has been added, on the CPU."""
         labels, *columns = (column.long() for column in self._outcomes.collect())
-        fixed, hard = columns[len(self.heads) :] or (None, None)
+        by_head = dict(zip(self.heads, columns, strict=False))
+        mining = dict(zip(self._mining or (), columns[len(self.heads) :], strict=True))
         transductive = tuple(name for name, head in self.heads.items() if head.can.transductive)
-        return Predictions(labels, dict(zip(self.heads, columns, strict=False)), fixed, hard, transductive)
+        return Predictions(labels, by_head, mining.get("fixed"), mining.get("hard"), transductive)

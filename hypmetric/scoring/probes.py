@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from hypmetric.geometry import distance, expmap0, horopca, logmap0
-from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.geometry import horopca
+from hypmetric.geometry.spaces import Space
+from hypmetric.heads.base import Head
+from hypmetric.heads.scores import Scores
 
 DISK_CLASSES, DISK_QUERIES = 5, 15
-CASES = 3  # Of each outcome.
+MOST_COLOURS = 20
 
 
 class Sample(NamedTuple):
@@ -21,7 +24,7 @@ class Sample(NamedTuple):
     support: Tensor | None  # [P, S, n], as prepared. In classification the stored classes serve.
     ways: int  # How many classes a query chooses among.
     names: list[str]  # By class number
-    hierarchy: Tensor  # [levels, all classes], each one's group
+    hierarchy: Tensor  # [levels, all classes], each one's node
 
 
 def plain(values: Tensor) -> Any:
@@ -29,45 +32,14 @@ def plain(values: Tensor) -> Any:
     return values.double().round(decimals=4).tolist()
 
 
-def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, Any]:
-    """Place queries ``[Q, n]`` and prototypes ``[P, n]`` in the unit disk, before and after adaptation.
-
-    No one space holds all adapted pairs. So "after" keeps the prototypes where they are, and moves each
-    hard query so that its distances to them change as nearly as possible as adaptation changed them.
-    """
-    c = head.distance.base_curvature
-    mapped = head.map(queries)
-    flat = horopca(expmap0(torch.cat([prototypes, mapped]), c), c)
-    anchors, before = flat[: len(prototypes)], flat[len(prototypes) :]
-    scores = head.compare(queries, prototypes)
-    assert scores.fixed is not None
-    assert scores.hard is not None
-    change = (head.distance(mapped, prototypes) - scores.fixed) * c**0.5  # In the units of the unit disk.
-    # What a query's distances all gain alike decides nothing, so it is left out.
-    wanted = distance(before[:, None], anchors, 1.0) + change - change.mean(1, keepdim=True)
-    with torch.enable_grad():
-        moved = logmap0(before, 1.0).requires_grad_()
-        optimizer = torch.optim.Adam([moved], 0.01)
-        for _ in range(200):
-            optimizer.zero_grad()
-            (distance(expmap0(moved, 1.0)[:, None], anchors, 1.0) - wanted).square().sum().backward()
-            optimizer.step()
-    return {
-        "prototypes": plain(anchors),
-        "before": {"points": plain(before), "predicted": scores.fixed.argmin(-1).tolist()},
-        "after": {
-            "points": plain(torch.where(scores.hard[:, None], expmap0(moved.detach(), 1.0), before)),
-            "predicted": scores.logits.argmax(-1).tolist(),
-        },
-    }
-
-
-def embedding(points: Tensor) -> Any:
-    """Return the t-SNE of points ``[N, n]``, as ``N`` pairs of coordinates."""
+def tsne(points: Tensor, space: Space) -> Any:
+    """Return the t-SNE of points ``[N, d]`` under the distance of their space, as ``N`` pairs of coordinates."""
     from sklearn.manifold import TSNE
 
-    tsne = TSNE(perplexity=min(30, (len(points) - 1) / 3), init="random", max_iter=500, random_state=0)
-    return plain(torch.from_numpy(tsne.fit_transform(points.numpy())))
+    method = TSNE(
+        perplexity=min(30, (len(points) - 1) / 3), metric="precomputed", init="random", max_iter=500, random_state=0
+    )
+    return plain(torch.from_numpy(method.fit_transform(space.distances(points, points).numpy())))
 
 
 def curvature_by_tree_distance(
@@ -87,75 +59,79 @@ def curvature_by_tree_distance(
     ]
 
 
-def low_rank_error(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> list[dict[str, float]]:
-    """Measure ``|M ⊗ x - M' ⊗ x|`` at ``c = 1`` (Theorem 4.2), where ``M'`` keeps the top ranks of ``M - I``.
-
-    The pairs are (``queries [N, n]``, ``prototypes [N, n]``) row by row. Rank 0 is the fixed distance.
-    """
-    sides = head.distance.terms(queries, query=True), head.distance.terms(prototypes, query=False)
-    a = torch.stack([side.a for side in sides if side.a is not None]).sum(0)  # [N, k, n]
-    b = torch.stack([side.b for side in sides if side.b is not None]).sum(0)
-    (qa, ra), (qb, rb) = torch.linalg.qr(a.mT), torch.linalg.qr(b.mT)
-    left, values, right = torch.linalg.svd(ra @ rb.mT)  # Of A Bᵀ, without forming it.
-    x = sides[0].point
-    steps = (qa @ left) * (values * (right @ qb.mT @ x[..., None])[..., 0])[:, None]  # [N, n, k], by rank
-    start = x if head.distance.residual else torch.zeros_like(x)
-    images = expmap0(torch.cat([start[..., None], steps], -1).cumsum(-1).mT, 1.0)
-    errors = (images - images[:, -1:]).norm(dim=-1)
-    return [
-        {"rank": rank, "mean": float(error.mean()), "worst": float(error.max())} for rank, error in enumerate(errors.mT)
-    ]
+def embeddings(head: Head, points: Tensor) -> Tensor:
+    """Return prepared features ``[N, n]`` as points ``[N, d]`` of the head's ``embedding_space``."""
+    return head.in_learned_space(head.embedded(points)).flatten(1)
 
 
-def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[dict[str, Any]]:
-    """Return the first few hard queries that adaptation corrects, and the first few that it spoils.
-
-    ``prototypes [P, K, n]`` are those of the sample's classes. Each case names its ``query`` in the sample.
-    """
-    cases: dict[str, list[dict[str, Any]]] = {"corrected": [], "spoiled": []}
-    for classes, competing in zip(sample.classes.split(sample.ways), prototypes.split(sample.ways), strict=True):
-        if len(classes) < sample.ways:
-            break
-        chosen = torch.isin(sample.labels, classes).nonzero()[:, 0]
-        scores = head.against(competing)(sample.points[chosen])
-        assert scores.fixed is not None
-        fixed, adapted = (-scores.fixed / head.log_temperature[0].exp()).softmax(-1), scores.logits.softmax(-1)
-        before, after = (classes[p.argmax(-1)] == sample.labels[chosen] for p in (fixed, adapted))
-        for outcome, mask in (("corrected", after & ~before), ("spoiled", before & ~after)):
-            picks = mask.nonzero()[:, 0]
-            for pick in picks[:: max(len(picks) // CASES, 1)][: CASES - len(cases[outcome])]:
-                shown = torch.maximum(fixed[pick], adapted[pick]).argsort(descending=True)[:5]
-                case = {
-                    "outcome": outcome,
-                    "query": int(chosen[pick]),
-                    "truth": sample.names[sample.labels[chosen[pick]]],
-                    "classes": [sample.names[number] for number in classes[shown]],
-                    "fixed": plain(fixed[pick, shown]),
-                    "adapted": plain(adapted[pick, shown]),
-                }
-                cases[outcome].append(case)
-    return cases["corrected"] + cases["spoiled"]
+def _class_points(head: Head, sample: Sample, queries: Tensor) -> Tensor:
+    """Return one point ``[P, d]`` for each class: its prototype, or else the midpoint of its embedded ``queries``."""
+    space = head.embedding_space
+    if sample.support is not None:
+        return torch.stack([space.midpoint(embeddings(head, examples)) for examples in sample.support])
+    stored = head.stored_prototypes(queries.shape[1])
+    if stored is not None:
+        return head.in_learned_space(stored[sample.classes].mean(1))
+    return torch.stack([space.midpoint(queries[sample.labels == number]) for number in sample.classes])
 
 
-def inside_adaptive_head(head: AdaptiveHead, sample: Sample) -> dict[str, Any]:
-    """Return the data of every figure that this head's parts allow."""
-    distance, points = head.distance, head.map(sample.points)
-    prototypes = head.prototypes[sample.classes] if sample.support is None else head.summarize(sample.support)[:, None]
-    figures: dict[str, Any] = {"hard_cases": hard_cases(head, prototypes, sample)}
-    centres = prototypes.mean(1)  # The figures below show one point for each class.
-    if distance.hyperbolic and len(shown := sample.classes[:DISK_CLASSES]) > 1:
-        members = [(sample.labels == number).nonzero()[:DISK_QUERIES, 0] for number in shown]
-        figures["disk"] = {
-            "classes": [sample.names[number] for number in shown],
-            "labels": [index for index, rows in enumerate(members) for _ in rows],
-            **disk(head, sample.points[torch.cat(members)], centres[:DISK_CLASSES]),
-        }
-    if distance.curvature_generator is not None and distance.curvature_generator.per_pair:
-        terms = distance.terms(centres, query=False)
-        curvature = torch.cat([distance.between(distance.terms(x, True), terms).curvatures for x in points.split(64)])
-        figures["tree"] = curvature_by_tree_distance(curvature, sample.labels, sample.classes, sample.hierarchy)
-    if distance.projector is not None:
-        queries = points[:: max(len(points) // 64, 1)]
-        partners = centres[(torch.arange(len(queries)) * 7) % len(centres)]
-        figures["low_rank"] = low_rank_error(head, queries, partners)
-    return figures
+def few_classes(sample: Sample) -> tuple[Tensor, dict[str, Any]]:
+    """Choose some queries of the first few classes. Return their rows, and their ``labels`` among the ``classes``."""
+    shown = sample.classes[:DISK_CLASSES]
+    members = [(sample.labels == number).nonzero()[:DISK_QUERIES, 0] for number in shown]
+    labels = [index for index, rows in enumerate(members) for _ in rows]
+    return torch.cat(members), {"classes": [sample.names[number] for number in shown], "labels": labels}
+
+
+def _scores(head: Head, sample: Sample, rows: Tensor) -> tuple[Scores, Tensor]:
+    """Return the head's scores for some queries, and the classes that it chose among: in episodes, the first few."""
+    if sample.support is None:
+        return head.classify(sample.points[rows]), torch.arange(len(sample.names))
+    support, queries = head.embedded(sample.support[: sample.ways]), head.embedded(sample.points[rows])
+    scores = head.scores(queries[None], head.summarize(support[None]))
+    return Scores(*(field if field is None else field[0] for field in scores)), sample.classes[: sample.ways]  # type: ignore[arg-type]
+
+
+def flattened_space(head: Head, sample: Sample, queries: Tensor) -> dict[str, Any]:
+    """Flatten a few classes of the embedded ``queries`` to two dimensions, by HoroPCA in a ball and else by PCA."""
+    space, (rows, legend) = head.embedding_space, few_classes(sample._replace(classes=sample.classes[: sample.ways]))
+    count = len(legend["classes"])
+    points = torch.cat([_class_points(head, sample, queries)[:count], queries[rows]])
+    if space.is_hyperbolic:
+        flat = horopca(space.in_ball(points), space.curvature)
+    else:
+        centred = points - points.mean(0)
+        flat = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].mT
+    scores, among = _scores(head, sample, rows)
+    columns = (sample.classes[:count, None] == among).int().argmax(1)
+    answers = {"points": plain(flat[count:]), "predicted": scores.logits[:, columns].argmax(-1).tolist()}
+    return legend | {"euclidean": not space.is_hyperbolic, "prototypes": plain(flat[:count]), "before": answers}
+
+
+def whole_space(head: Head, sample: Sample, queries: Tensor, node_names: list[dict[int, str]]) -> dict[str, Any]:
+    """Return a space of one or two dimensions as it is, with each point's node at a level that has few enough."""
+    space, nodes = head.embedding_space, sample.hierarchy
+    fitting = [level for level, some in enumerate(nodes) if len(some[sample.classes].unique()) <= MOST_COLOURS]
+    level = max(fitting, default=0)
+
+    def drawn(points: Tensor) -> Any:
+        points = space.in_ball(points) * space.curvature**0.5 if space.is_hyperbolic else points
+        return plain(pad(points, (0, 2 - points.shape[1])))
+
+    return {
+        "curvature": float(space.curvature),
+        "points": drawn(queries),
+        "nodes": nodes[level, sample.labels].tolist(),
+        "prototypes": drawn(_class_points(head, sample, queries)),
+        "prototype_nodes": nodes[level, sample.classes].tolist(),
+        "names": node_names[level],
+    }
+
+
+def reported_curvatures(head: Head, sample: Sample) -> list[dict[str, Any]]:
+    """Return ``curvature_by_tree_distance`` for the curvatures in a head's own ``Scores``, if it gives any."""
+    rows = torch.isin(sample.labels, sample.classes[: sample.ways]).nonzero()[:, 0]
+    scores, among = _scores(head, sample, rows)
+    if scores.curvature is None:
+        return []
+    return curvature_by_tree_distance(scores.curvature.float(), sample.labels[rows], among, sample.hierarchy)

@@ -1,25 +1,19 @@
 """From a test's predictions to accuracies, intervals and paired gains. All figures are in percent."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
-from hypmetric.scoring.noise import Run, Z, difference
+from hypmetric.scoring.hierarchy import Hierarchy
+from hypmetric.scoring.intervals import interval
+from hypmetric.scoring.noise import RunScore, difference
 from hypmetric.scoring.outcomes import Predictions
 
 
-def interval(hits: Tensor) -> tuple[float, float]:
-    """Return the mean of shares ``[units]`` and the half-width of its 95% normal interval."""
-    values = 100 * hits.double()
-    spread = float(values.std()) if len(values) > 1 else 100.0  # One unit says nothing about the spread.
-    return float(values.mean()), Z * spread / math.sqrt(len(values))
-
-
-def as_run(hits: Tensor, seed: int | None = None) -> Run:
+def as_run(hits: Tensor, seed: int | None = None) -> RunScore:
     """Describe a run by the share that it gets right in each episode or image, ``[units]``."""
-    return Run(seed, *interval(hits), hits=100 * hits.double().numpy())
+    return RunScore(seed, *interval(hits), hits=100 * hits.double().numpy())
 
 
 def accuracy(hits: Tensor) -> dict[str, float]:
@@ -38,37 +32,45 @@ def paired_gains(hits: Tensor, controls: Mapping[str, Tensor]) -> dict[str, Any]
     return {"gain": {"over": best, **gains[best]}, "gains": gains}
 
 
-def summarize(test: Predictions) -> dict[str, Any]:
+def summarize(
+    test: Predictions, by_class: Predictions | None = None, hierarchy: Hierarchy | None = None
+) -> dict[str, Any]:
     """Return the figures of ``results.json``. The first head is the trained one, and the others are its controls.
 
-    A transductive head has an advantage of its own, so gains are over the controls of the head's kind.
+    A transductive head has an advantage of its own, so gains are over the controls of the head's kind. Where there
+    is a tree, ``by_class`` has the same predictions in the ``hierarchy``'s class numbers.
     """
     hits = test.hits()
     head, *controls = hits
     alike = [name for name in controls if (name in test.transductive) == (head in test.transductive)]
-    summary = {
+    summary: dict[str, Any] = {
         "head": head,
         "heads": {name: accuracy(shares) for name, shares in hits.items()},
         **paired_gains(hits[head], {name: hits[name] for name in alike or controls}),
         "transductive": list(test.transductive),
         "hard_ratio": None,
     }
+    if test.hard is not None:
+        summary["hard_ratio"] = float(test.hard.double().mean())
     if test.fixed is not None and test.hard is not None:
         hard = test.hard.bool()
         right = {"fixed": test.fixed == test.labels, "adapted": test.by_head[head] == test.labels}
-        summary["hard_ratio"] = float(hard.double().mean())
         summary["mining"] = {
             group: {kind: 100 * float(hit[mask].double().mean()) if mask.any() else None for kind, hit in right.items()}
             for group, mask in (("easy", ~hard), ("hard", hard), ("all", hard | ~hard))
         }
+    if by_class is not None and hierarchy is not None and hierarchy.is_nested:
+        summary["levels"] = by_level(by_class, hierarchy)
+        for name, answers in by_class.by_head.items():
+            summary["heads"][name]["severity"] = hierarchy.severity(by_class.labels, answers)
     return summary
 
 
-def by_level(test: Predictions, hierarchy: Tensor) -> list[dict[str, Any]]:
-    """Return each head's accuracy at each level of a class tree, given each class's group, ``[levels, classes]``."""
+def by_level(test: Predictions, hierarchy: Hierarchy) -> list[dict[str, Any]]:
+    """Return each head's accuracy at each level of the class tree. The predictions are the data set's class numbers."""
     levels = []
-    for groups in hierarchy:
-        coarse = Predictions(groups[test.labels], {name: groups[answers] for name, answers in test.by_head.items()})
+    for nodes in hierarchy.levels:
+        coarse = Predictions(nodes[test.labels], {name: nodes[answers] for name, answers in test.by_head.items()})
         heads = {name: accuracy(hits) for name, hits in coarse.hits().items()}
         levels.append({"groups": len(coarse.labels.unique()), "heads": heads})
     return levels

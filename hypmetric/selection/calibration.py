@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from hypmetric.heads.base import Scores
 from hypmetric.heads.mining import ambiguity, threshold_for
+from hypmetric.heads.scores import Scores
+from hypmetric.scoring.intervals import wilson_interval
 
 REVIEW_SHARE = 0.25
 
@@ -22,18 +23,18 @@ class Calibration:
         method: The head in use and what unlabelled examples did to it, in words.
         accuracy: The held-out accuracy from 0 to 1 with classes weighted equally, or ``None`` where it would mislead.
         held_out: How many examples were held out.
-        sharpness: The factor on the head's logits.
+        logit_scale: The factor on the head's logits.
         review_threshold: A query is flagged for review when its ambiguity is above this. It is ``None`` where nothing
             was held out. Then, and for a head with no distances, the odds of its two best classes decide.
         interval: The accuracy's 95% interval.
         untested: The numbers of the classes of which nothing could be held out.
         copies: How many examples are copies of others, and were held out together with them.
         adopted: How many unlabelled photos became examples.
-        loss: The held-out cross-entropy under ``sharpness``.
+        loss: The held-out cross-entropy under ``logit_scale``.
         unchecked: How many examples may carry a guess as their label, and had no part in any of this.
         head: The head alone, in words.
         groups: How many groups of examples were held out whole, or 0 if the examples were held out one by one.
-        grouped_by: What those groups are, as ``occasions.py`` calls them. With no groups it names any that failed.
+        grouped_by: What those groups are, as ``splits/groups.py`` calls them. With no groups it names any that failed.
         ungrouped: How many examples lack a group that the others have.
         examples: How many examples there are in all, where the user's groups could not be held out.
         doubtful: The range of novelties over which a query's probabilities flatten, if they do.
@@ -43,7 +44,7 @@ class Calibration:
     method: str
     accuracy: float | None = None
     held_out: int = 0
-    sharpness: float = 1.0
+    logit_scale: float = 1.0
     review_threshold: float | None = 0.9
     interval: tuple[float, float] | None = None
     untested: tuple[int, ...] = ()
@@ -101,7 +102,7 @@ class Weighting(NamedTuple):
         return gain / math.sqrt(variance / self.effective + 1e-12)  # Heads that always agree have no variance.
 
 
-def sharpness(logits: Tensor, labels: Tensor, weighting: Weighting) -> tuple[float, float]:
+def fit_logit_scale(logits: Tensor, labels: Tensor, weighting: Weighting) -> tuple[float, float]:
     """Return the factor on logits ``[H, P]`` that makes the held-out labels likeliest, and the loss there.
 
     The labels are smoothed by Laplace's rule, so that a few right answers do not mean certainty.
@@ -125,12 +126,8 @@ def calibrate(method: str, scores: Scores, labels: Tensor, weighting: Weighting)
     logits = scores.logits.flatten(0, -2).cpu()
     accuracy = min(weighting.mean(logits.argmax(-1) == labels), 1.0)  # The weights' sum may round to above 1.
     review = 1.0 if scores.fixed is None else threshold_for(ambiguity(scores.fixed), REVIEW_SHARE)
-    (factor, loss), interval = sharpness(logits, labels, weighting), wilson_interval(accuracy, weighting.effective)
+    (factor, loss), interval = (
+        fit_logit_scale(logits, labels, weighting),
+        wilson_interval(accuracy, weighting.effective),
+    )
     return Calibration(method, round(accuracy, 12), len(labels), factor, review, interval, loss=loss)
-
-
-def wilson_interval(share: float, count: float) -> tuple[float, float]:
-    """Return the 95% interval of a share of ``count`` trials. It also holds for few trials, and near 0 and 1."""
-    z = 1.96**2 / count
-    middle, half = (share + z / 2) / (1 + z), math.sqrt(z * share * (1 - share) + z**2 / 4) / (1 + z)
-    return max(middle - half, 0.0), min(middle + half, 1.0)  # At the ends, rounding can step outside.

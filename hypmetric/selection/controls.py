@@ -6,53 +6,62 @@ the head. A control with weights is trained on the base classes for each try. Tu
 """
 
 import copy
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.errors import require
-from hypmetric.files import checkpoints
 from hypmetric.files.storage import cache_entry, digest
+from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head, members_of_each_class
 from hypmetric.heads.batches import Episodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
-from hypmetric.selection.episodic_training import Budget, train_on_episodes
-from hypmetric.selection.grids import TRAINING, Options
-from hypmetric.selection.search import Candidate, Fold, Training, Trial, search
-from hypmetric.selection.table import HEADS, OwnHeads, build_head, needs_episodes, options_to_try
+from hypmetric.selection.grids import Options
+from hypmetric.selection.making import (
+    OwnHeads,
+    asks_about_classes,
+    build_head,
+    method_of,
+    options_to_try,
+    training_options,
+)
+from hypmetric.selection.own_controls import class_path_of
+from hypmetric.selection.search import Candidate, Training, Trial, search
+from hypmetric.selection.table import HEADS, needs_episodes
+from hypmetric.selection.training import Budget, train_on_episodes
+from hypmetric.splits.folds import Fold
 
 SCREENING_SAMPLE = 10_000  # Training features for comparing preparations under the controls that are slow to fit.
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
 FEW_EPISODES = 400  # Validation episodes for the controls that iterate or train.
 FURTHER_PENALTY = {1.0: 0.3, 10.0: 30.0}  # If logistic regression's best C lies at an end, the next is tried too.
-DECIDING_CODE = ("baselines", "geometry", "heads", "models", "selection")  # The packages that tuning rests on.
+DECIDING_CODE = ("baselines", "geometry", "heads", "models", "selection", "splits")  # What tuning rests on.
 
 
 class Tuned(NamedTuple):
-    """A control's winning options, its validation accuracy in percent, and its state dict."""
+    """A control's winning options, its validation accuracy in percent, and its state dict.
+
+    One of the user's that has asked about the ``TrainingClasses`` also has those, as a dictionary.
+    """
 
     options: Options
     validation: float
     state: dict[str, Any]
+    training_classes: dict[str, Any] | None = None
 
 
-def _trained(head: Head, training: Training, held_out: Episodes, options: Options, budget: Budget) -> Head:
-    """Train a control on the base classes. The user's own has no grid, and gets the likeliest rate and dropout."""
-    rate, dropout = ((TRAINING[0] | options)[key] for key in ("lr", "dropout"))
-    return train_on_episodes(head, training, held_out, budget, rate, dropout)
-
-
-def _is_costly(name: str) -> bool:
-    return name in HEADS and (HEADS[name].head.iterates or HEADS[name].trains)
+def some_of_each_class(labels: Tensor, count: int) -> Tensor:
+    """Return about ``count`` rows of labels ``[N]``, or all if there are fewer, taken evenly from each class."""
+    stride = max(len(labels) // count, 1)
+    return torch.cat([members[::stride] for members in members_of_each_class(labels)])
 
 
 def with_few_episodes(fold: Fold) -> Fold:
@@ -63,39 +72,44 @@ def with_few_episodes(fold: Fold) -> Fold:
 class _Tuner:
     """The search for some controls on one validation split."""
 
-    def __init__(self, settings: Mapping[str, Any], fold: Fold, own: OwnHeads, budget: Budget) -> None:
+    def __init__(
+        self, names: list[str], settings: Mapping[str, Any], fold: Fold, own: OwnHeads, budget: Budget
+    ) -> None:
         self.settings, self.fold, self.own, self.budget = settings, fold, own, budget
-        self.preparations = preparations_to_try(fold.features.shape[1], fold.blocks, settings)
-        self._solved: dict[float, torch.Tensor] = {}  # The logistic regressions so far, by their penalty.
+        self.dim = fold.features.shape[1]
+        self.preparations = preparations_to_try(self.dim, fold.blocks, settings)
+        self.methods = {name: method_of(name, settings, self.dim, own, fold.training_classes) for name in names}
+        self.grids = {name: options_to_try(method, settings) for name, method in self.methods.items()}
+        self._fitted: dict[str, list[Head]] = {name: [] for name in names}  # Each control's whole fits so far.
+
+    def is_costly(self, name: str) -> bool:
+        """Return whether the control iterates or trains, so that it is tuned on fewer episodes."""
+        return self.methods[name].head.iterates or self.methods[name].trains
 
     def _candidate(self, name: str, preparation: Preparation | None, options: Options, rough: bool) -> Candidate:
         """Return one way to make the control ``name``. A ``rough`` fit serves only to compare preparations."""
+        return Candidate(name, preparation, partial(self._make, name, options, rough), options)
 
-        def make(training: Training) -> Head:
-            with seeded(budget.seed if name not in HEADS or HEADS[name].trains else 0):
-                head = build_head(name, options, dim, own=self.own).to(training.features.device)
-                if isinstance(held_out := self.fold.held_out, Episodes):  # Each episode brings its own support set.
-                    remedy = "Remove it from model.controls."
-                    require(head.can.episodes, f"The {name} control is for classification. {remedy}")
-                    return _trained(head, training, held_out, options, budget) if list(head.parameters()) else head
-            require(not list(head.parameters()), needs_episodes(name))
-            if rough and name in HEADS and HEADS[name].slow:
-                step = max(len(training.labels) // SCREENING_SAMPLE, 1)
-                rows = torch.cat([members[::step] for members in members_of_each_class(training.labels)])
-                return head.fit_classes(training.points[rows], training.labels[rows])
-            if isinstance(head, LogisticHead):
-                return self._from_nearest_penalty(head, training)
-            return head.fit_classes(training.points, training.labels)
-
-        dim, budget = self.fold.features.shape[1], self.budget
-        budget = budget._replace(steps=min(SCREENING_STEPS, budget.steps)) if rough else budget
-        return Candidate(name, preparation, make, options)
-
-    def _from_nearest_penalty(self, head: LogisticHead, training: Training) -> Head:
-        wanted = head.inverse_penalty
-        nearest = min(self._solved, key=lambda solved: abs(math.log(solved / wanted)), default=wanted)
-        self._solved[wanted] = head.fit_classes(training.points, training.labels, self._solved.get(nearest)).classes
-        return head
+    def _make(self, name: str, options: Options, rough: bool, training: Training) -> Head:
+        method, held_out = self.methods[name], self.fold.held_out
+        with seeded(self.budget.seed if method.trains else 0):
+            head = build_head(name, options, self.dim, own=self.own, training=self.fold.training_classes)
+            head = head.to(training.features.device)
+            if isinstance(held_out, Episodes):  # Each episode brings its own support set.
+                remedy = "Remove it from model.controls."
+                require(head.can.episodes, f"The {name} control is for classification. {remedy}")
+                if not head.has_weights:
+                    return head
+                budget = self.budget._replace(steps=min(SCREENING_STEPS, self.budget.steps)) if rough else self.budget
+                return train_on_episodes(head, training, held_out, budget, *training_options(name, options))
+        require(not head.has_weights, needs_episodes(name))
+        if rough and method.slow:
+            rows = some_of_each_class(training.labels, SCREENING_SAMPLE)
+            return head.fit_classes(training.points[rows], training.labels[rows])
+        head.take_start(self._fitted[name])
+        if method.slow:
+            self._fitted[name].append(head)
+        return head.fit_classes(training.points, training.labels)
 
     def _search(self, candidates: list[Candidate], description: str) -> dict[str, Trial]:
         return search(progress(candidates, description), [self.fold], Trial.accuracy)
@@ -107,7 +121,7 @@ class _Tuner:
         tried = [self._candidate(name, one, options[name], True) for one in self.preparations for name in options]
         if self.settings["power"] is None:  # PT-MAP's paper takes square roots, so all of its kind may.
             roots = [replace(one, power=0.5) for one in self.preparations if one.power != 1 and one.whiten < 0.5]
-            names = [name for name in options if name in HEADS and HEADS[name].head.can.transductive]
+            names = [name for name in options if self.methods[name].head.can.transductive]
             tried += [self._candidate(name, one, options[name], True) for one in roots for name in names]
         best = self._search(tried, "Choosing feature preparation")
         return {name: trial.candidate.preparation for name, trial in best.items()}
@@ -115,18 +129,17 @@ class _Tuner:
     def _best_options(self, chosen: dict[str, Preparation | None]) -> dict[str, Trial]:
         """Try each control's grid of options, under one preparation."""
         tried = [
-            self._candidate(name, one, options, False)
-            for name, one in chosen.items()
-            for options in options_to_try(name, self.settings)
+            self._candidate(name, one, options, False) for name, one in chosen.items() for options in self.grids[name]
         ]
         return self._search(tried, "Tuning the controls")
 
     def tune(self, names: list[str]) -> dict[str, Trial]:
         """Return each control's best trial."""
-        chosen = self._best_preparations({name: options_to_try(name, self.settings)[0] for name in names})
+        chosen = self._best_preparations({name: self.grids[name][0] for name in names})
         best = self._best_options(chosen)
-        iterating = [name for name in names if name in HEADS and HEADS[name].head.iterates]
-        if again := {name: best[name].candidate.options for name in iterating}:
+        iterating = [name for name in names if self.methods[name].head.iterates]
+        if iterating:
+            again = {name: best[name].candidate.options for name in iterating}
             moved = {name: one for name, one in self._best_preparations(again).items() if one != chosen[name]}
             for name, trial in self._best_options(moved).items():
                 best[name] = max(best[name], trial, key=Trial.accuracy)
@@ -147,7 +160,7 @@ def code_digest() -> str:
 
 def data_digest(fold: Fold, device: torch.device) -> str:
     """Hash a fold that is on the CPU, and the kind of device that is to tune on it."""
-    tensors = (fold.features, fold.labels, *fold.held_out)
+    tensors = (fold.features, fold.labels, *(field for field in fold.held_out if field is not None))
     return digest(device.type, *(tensor.contiguous().numpy().data for tensor in tensors))
 
 
@@ -163,17 +176,18 @@ def tune_controls(
 
     The user's own are never cached, as their code may have changed.
     """
-    tuner = _Tuner(settings, fold, own, budget or Budget())
+    tuner = _Tuner(names, settings, fold, own, budget or Budget())
     data = data_digest(fold, device)
     folders, found = {}, {}
     for name in filter(HEADS.__contains__, names):
-        key = digest(code_digest(), data, name, options_to_try(name, settings), list(map(asdict, tuner.preparations)))
+        key = digest(code_digest(), data, name, tuner.grids[name], list(map(asdict, tuner.preparations)))
         key = digest(key, tuner.budget) if HEADS[name].trains else key
         folders[name] = cache_entry("controls", key, about=f"the tuned {name} control")
         if stored := checkpoints.load_cached(folders[name] / "control.pt", "control"):
             found[name] = Tuned(*(stored[field] for field in Tuned._fields))
     for costly in (False, True):
-        if not (missing := [name for name in names if name not in found and _is_costly(name) == costly]):
+        missing = [name for name in names if name not in found and tuner.is_costly(name) == costly]
+        if not missing:
             continue
         tuner.fold = (with_few_episodes(fold) if costly else fold).to(device)
         log.info("Tuning %s on validation data.", ", ".join(missing))
@@ -182,4 +196,6 @@ def tune_controls(
             found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), state)
             if name in folders:
                 checkpoints.save(found[name]._asdict(), folders[name] / "control.pt", "control")
+            elif fold.training_classes is not None and asks_about_classes(own[class_path_of(name)]):
+                found[name] = found[name]._replace(training_classes=fold.training_classes._asdict())
     return {name: found[name] for name in names}

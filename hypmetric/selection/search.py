@@ -12,31 +12,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import Head, Scores, joined
-from hypmetric.heads.batches import Batch
-from hypmetric.heads.preparation import Blocks, FeaturePreparation, Preparation, Spectra, in_parts
+from hypmetric.heads.base import Head
+from hypmetric.heads.preparation import FeaturePreparation, Preparation, Spectra, in_parts
 from hypmetric.heads.prototypes import class_biases
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Features to fit on, and others to be judged by."""
-
-    features: Tensor  # [N, n]
-    labels: Tensor  # [N]
-    held_out: Batch  # Its inputs are features too.
-    blocks: Blocks = ()
-    examples: int | None = None  # If the features end in other views of the examples, how many rows come first.
-    spectra: Spectra = field(default_factory=dict, init=False)  # Kept from one preparation and one search to the next.
-
-    def prepared(self, preparation: FeaturePreparation) -> "Fold":
-        """Return the fold with all its features prepared."""
-        held_out = self.held_out._replace(inputs=preparation(self.held_out.inputs))
-        return Fold(in_parts(preparation, self.features), self.labels, held_out)
-
-    def to(self, device: torch.device) -> "Fold":
-        """Return the fold on that device."""
-        return Fold(self.features.to(device), self.labels.to(device), self.held_out.to(device), self.blocks)
+from hypmetric.heads.scores import Scores, joined
+from hypmetric.splits.folds import Fold
 
 
 class Training:

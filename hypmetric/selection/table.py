@@ -5,7 +5,7 @@ To add a method, write a subclass of ``Head`` in a file of ``baselines/``, and g
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, get_args
 
 from hypmetric.baselines.busemann import BusemannHead
@@ -15,13 +15,13 @@ from hypmetric.baselines.feat import FEATHead
 from hypmetric.baselines.finetune import FinetuneHead
 from hypmetric.baselines.hnn_plus_plus import UnidirectionalMLR
 from hypmetric.baselines.hyp_kernel import HyperbolicKernelHead
+from hypmetric.baselines.hyp_protonet import HypProtoNet
 from hypmetric.baselines.hyperbolic_mlr import HyperbolicMLR
 from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.baselines.maml import ANIL, MAML
 from hypmetric.baselines.matching import MatchingHead
 from hypmetric.baselines.mlp import MLPHead
 from hypmetric.baselines.nearest_prototype import CosineHead, EuclideanHead, HyperbolicHead, hyperbolic_options
-from hypmetric.baselines.protonet import ProtoNet
 from hypmetric.baselines.r2d2 import RidgeHead
 from hypmetric.baselines.relation import RelationHead
 from hypmetric.baselines.simpleshot import SimpleShotHead
@@ -32,17 +32,15 @@ from hypmetric.baselines.transductive.laplacianshot import LaplacianShot
 from hypmetric.baselines.transductive.pt_map import PTMAP
 from hypmetric.baselines.transductive.soft_kmeans import SoftKMeans
 from hypmetric.baselines.transductive.tim import TIM
-from hypmetric.errors import listing, require
+from hypmetric.errors import listing, require, suggestion
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.adaptive_transductive import AdaptiveTransductiveHead
 from hypmetric.heads.base import Head
 from hypmetric.runtime import limits
-from hypmetric.runtime.own_code import OwnCode
+from hypmetric.scoring.adaptive_probes import inside_adaptive_head
+from hypmetric.scoring.probes import Sample
 from hypmetric.selection import grids
 from hypmetric.selection.grids import Options
-
-OwnHeads = Mapping[str, OwnCode]  # The user's own controls by their import paths, as far as they are named or trusted,
-OWN_HEAD = ""  # and under this key their trained head.
 
 
 class Method(NamedTuple):
@@ -59,6 +57,7 @@ class Method(NamedTuple):
         trains: Whether it has weights to train on the base classes.
         needs_encoder: Whether it means nothing unless the encoder is trained through it. Then it is never a control.
         title: Its name in a paper's table, if that is not the row's.
+        figures: A function from the trained head and a test sample to the data of figures that only it has.
     """
 
     head: type[Head]
@@ -70,6 +69,7 @@ class Method(NamedTuple):
     trains: bool = False
     needs_encoder: bool = False
     title: str = ""
+    figures: Callable[[Any, Sample], dict[str, Any]] | None = None
 
 
 _FIXED_KEYS = ("geometry", "base_curvature", "temperature", "threshold", "shortlist", "loss")
@@ -80,15 +80,23 @@ _ADAPTIVE_KEYS = (
 )
 
 HEADS = {
-    "adaptive": Method(AdaptiveHead, "a geometry for each hard pair", "the paper", _ADAPTIVE_KEYS, trains=True),
-    "protonet": Method(
-        ProtoNet,
+    "adaptive": Method(
+        AdaptiveHead,
+        "a geometry for each hard pair",
+        "the paper",
+        _ADAPTIVE_KEYS,
+        trains=True,
+        figures=inside_adaptive_head,
+    ),
+    "hyp_protonet": Method(
+        HypProtoNet,
         "a linear map, then the ball",
         "Khrulkov et al. 2020",
         _FIXED_KEYS,
         grids.TRAINING,
         trains=True,
         title="Hyp-ProtoNet",
+        figures=inside_adaptive_head,
     ),
     "hyperbolic_mlr": Method(HyperbolicMLR, "hyperplanes in the ball", "Ganea et al. 2018", ("base_curvature",)),
     "hnn++": Method(UnidirectionalMLR, "hyperplanes with one offset", "Shimizu et al. 2021", ("base_curvature",)),
@@ -162,19 +170,12 @@ HEADS = {
 }
 
 
-def build_head(name: str, options: Options, dim: int, classes: int = 0, own: OwnHeads | None = None) -> Head:
-    """Make the head of a row, or one of the user's ``own``. In episodes there are no ``classes`` to learn."""
-    if name not in HEADS:
-        return (own or {})[name].build(Head, dim=dim)  # type: ignore[type-abstract]
-    if HEADS[name].trains:
-        options = {key: value for key, value in options.items() if key not in grids.TRAINING[0]}
-    return OwnCode(name, options, HEADS[name].head).build(Head, dim=dim, classes=classes)  # type: ignore[type-abstract]
+AMBIGUOUS = {"protonet": "Use hyp_protonet for the hyperbolic ProtoNet (Khrulkov et al.), or prototypical for Snell's."}
 
 
-def options_to_try(name: str, settings: Mapping[str, Any]) -> list[Options]:
-    """Return the options among which a control is tuned, given a config's ``model`` section."""
-    grid = HEADS[name].grid if name in HEADS else None
-    return grid(settings) if callable(grid) else grid or [{}]
+def hint_for(name: str, known: Iterable[str]) -> str:
+    """Return a sentence on what an unknown head's name may have meant, or an empty string."""
+    return f" {AMBIGUOUS[name]}" if name in AMBIGUOUS else suggestion(name, known)
 
 
 def needs_episodes(name: str) -> str:

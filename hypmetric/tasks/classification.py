@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import Scores, members_of_each_class
-from hypmetric.heads.batches import Batch, Examples
-from hypmetric.models.building import evaluating, fit_classes
-from hypmetric.selection.episodic_training import perturbed
-from hypmetric.selection.search import Fold
+from hypmetric.heads.base import members_of_each_class
+from hypmetric.heads.batches import Batch, Examples, with_all_classes
+from hypmetric.heads.scores import Scores
+from hypmetric.selection.training import feature_dropout
+from hypmetric.splits.folds import Fold
+from hypmetric.tasks.building import evaluating, fit_classes
 from hypmetric.tasks.head_task import HeadTask
 
 SHOTS = 8  # Examples of each class that a learned summary is trained on in one step.
@@ -18,7 +19,7 @@ SHOTS = 8  # Examples of each class that a learned summary is trained on in one 
 class ClassificationTask(HeadTask):
     """A LightningModule that trains and tests a head on all the classes of a ``ClassificationData``.
 
-    The classes are summarised once, unless the head's ``summarize`` has weights of its own. Then each training step
+    The classes are summarised once, unless the head's ``embed`` or ``summarize`` has weights. Then each training step
     summarises a few examples of every class, and each validation or checkpoint summarises all of them. While the
     encoder is trained, the classes are summarised again after every epoch.
 
@@ -26,34 +27,38 @@ class ClassificationTask(HeadTask):
     """
 
     kind = "classification"
-    _relearned: Fold | None = None  # The training features, while summaries are being learned.
+    _moving: Fold | None = None  # The training features, while training moves the summaries.
+    _summarises_each_step = False  # Whether gradients pass through the summaries.
     _summarised = ""  # The fingerprint of the encoder under which the classes were last summarised, if it is trained.
 
     def on_fit_start(self) -> None:
-        with evaluating(self.head), torch.enable_grad():
-            probe = torch.ones(1, 2, self.built.dim, device=self.device)
-            learned = len(self.head.classes) > 0 and self.head.summarize(probe).requires_grad
-        self._relearned, self._summarised = self.data.validation_fold() if learned else None, ""
+        head, moves, self._summarises_each_step = self.head, False, False
+        if len(head.classes) and not head.keeps_summaries:
+            with evaluating(head), torch.enable_grad():
+                probe = head.embedded(torch.ones(1, 2, self.built.dim, device=self.device))
+                self._summarises_each_step = head.summarize(probe).requires_grad
+            moves = probe.requires_grad or self._summarises_each_step
+        self._moving, self._summarised = self.features.validation_fold() if moves else None, ""
 
     def training_scores(self, batch: Batch, points: Tensor) -> Scores:
-        if self._relearned is None:
+        if self._moving is None or not self._summarises_each_step:
             return super().training_scores(batch, points)
-        members = members_of_each_class(self._relearned.labels)
+        members = members_of_each_class(self._moving.labels)
         rows = torch.stack([rows[torch.randint(len(rows), (SHOTS,))] for rows in members])
-        support = perturbed(
-            self.head.preparation(self._relearned.features[rows].to(self.device)), self.settings.dropout
-        )
-        return self.head.scores(points, self.head.summarize(support))
+        examples = self.head.preparation(self._moving.features[rows].to(self.device))
+        support, queries = (self.head.embedded(x) for x in (feature_dropout(examples, self.settings.dropout), points))
+        scores = self.head.against_support(queries, support, self.settings.mine_in_training)
+        return with_all_classes(scores._replace(embeddings=queries))
 
     def _refresh_classes(self) -> None:
-        """Summarise the classes again, if the encoder or the weights of ``summarize`` have moved since."""
-        fold, state = self._relearned, self.trainer.state
+        """Summarise the classes again, if the encoder or the weights behind the summaries have moved since."""
+        fold, state = self._moving, self.trainer.state
         training = state.fn == "fit" and state.status == "running"
         if training and self.built.encoder_training is not None and len(self.head.classes):
             self.follow_encoder()
-            if (encoder := self.data.describe().encoder) != self._summarised:
-                fold, self._summarised = self.data.validation_fold(), encoder
-                self._relearned = None if self._relearned is None else fold
+            if self.features.fingerprint != self._summarised:
+                fold, self._summarised = self.features.validation_fold(), self.features.fingerprint
+                self._moving = None if self._moving is None else fold
         if fold is not None:
             fit_classes(self.head, fold)
 
@@ -77,7 +82,7 @@ class ClassificationTask(HeadTask):
         super().on_train_end()
 
     def on_fit_end(self) -> None:
-        self._relearned = None
+        self._moving = None
 
     def predict_step(self, batch: Examples, batch_idx: int) -> dict[str, Tensor]:
         """Return for each image its row, the predicted class and its probability."""

@@ -7,18 +7,28 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from hypmetric.baselines.maml import MAML
 from hypmetric.encoders.augmentation import augment
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.unfreezing import in_training_mode
 from hypmetric.errors import require
-from hypmetric.heads.base import Scores
 from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.heads.scores import Scores
 from hypmetric.models.model import Model
 from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.devices import training_layout
 
 FINE_TUNING_LR = 1e-5  # Higher rates soon undo what a published encoder has learned.
+
+
+def unfreeze(encoder: Encoder, on_features: bool) -> bool:
+    """Unfreeze the whole encoder, unless a subclass has chosen some of its weights. Return whether it was frozen."""
+    remedy = "Give it images and a network, or set model.train_encoder to false."
+    require(not on_features, f"The data is features, so there is no encoder to train. {remedy}")
+    require(bool(list(encoder.parameters())), f"{encoder.spec.name} has no weights to train. {remedy}")
+    if encoder.trains:
+        return False
+    encoder.requires_grad_()
+    return True
 
 
 def encoder_groups(model: Model, settings: ModelSettings) -> list[dict[str, Any]]:
@@ -49,10 +59,10 @@ def scores_from_images(
     images = encoder.normalize(pixels.contiguous(memory_format=training_layout(pixels.device)))
     frozen = not begun.from_scratch if settings.freeze_batch_norm is None else settings.freeze_batch_norm
     with in_training_mode(encoder, frozen) as network:
-        if isinstance(model.head, MAML) and isinstance(batch, Episodes):
+        if model.head.needs_images and isinstance(batch, Episodes):
             return model.head.on_images(network, images.__getitem__, batch.support, batch.queries)
         scores = from_features(network(images).float())
-    return scores._replace(logits=begun.sharpness * scores.logits)
+    return scores._replace(logits=begun.logit_scale * scores.logits)
 
 
 def require_learning(encoder: Encoder, trainer: Trainer, head: str) -> None:

@@ -10,7 +10,6 @@ from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLR
 from hypmetric.errors import require
 from hypmetric.models.model import Model
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer
 from hypmetric.tasks.encoder_training import encoder_groups
 from hypmetric.tasks.trainer_settings import require_right_way_up
 
@@ -42,9 +41,9 @@ def optimization(
     model: Model,
     settings: ModelSettings,
     trainer: Trainer,
-    optimizer: MakeOptimizer | None,
-    scheduler: MakeScheduler | None,
     steps: int | None,
+    optimizer: MakeOptimizer | None = None,
+    lr_scheduler: MakeScheduler | None = None,
 ) -> Any:
     """Return the optimiser and its schedule for a training of so many ``steps``, if there is anything to learn."""
     of_head, of_encoder = model.head.trainable_groups(), encoder_groups(model, settings)
@@ -52,14 +51,14 @@ def optimization(
         return None
     if optimizer is None:
         # Mixed precision cannot clip the gradients of a fused optimiser.
-        made = make_optimizer(of_head + of_encoder, settings, fused=not trainer.gradient_clip_val)
+        made = settings.optimizer(of_head + of_encoder, fused=not trainer.gradient_clip_val)
     else:  # One rate for all, as in LightningCLI, apart from what the head holds still and a given `encoder_lr`.
         apart = of_encoder if settings.encoder_lr else []
         moving = [group for group in of_head + ([] if apart else of_encoder) if group.get("lr") != 0]
         weights = [weight for group in moving for weight in group["params"]]
         made = optimizer([{"params": weights}, *apart] if apart else weights)
-    if scheduler is not None:
-        return {"optimizer": made, "lr_scheduler": _scheduled(scheduler(made), settings, trainer, steps)}
+    if lr_scheduler is not None:
+        return {"optimizer": made, "lr_scheduler": _scheduled(lr_scheduler(made), settings, trainer, steps)}
     if optimizer is not None:
         return made
     _keep_requested_rates(made, trainer)

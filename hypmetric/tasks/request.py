@@ -11,35 +11,36 @@ from hypmetric.errors import require, require_known
 from hypmetric.models.settings import ModelSettings, displaced_by
 from hypmetric.runtime.idle import IdleSettings
 from hypmetric.runtime.own_code import OwnCode
-from hypmetric.selection.table import OWN_HEAD
+from hypmetric.selection.making import OWN_HEAD
+from hypmetric.selection.own_controls import OwnControl, is_own, own_among
 
-OPTIMIZATION = ("optimizer", "lr_scheduler")
 MODEL_KEYS = tuple(field.name for field in fields(ModelSettings))
-
-
-def _is_own(head: Any) -> bool:
-    return not isinstance(head, str) or "." in head
 
 
 def with_changes(base: ModelSettings, changes: dict[str, Any]) -> tuple[ModelSettings, dict[str, OwnCode]]:
     """Apply keywords of the ``model`` section. Also return the user's own heads that they name or hand over."""
-    own, changes = {}, displaced_by(changes) | changes
+    own: dict[str, OwnCode] = {}
+    changes = displaced_by(changes) | changes
     if changes.get("controls"):
-        for code in map(OwnCode.of, filter(_is_own, changes["controls"])):
-            remedy = f"Give the control {code.class_path} as a class. For other arguments, subclass it."
-            require(code.init_args == {}, f"A checkpoint holds only the class of a control. {remedy}")
-            own[code.class_path] = code
-        changes["controls"] = [OwnCode.of(one).class_path if _is_own(one) else one for one in changes["controls"]]
-    if "head" in changes and _is_own(changes["head"]):
+        own |= {control.code.class_path: control.code for control in own_among(changes["controls"]).values()}
+        changes["controls"] = [OwnControl.of(one).as_entry() if is_own(one) else one for one in changes["controls"]]
+    if "head" in changes and is_own(changes["head"]):
         code = own[OWN_HEAD] = OwnCode.of(changes["head"], changes.get("head_args"))
         changes |= {"head": code.class_path, "head_args": code.init_args}
     return replace(base, **changes), own
 
 
 class TaskRequest:
-    """A task's settings, its own heads, and its encoder, which is built when it is first needed."""
+    """A task's settings, its own heads, and its encoder, which is built when it is first needed.
 
-    def __init__(self, encoder: Any, defaults: ModelSettings, keywords: dict[str, Any]) -> None:
+    Attributes:
+        optimization: Those of ``optimizer`` and ``lr_scheduler`` that the user has given.
+    """
+
+    def __init__(
+        self, encoder: Any, defaults: ModelSettings, keywords: dict[str, Any], optimization: dict[str, Any]
+    ) -> None:
+        self.optimization = {name: maker for name, maker in optimization.items() if maker}
         require_known(keywords, (*MODEL_KEYS, *ENCODER_KEYS))
         self._asked = {
             key
@@ -69,6 +70,15 @@ class TaskRequest:
         asked = {f"{'model' if key in MODEL_KEYS else 'encoder'}.{key}" for key in self._asked}
         asked |= {"encoder.name"} if self._names_a_name else set()
         return {key: why for key, why in idle.items() if key in asked}
+
+    @property
+    def has_built_encoder(self) -> bool:
+        """Whether anything has asked for the encoder yet, such as a subclass that unfreezes some of it."""
+        return "encoder" in vars(self)
+
+    def encoder_for(self, on_features: bool) -> Encoder:
+        """Return the encoder for data of images or of features. Features need none, unless the user names one."""
+        return encoder_request("identity", {}).build() if on_features and not self.names_encoder else self.encoder
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -8,7 +8,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from hypmetric.errors import require
-from hypmetric.selection.episodic_training import Budget
+from hypmetric.selection.training import Budget
 
 
 def batches_in_an_epoch(trainer: Trainer, one_epoch: Budget) -> int:

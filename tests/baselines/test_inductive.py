@@ -11,11 +11,12 @@ from torch.testing import assert_close
 
 from hypmetric import InputError
 from hypmetric.geometry.ball import distance, einstein_midpoint, expmap0
-from hypmetric.heads.base import Scores
 from hypmetric.heads.batches import Episodes
-from hypmetric.selection.episodic_training import Budget, train_on_episodes
+from hypmetric.heads.scores import Scores
+from hypmetric.selection.making import build_head
 from hypmetric.selection.search import Training
-from hypmetric.selection.table import HEADS, build_head
+from hypmetric.selection.table import HEADS
+from hypmetric.selection.training import Budget, train_on_episodes
 
 WAYS, DIM = 4, 12
 TRAINED = ["relation", "feat", "tadam", "clipped_hnn"]

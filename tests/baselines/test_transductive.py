@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from hypmetric import InputError
 from hypmetric.baselines.transductive.bd_cspn import rectified_prototypes
-from hypmetric.selection.table import HEADS, build_head
+from hypmetric.selection.making import build_head
+from hypmetric.selection.table import HEADS
 
 NAMES = ["soft_kmeans", "bd_cspn", "laplacianshot", "tim", "alpha_tim", "pt_map"]
 WAYS, WIDTH = 4, 16
@@ -136,7 +137,7 @@ def test_the_written_out_steps_are_autograds_and_adams(name, alpha, monkeypatch)
             adam.step()
         return (-4 * squared_distances(queries, prototypes)).softmax(1)
 
-    monkeypatch.setattr("hypmetric.heads.batching.CHUNK", 1000)  # The episodes then go in chunks of two and one.
+    monkeypatch.setattr("hypmetric.heads.chunks.CHUNK", 1000)  # The episodes then go in chunks of two and one.
     support, queries, _ = episodes(2, counts=(12, 5, 2, 0))
     weights = {"support_weight": 0.3, "marginal_weight": 1.5, "conditional_weight": 0.6}
     ours = head(name, sharpness=8, steps=15, rate=0.01, **weights, **({} if name == "tim" else {"alpha": alpha}))

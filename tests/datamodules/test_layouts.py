@@ -173,7 +173,7 @@ def test_class_lists_and_hierarchy(tiny_data):
     }
     for name, counts in sizes.items():
         assert [len(get_benchmark(name).split_classes(split)) for split in samples.SPLITS] == counts
-    hierarchy = load("cifar100", tiny_data / "cifar100", episodic=False).hierarchy()
+    hierarchy = load("cifar100", tiny_data / "cifar100", episodic=False).hierarchy().levels.numpy()
     assert [len(set(level)) for level in hierarchy] == [2, 5, 10, 20, 100]
     whale, shark, rose = map(get_benchmark("cifar100").classes.index, ("whale", "shark", "rose"))
     assert (hierarchy[:, whale] == hierarchy[:, shark]).tolist() == [True, True, True, False, False]
@@ -229,7 +229,7 @@ def test_tiered_files_without_names_are_given_none(tmp_path):
     samples.tiered_npz(tmp_path, *samples.pictures(608, 1, size=2))
     data = EpisodicData("tiered_imagenet", root=tmp_path)
     assert [data.corpus.classes[label] for label in data.splits.labels("val")] == [f"val class {n}" for n in range(97)]
-    assert not data.corpus.found.groups
+    assert not data.corpus.found.ancestors
     assert "do not name their classes" in data.corpus.found.notes[0]
 
 

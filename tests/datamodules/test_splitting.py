@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hypmetric.datamodules.corpus import Corpus, Found, Labelled
+from hypmetric.datamodules.corpus import Collection, Corpus, Found
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Vectors
 from hypmetric.datamodules.splitting import make_splits
@@ -27,7 +27,7 @@ def corpus_of(sizes, copies=1, parts=""):
     """Features in which row ``i`` is a copy of row ``i // copies * copies``."""
     labels = np.repeat(np.arange(len(sizes)), sizes)
     features = np.random.default_rng(0).normal(size=(len(labels), 4)).repeat(copies, 0)
-    collection = Labelled(Vectors(features, "generated"), list(map(str, labels.repeat(copies))), parts)
+    collection = Collection(Vectors(features, "generated"), list(map(str, labels.repeat(copies))), parts)
     return Corpus(Found("features", [collection]), list(map(str, range(len(sizes)))))
 
 

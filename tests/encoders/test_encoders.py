@@ -9,9 +9,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from hypmetric import InputError
+from hypmetric.encoders.acceleration import accelerated
 from hypmetric.encoders.augmentation import augment
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.networks import published
 from hypmetric.encoders.settings import EncoderSettings
 
@@ -39,13 +41,13 @@ def test_width_freezing_folding_and_storing(name, size, width):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.running_mean.normal_(0, 0.1)
             module.weight.uniform_(0.5, 1)
-    images, before = encoder.probe(3), encoder.fingerprint()
+    images, before = encoder.probe(3), fingerprint_of(encoder)
     features = encoder.train()(images)
     assert features.shape == (3, width) == (3, encoder.dim)
     assert not features.requires_grad
-    assert encoder.fingerprint() == before
+    assert fingerprint_of(encoder) == before
     assert_close(encoder(images[:1]), features[:1], atol=1e-4, rtol=1e-3)
-    assert_close((fast := encoder.accelerated())(images), features, atol=1e-4, rtol=1e-3)
+    assert_close((fast := accelerated(encoder))(images), features, atol=1e-4, rtol=1e-3)
     if name.startswith("resnet"):
         assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in fast.modules())
     assert torch.equal(Encoder.from_stored(encoder.stored())(images), features)
@@ -168,7 +170,7 @@ def test_mirrored_features_are_the_mean_of_both_views():
     plain = build_encoder(EncoderSettings("conv4", 16, pretrained=False))
     both, images = Encoder(replace(plain.spec, mirror=True), plain.network), plain.probe(2)
     assert_close(Encoder.from_stored(both.stored())(images), (plain(images) + plain(images.flip(3))) / 2)
-    assert both.fingerprint() != plain.fingerprint()
+    assert fingerprint_of(both) != fingerprint_of(plain)
 
 
 def test_settings_for_extraction_reuse_the_pretrained_encoder(cli):

@@ -8,6 +8,7 @@ import samples
 import torch
 from torch.testing import assert_close
 
+from hypmetric.encoders.acceleration import accelerated
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.networks.winograd import WinogradConv
 from hypmetric.encoders.settings import EncoderSettings
@@ -34,7 +35,7 @@ def test_a_whole_batch_gets_the_plain_networks_features():
     for name, weight in encoder.named_parameters():
         if name.endswith("bn2.weight"):
             weight.fill_(1)  # timm starts them at 0, which would hide the convolutions before them.
-    fast, pixels = encoder.accelerated(), encoder.probe(32)
+    fast, pixels = accelerated(encoder), encoder.probe(32)
     assert_close(fast(pixels), encoder(pixels), atol=1e-4, rtol=1e-4)
     assert sum("_weight_values" in vars(layer) for layer in fast.modules()) == 3
 

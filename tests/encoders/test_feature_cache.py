@@ -20,6 +20,7 @@ from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import Extractor
 from hypmetric.encoders.feature_cache import cached_features, entry_folder
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.photos import PhotoEncoder
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.files.storage import digest, entry_lock
@@ -97,7 +98,7 @@ def test_an_entry_in_the_released_layout_is_found_and_read(setting):
     corpus, features = load_corpus(DataSettings("folder", str(root))), torch.randn(150, 128)
     rows = [struct.pack("<128f", *row) for row in features.tolist()]
     data = b"".join(row + struct.pack("<I", zlib.crc32(row, number)) for number, row in enumerate(rows, 1))
-    samples.write(Path("cache/features", digest(1, corpus.fingerprint, encoder.fingerprint()), "features.f32"), data)
+    samples.write(Path("cache/features", digest(1, corpus.fingerprint, fingerprint_of(encoder)), "features.f32"), data)
     assert torch.equal(extract()(ROWS), features)
     assert not decoded
 

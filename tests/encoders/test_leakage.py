@@ -8,6 +8,7 @@ from conftest import FEW, QUICK, results_of, table_of
 from plain_trainers import SMALL, fitted, scored
 
 import hypmetric
+from hypmetric.datamodules.leakage import leakage_warning
 
 SHAPE = ["--task=episodic", *FEW, "--data.ways=2", "--data.train_ways=2", "--data.queries=1", "--data.train_queries=1"]
 TINY = {"queries": 1, "train_queries": 1, "train_episodes": 2, "val_episodes": 2, "test_episodes": 2}
@@ -57,4 +58,4 @@ def test_an_encoder_that_is_trained_through_a_head_knows_the_users_classes():
     assert scored(task, data)["test/leakage"] == 0  # A classification tests what it trains on.
     for others, leaks in ((names, True), (["dog", "elk", "fox"], False)):
         episodes = hypmetric.EpisodicData(samples.photos(Path(others[0]), others, 9, seed=1), ways=2, **TINY)
-        assert bool(episodes.leakage(task.encoder.spec)) == leaks
+        assert bool(leakage_warning(task.encoder.spec, "folder", episodes.splits, episodic=True)) == leaks

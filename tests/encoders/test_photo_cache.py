@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoding import Extractor
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.photos import PhotoEncoder
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.files.storage import cache_entry, digest, file_hash
@@ -85,7 +86,7 @@ def test_only_a_damaged_row_is_encoded_again(paths, encoded_counts):
 
 def test_the_released_table_is_never_misread(paths, encoded_counts):
     encoder, wrong = network(), torch.ones(128).numpy().tobytes()
-    folder = cache_entry("photos", digest(1, encoder.fingerprint(retoned=True)))
+    folder = cache_entry("photos", digest(1, fingerprint_of(encoder, tone_mapped=True)))
     with closing(sqlite3.connect(folder / "features.sqlite")) as database, database:
         database.execute("CREATE TABLE photos (key TEXT PRIMARY KEY, features, checksum, remarks)")
         database.execute("INSERT INTO photos VALUES (?, ?, ?, '')", (file_hash(paths[0]), wrong, zlib.crc32(wrong)))

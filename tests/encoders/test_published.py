@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from hypmetric import FewShotClassifier, InputError
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.encoder import Encoder, Normalize
+from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.networks import published
 from hypmetric.encoders.networks.processors import processors_steps
 from hypmetric.encoders.settings import EncoderSettings
@@ -175,7 +176,7 @@ def test_models_with_no_pooled_output_see_the_whole_image(kind):
     if kind == "IJepa":  # A model of format 1 keeps the features that it was fitted to.
         del (stored := encoder.stored())["spec"]["options"][published.AVERAGED]
         assert_close((old := Encoder.from_stored(stored))(images), tokens[:, 0])
-        assert old.fingerprint() != encoder.fingerprint()
+        assert fingerprint_of(old) != fingerprint_of(encoder)
 
 
 def test_an_encoder_with_two_answers_is_refused():

@@ -14,9 +14,9 @@ import yaml
 from conftest import CLASSIFICATION, EPISODES, FEW, QUICK, figures_of, results_of
 
 from hypmetric import EpisodicTask, geometry
-from hypmetric.experiments.cli.experiment import ExperimentCLI
 from hypmetric.experiments.configs.catalog import shipped
 from hypmetric.experiments.configs.layers import load_configs
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
 from hypmetric.selection import controls
 
 BOTH = pytest.mark.parametrize("flags", [CLASSIFICATION, EPISODES], ids=["classification", "episodes"])
@@ -242,7 +242,7 @@ def test_a_mistake_ends_in_one_message(refused, arguments, words):
 
 
 def test_help_and_list_do_not_load_pytorch():
-    code = "import sys; from hypmetric.experiments.main import main; main(['--help']); main(['list']); "
+    code = "import sys; from hypmetric.cli.main import main; main(['--help']); main(['list']); "
     output = subprocess.check_output([sys.executable, "-c", code + "print('torch' in sys.modules)"], text=True)
     assert output.endswith("False\n")
     assert all(f"\n{name} " in output for kind in ("experiment", "sweep") for name in shipped(kind))

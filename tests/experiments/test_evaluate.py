@@ -127,7 +127,7 @@ def test_no_shape_of_episode_lets_a_test_image_into_the_tuning(cli, monkeypatch,
     own_set("home", each=30)
     cli("fit", *EPISODES, "--data.dataset=folder", "--data.root=home", "--data.shots=5", "--run_dir=run")
     used = {"tuned": set(), "tested": set()}
-    for name, role, splits in (("validation_fold", "tuned", ["train", "val"]), ("test_dataloader", "tested", ["test"])):
+    for name, role, splits in (("fitted_on", "tuned", ["train", "val"]), ("test_dataloader", "tested", ["test"])):
         method = getattr(EpisodicData, name)
 
         def watched(data, original=method, role=role, splits=splits):

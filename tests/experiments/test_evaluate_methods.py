@@ -20,6 +20,7 @@ from hypmetric.heads.preparation import Preparation
 from hypmetric.selection import controls
 from hypmetric.selection.grids import TRAINING
 from hypmetric.selection.table import HEADS, Method
+from hypmetric.tasks.features import FeatureProvider
 
 SHAPE = ["--episodes=9", "--queries=5", "--output=out"]
 CONTROLS = ["hyperbolic", "cosine", "euclidean", "logistic"]
@@ -49,10 +50,10 @@ class Blind(Declared):
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch):
     """A short table of quick heads takes the place of the real one."""
-    for name in set(HEADS) - {"adaptive", "protonet", "mlp", "busemann", *CONTROLS}:
+    for name in set(HEADS) - {"adaptive", "hyp_protonet", "mlp", "busemann", *CONTROLS}:
         monkeypatch.delitem(HEADS, name)
     added = {
-        "protonet": HEADS["protonet"]._replace(grid=TRAINING[:1]),
+        "hyp_protonet": HEADS["hyp_protonet"]._replace(grid=TRAINING[:1]),
         "blind": Method(Blind, "", "Nobody 2001"),
         "soft_kmeans": Method(Centring, "", "Ren 2018", grid=[{"sign": -1}, {"sign": 1}], title="Soft k-means"),
         "adaptive_transductive": Method(Declared, "", "ours"),
@@ -91,9 +92,14 @@ def fit_and_turn(cli, folder, *flags):
 
 
 def test_groups_come_from_the_table_of_heads():
-    assert lineup(["transductive", "cosine", "blind"]) == ["blind", "soft_kmeans", "adaptive_transductive", "cosine"]
-    assert set(lineup(["inductive"])) == {"protonet", *CONTROLS}
-    assert set(lineup(["all"])) == set(lineup(["inductive", "transductive"]))
+    assert lineup(["transductive", "cosine", "blind"]).names == [
+        "blind",
+        "soft_kmeans",
+        "adaptive_transductive",
+        "cosine",
+    ]
+    assert set(lineup(["inductive"]).names) == {"hyp_protonet", *CONTROLS}
+    assert set(lineup(["all"]).names) == set(lineup(["inductive", "transductive"]).names)
 
 
 def test_all_methods_beside_two_seeds_of_a_run(cli, monkeypatch):
@@ -106,7 +112,7 @@ def test_all_methods_beside_two_seeds_of_a_run(cli, monkeypatch):
     def watched(names, settings, fold, own, device, budget=None):
         tuned.append(names)
         even = len(fold.held_out.labels[0].bincount().unique()) == 1
-        assert even == (names == ["protonet"]), "Only the heads with weights are validated on even queries."
+        assert even == (names == ["hyp_protonet"]), "Only the heads with weights are validated on even queries."
         return controls.tune_controls(names, settings, fold, own, device, budget)
 
     monkeypatch.setattr(rivals, "tune_controls", watched)
@@ -116,16 +122,16 @@ def test_all_methods_beside_two_seeds_of_a_run(cli, monkeypatch):
     assert all(after[name]["accuracy"] == row["accuracy"] for name, row in before.items())
     assert tuned == [
         ["blind", "soft_kmeans"],
-        ["protonet"],
+        ["hyp_protonet"],
         [],
-        ["protonet"],
+        ["hyp_protonet"],
         *[["adaptive_transductive", "soft_kmeans"]] * 2,
     ]
-    assert after["protonet"]["runs"] == "2"
+    assert after["hyp_protonet"]["runs"] == "2"
     transductive = {name: row["runs"] for name, row in after.items() if row["transductive"] == "true"}
     assert transductive == {"adaptive_transductive": "2", aside: "2", "blind": "1", "soft_kmeans": "1"}
     assert (after["adaptive_transductive"]["over"], after[aside]["over"]) == ("soft_kmeans", "")
-    assert after["adaptive"]["over"] in ("protonet", *CONTROLS)
+    assert after["adaptive"]["over"] in ("hyp_protonet", *CONTROLS)
     assert [after["blind"][key] for key in ("source", "tuned_on", "imbalance")] == ["Nobody 2001", "digits", "2.0"]
 
     episodes = {name: np.array([float(row[name]) for row in read("episodes.csv")]) for name in after}
@@ -150,8 +156,8 @@ def test_the_learned_space_is_that_of_the_arrays(cli, monkeypatch):
     cli("arrays", "run", "--output=arrays.npz")
     arrays, task = dict(np.load("arrays.npz")), hypmetric.EpisodicTask.load_from_checkpoint("run").eval()
     data = hypmetric.EpisodicData("digits", queries=5)
-    data.use(task.encoder, torch.device("cpu"))
-    points, labels = task.head.preparation(data.features(data.splits.rows["test"])), data.splits.labels("test")
+    features = FeatureProvider(data, task.encoder, torch.device("cpu"))
+    points, labels = task.head.preparation(features(data.splits.rows["test"])), data.splits.labels("test")
     assert np.allclose(arrays["embeddings"], torch.nn.functional.normalize(points @ matrix.T), atol=1e-5)
     prototypes = torch.stack([task.head.summarize(points[labels == label]) for label in np.unique(labels)])
     assert np.allclose(arrays["distances"], task.head.distance(points, prototypes).detach(), atol=1e-4)
@@ -186,7 +192,7 @@ def test_the_arrays_of_a_classifier_hold_its_own_prototypes(cli):
 def test_without_validation_data_methods_take_their_defaults(cli):
     features(noise=0.2)
     said = cli("evaluate", "set.npz", "--shots=1", "--methods=all", *SHAPE).out
-    assert "left out on set.npz: protonet" in said
+    assert "left out on set.npz: hyp_protonet" in said
     assert set(table()) == {*CONTROLS, "blind", "soft_kmeans", "adaptive_transductive"}
     assert float(table()["soft_kmeans"]["accuracy"]) < 5
     assert "defaults" in table()["soft_kmeans"]["tuned_on"]

@@ -11,8 +11,8 @@ from conftest import CLASSIFICATION, EPISODES, FEATURES, results_of, table_of
 from plain_trainers import SMALL, digits, fitted
 
 import hypmetric
-from hypmetric.experiments.cli.experiment import ExperimentCLI
 from hypmetric.experiments.configs.catalog import shipped
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
 
 OWN_LOSS = """
 import torch, hypmetric
@@ -88,7 +88,7 @@ def test_a_config_is_refused_unless_a_flag_replaces_the_head_that_it_is_for(refu
 def test_an_experiments_own_defaults_are_no_mistake():
     for name in shipped("experiment"):
         assert not ExperimentCLI("run", [f"--config={name}", "--model.head=logistic"]).idle
-    for name in ("feat", "tim", "protonet"):
+    for name in ("feat", "tim", "hyp_protonet"):
         assert not ExperimentCLI("run", ["--config=cifar_fs_1shot", f"--model.head={name}"]).idle
 
 

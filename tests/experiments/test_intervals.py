@@ -35,7 +35,7 @@ def test_all_seeds_meet_one_test_unless_it_is_to_follow_them(cli):
 
 def test_report_and_evaluate_give_the_same_difference(cli):
     for seed in range(3):
-        for name, head in (("A", "adaptive"), ("B", "protonet")):
+        for name, head in (("A", "adaptive"), ("B", "hyp_protonet")):
             cli("run", *EPISODIC, f"--model.head={head}", f"--seed_everything={seed}", f"--run_dir=runs/{name}/{seed}")
     cli("report", "runs")
     cli(*EVALUATE, "--model", "A=runs/A", "B=runs/B", "--against=B")
@@ -93,7 +93,7 @@ def test_trained_rivals_get_the_budget_of_the_run(cli, monkeypatch):
     monkeypatch.setattr(controls, "train_on_episodes", train)
     for seed, epochs in ((1, 2), (2, 3)):
         flags = [f"--seed_everything={seed}", f"--trainer.max_epochs={epochs}", "--data.train_ways=6"]
-        cli("fit", *EPISODIC, *flags, "--model.controls=[protonet]", f"--run_dir=runs/{seed}")
+        cli("fit", *EPISODIC, *flags, "--model.controls=[hyp_protonet]", f"--run_dir=runs/{seed}")
     steps = [torch.load(f"runs/{seed}/checkpoints/last.ckpt")["global_step"] for seed in (1, 2)]
     assert budgets == (expected := {(steps[0], 6, 1), (steps[1], 6, 2)})
     budgets.clear()

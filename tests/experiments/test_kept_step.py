@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from hypmetric.callbacks.checkpointing import BestAndLast
 from hypmetric.experiments.configs.layers import load_configs, overlay, read_yaml
-from hypmetric.files import checkpoints
+from hypmetric.formats import checkpoints
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.tasks.episodic import EpisodicTask
 

@@ -16,10 +16,10 @@ from scipy.stats import sem
 from sklearn.datasets import load_digits
 from wandb.proto.wandb_internal_pb2 import Record
 
-from hypmetric.experiments.pages.dashboard import workspace
-from hypmetric.experiments.pages.tables import Table
 from hypmetric.experiments.records.pooling import told_apart
 from hypmetric.experiments.records.tracking import logged_in
+from hypmetric.experiments.reports.dashboard import workspace
+from hypmetric.experiments.reports.tables import Table
 
 ODD = "=<b>$\\x{_50%&猫"
 

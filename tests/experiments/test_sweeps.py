@@ -11,9 +11,9 @@ from conftest import CLASSIFICATION, EPISODES, results_of
 from scipy import stats
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-from hypmetric.experiments.cli.experiment import ExperimentCLI
 from hypmetric.experiments.configs.catalog import shipped
 from hypmetric.experiments.configs.layers import flatten
+from hypmetric.experiments.parsing.experiment import ExperimentCLI
 from hypmetric.experiments.sweeps import sweep
 from hypmetric.experiments.sweeps.spaces import choices, search
 

@@ -18,8 +18,8 @@ from hypmetric import FewShotClassifier, InputError
 from hypmetric.files.outputs import write_output
 from hypmetric.files.paths import with_relative_paths
 from hypmetric.images.identity import photo_key
-from hypmetric.labelling.labelled import Labelled
 from hypmetric.labelling.sorting import Sorting
+from hypmetric.predictor.labelled import LabelledPhoto
 
 NAMES = ["a", "b", "c"]
 CLASSIFY = ["classify", "photos", "--support=examples", *PLAIN]
@@ -121,7 +121,7 @@ def test_sorting_again_leaves_a_photo_where_a_person_moved_it(cli):
 def test_two_writers_at_once_lose_nothing():
     def sort(name):
         paths = [samples.write(Path(f"{name}/{n}/frame.png"), f"{name} {n}".encode()) for n in range(40)]
-        photos = [Labelled(path, photo_key(path), ranking=[(0, 1.0)], needs_review=False) for path in paths]
+        photos = [LabelledPhoto(path, photo_key(path), ranking=[(0, 1.0)], needs_review=False) for path in paths]
         Sorting(Path("sorted"), photos, ["a"]).carry_out(False, [name])
 
     with ThreadPoolExecutor(2) as pool:

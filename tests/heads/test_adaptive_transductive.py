@@ -7,7 +7,8 @@ from torch.testing import assert_close
 
 from hypmetric import InputError
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
-from hypmetric.selection.table import HEADS, build_head
+from hypmetric.selection.making import build_head
+from hypmetric.selection.table import HEADS
 
 NAME = "adaptive_transductive"
 EVEN, UNEVEN = (12, 12, 12, 12), (28, 14, 6, 0)

@@ -6,10 +6,9 @@ from sample_heads import N, any_head, trained, unit
 from torch.nn.functional import normalize, triplet_margin_with_distance_loss
 from torch.testing import assert_close
 
-from hypmetric.heads import base, batching
+from hypmetric.heads import base, batching, chunks
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.models.settings import ModelSettings
-from hypmetric.models.training import make_optimizer, training_loss
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def test_indexed_episodes_equal_gathered_ones_however_they_are_chunked(name, mon
     head, points = any_head(name), unit(30)
     support, queries = torch.randint(30, (11, 4, 2)), torch.randint(30, (11, 6))
     expected = head(points[support], points[queries])
-    monkeypatch.setattr(batching, "CHUNK", 500)
+    monkeypatch.setattr(chunks, "CHUNK", 500)
     monkeypatch.setattr(batching, "TABLE", 500)
     assert_close(head.episodes(points, support, queries).logits, expected, atol=1e-4, rtol=1e-4)
 
@@ -81,7 +80,7 @@ def test_triplet_loss_matches_pytorchs():
         )
         for shift in (1, 2, 3)
     ]
-    assert_close(training_loss(head, head.compare(queries, classes), labels, settings), sum(losses) / 3)
+    assert_close(settings.objective(head, head.compare(queries, classes), labels), sum(losses) / 3)
 
 
 @pytest.mark.parametrize("shortlist", [None, 3])
@@ -109,7 +108,7 @@ def test_several_prototypes_start_as_one_and_learn_what_one_cannot():
         head = settings.build_head(2, 2).fit_classes(x[:400], labels[:400])
         assert_close(head.classify(x).fixed, head.distance.fixed(x, head.classes))
         head.begin_training(0)
-        optimizer = make_optimizer(head.trainable_groups(), settings)
+        optimizer = settings.optimizer(head.trainable_groups())
         for _ in range(60):
             optimizer.zero_grad()
             head.loss(head.classify(x[:400]), labels[:400]).backward()

@@ -63,7 +63,7 @@ def test_the_report_the_arrays_and_the_export_of_a_run_have_its_map(cli):
     task, arrays = hypmetric.ClassificationTask.load_from_checkpoint("run").eval(), hypmetric.run_arrays("run")
     assert task.head.map.output.weight.any()
     data = hypmetric.ClassificationData("digits", val_fraction=0.2)
-    images = data.inputs(data.splits.rows["test"])
+    images = data.supplier.inputs_of("test")(data.splits.rows["test"])
     export(Predictor.load(Path("run/checkpoints/best.ckpt")), Path("export"), ["pt2"])
     with torch.no_grad():
         points = task.head.preparation(task.encoder(images))
@@ -72,7 +72,7 @@ def test_the_report_the_arrays_and_the_export_of_a_run_have_its_map(cli):
         pairs = -torch.from_numpy(arrays["distances"]).view(len(images), 10, -1) / task.head.log_temperature[1].exp()
         assert_close(pairs.logsumexp(-1).softmax(-1), logits.softmax(-1), atol=1e-4, rtol=1e-3)
         exported = torch.export.load("export/model.pt2").module()(images)[0]
-        assert_close(exported, (task.built.calibration.sharpness * logits).softmax(-1), atol=1e-4, rtol=1e-3)
+        assert_close(exported, (task.built.calibration.logit_scale * logits).softmax(-1), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("width", "words"), [(0, "above 0"), (10**6, "at most")])

@@ -13,8 +13,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from hypmetric import FewShotClassifier
-from hypmetric.labelling.score import calibration_error
 from hypmetric.labelling.sorting import folder_names
+from hypmetric.predictor.score.measuring import calibration_error
 
 NAMES = ["=1+1", "two words", "猫"]
 

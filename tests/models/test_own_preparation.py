@@ -11,7 +11,7 @@ from hypmetric.heads.batches import Examples
 from hypmetric.heads.preparation import Preparation
 from hypmetric.models import own_preparation
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
-from hypmetric.selection.search import Fold
+from hypmetric.splits.folds import Fold
 
 
 class Lengths(hypmetric.Head):

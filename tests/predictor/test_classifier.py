@@ -185,7 +185,7 @@ def test_a_saved_classifier_answers_without_the_training_libraries(cli):
     cli("classify", "--support=photos", "--encoder=identity", "--size=8", "--save=model.pt")
     script = """
 import sys
-from hypmetric.experiments.main import main
+from hypmetric.cli.main import main
 assert main(["classify", "--model=model.pt", "photos"]) == 0
 assert "timm" in sys.modules
 assert not (found := {"lightning", "wandb", "sklearn", "scipy.optimize"} & set(sys.modules)), found

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 
 from hypmetric import FewShotClassifier, InputError
 from hypmetric.predictor.predictor import Predictor
-from hypmetric.selection.calibration import wilson_interval
+from hypmetric.scoring.intervals import wilson_interval
 
 DIM = 96
 
@@ -207,5 +207,9 @@ def test_at_one_shot_an_episodic_run_lends_its_calibration(cli):
     cli("fit", *EPISODES, "--run_dir=run")
     FewShotClassifier(model="run").fit(np.random.default_rng(0).random((3, 192)), [0, 1, 2]).save("one.pt")
     run, fitted = (Predictor.load(Path(name)).calibration for name in ("run", "one.pt"))
-    assert (fitted.sharpness, fitted.review_threshold, fitted.accuracy) == (run.sharpness, run.review_threshold, None)
+    assert (fitted.logit_scale, fitted.review_threshold, fitted.accuracy) == (
+        run.logit_scale,
+        run.review_threshold,
+        None,
+    )
     assert run.review_threshold != 0.9

@@ -10,8 +10,8 @@ from conftest import PLAIN, rows
 from PIL import ExifTags, Image
 
 from hypmetric import ClassificationData, FewShotClassifier, InputError, LabellingSession
-from hypmetric.labelling.messages import estimate
-from hypmetric.selection import folds
+from hypmetric.predictor.messages import estimate
+from hypmetric.splits import folds
 
 SPECIES = ["deer", "fox", "hare"]
 

@@ -19,7 +19,7 @@ def test_novelty_is_measured_by_the_runs_head(cli):
     data = np.load(samples.feature_file("set.npz", classes=30, each=12))
     x, y = data["features"], data["labels"]
     known, queries, novelties = y[:240] < 3, slice(240, None), {}
-    for head in ("adaptive", "protonet", "relation"):
+    for head in ("adaptive", "hyp_protonet", "relation"):
         cli(
             "fit",
             *FEATURES,

@@ -8,12 +8,12 @@ import samples
 import torch
 
 from hypmetric import InputError
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples
 
 
 def classes(root="d", **flags):
-    return sorted({example.file.label for example in list_examples(Path(root), Wanted(**flags)).examples})
+    return sorted({example.file.label for example in list_examples(Path(root), LayoutFlags(**flags)).examples})
 
 
 def test_a_recycle_bin_is_no_class():
@@ -70,4 +70,4 @@ def test_other_tools_files_get_advice_that_can_be_followed(files):
     with pytest.raises(InputError, match="an array for each of jay, rook"):
         classes("by_class.pt")
     torch.save({"features": torch.randn(2, 8), "labels": ["jay", "rook"]}, "by_class.pt")
-    assert list_examples(Path("by_class.pt"), Wanted()).features[0].labels == ["jay", "rook"]
+    assert list_examples(Path("by_class.pt"), LayoutFlags()).features[0].labels == ["jay", "rook"]

@@ -27,7 +27,7 @@ from hypmetric.datamodules.torch_datasets import read_datasets
 from hypmetric.images.decoding import load_image, to_rgb
 from hypmetric.predictor import export
 from hypmetric.readers import locating
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.tables import read_tables
 from hypmetric.runtime import limits
 from hypmetric.runtime.skipped import Skipped
@@ -120,7 +120,7 @@ def test_nanosecond_times_need_no_pandas(monkeypatch):
     times = {"at": pa.array([1], pa.timestamp("ns", "UTC")), "for": pa.array([1], pa.duration("ns"))}
     pq.write_table(pa.table({"path": ["a.png"], "label": ["cat"], **times}), "m.parquet")
     monkeypatch.setitem(sys.modules, "pandas", None)
-    (table,) = read_tables(Path("m.parquet"), Wanted(), Skipped())
+    (table,) = read_tables(Path("m.parquet"), LayoutFlags(), Skipped())
     assert (table.columns["at"], table.columns["for"]) == (["1970-01-01 00:00:00.000000001"], ["1"])
 
 

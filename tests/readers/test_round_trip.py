@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from hypmetric.files.spreadsheet import cell_text, csv_file, csv_text
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -31,7 +31,7 @@ def test_paths_and_labels_read_back(rows):
             path.touch()
         table = Path(folder, "table.csv")
         table.write_bytes(csv_file([("path", "label"), *((p.name, label) for p, label in files.items())]).encode())
-        found = list_examples(table, Wanted())
+        found = list_examples(table, LayoutFlags())
     assert [(example.file.path, example.file.label) for example in found.examples] == list(files.items())
 
 

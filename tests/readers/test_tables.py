@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 
 from hypmetric import ClassificationData, InputError
 from hypmetric.datamodules.own_data import read_own
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 
 CLASSIFY = ["classify", "--encoder=identity", "--size=8"]
 RUN = ["run", "folder", "--encoder.name=identity", "--encoder.size=8", "--model.controls=[cosine]", *QUICK]
@@ -27,8 +27,8 @@ RUN = ["run", "folder", "--encoder.name=identity", "--encoder.size=8", "--model.
 
 def vectors(root, **columns):
     """The features, labels and splits of the labelled rows."""
-    found = read_own(Path(root), Wanted(**columns)).collections
-    rows = [row for some in found for row in zip(some.source.array, some.labels, some.parts, strict=True) if row[1]]
+    found = read_own(Path(root), LayoutFlags(**columns)).collections
+    rows = [row for some in found for row in zip(some.source.array, some.labels, some.splits, strict=True) if row[1]]
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
@@ -200,7 +200,7 @@ def test_one_photo_under_two_labels(said):
     assert read("m.csv", allow_ambiguous=True) == [("2.png", "a"), ("1.png", "b")]
     assert "The last one counts" in said()
     write({"d/a/1.png": Path("1.png").read_bytes(), "d/b/1.png": Path("1.png").read_bytes()})
-    assert "different labels: d/a/1.png = d/b/1.png" in read_own(Path("d"), Wanted()).notes[0]
+    assert "different labels: d/a/1.png = d/b/1.png" in read_own(Path("d"), LayoutFlags()).notes[0]
 
 
 def test_parquet_with_images_serves_a_run_and_classify(cli):

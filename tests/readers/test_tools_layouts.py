@@ -11,7 +11,7 @@ from listing import read, write
 
 from hypmetric import InputError
 from hypmetric.datamodules.own_data import read_own
-from hypmetric.readers.column_names import Wanted
+from hypmetric.readers.column_names import LayoutFlags
 
 SPLIT = {"ant": "train", "bee": "train", "cat": "val", "dog": "test"}
 NAMES = list(SPLIT)
@@ -110,7 +110,7 @@ def test_omniglots_characters_are_named_by_their_alphabets():
 def test_labels_and_images_are_found_however_they_are_wrapped(text):
     write({f"d/data/{name}.png": None for name in ("one", "two", "three")})
     write({"d/labels.json" if text.startswith("{") else "d/labels.csv": text})
-    assert [str(path) for path in read_own(Path("d"), Wanted()).collections[0].source.paths] == [
+    assert [str(path) for path in read_own(Path("d"), LayoutFlags()).collections[0].source.paths] == [
         row[0] for row in read("d")
     ]
     assert read("d") == [("d/data/one.png", "cat"), ("d/data/two.png", "dog")]
@@ -138,7 +138,7 @@ def test_unused_columns_are_named_with_the_flags_that_use_them(cli):
 
 def test_meta_albums_super_category_is_a_class_tree_for_features_too():
     write({"m.csv": "f0,f1,CATEGORY,SUPER_CATEGORY\n0.5,1.5,ant,insect\n2.5,0.5,cat,mammal\n"})
-    assert read_own(Path("m.csv"), Wanted()).groups == {"ant": ("insect",), "cat": ("mammal",)}
+    assert read_own(Path("m.csv"), LayoutFlags()).ancestors == {"ant": ("insect",), "cat": ("mammal",)}
 
 
 COCO = json.dumps({"images": [{"file_name": "000001.png"}], "annotations": []})

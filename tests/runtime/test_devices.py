@@ -30,8 +30,10 @@ from hypmetric.models.settings import ModelSettings
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.runtime.devices import choose_device, training_layout
 from hypmetric.selection import controls
-from hypmetric.selection.episodic_training import Budget
-from hypmetric.selection.table import HEADS, build_head
+from hypmetric.selection.making import build_head
+from hypmetric.selection.table import HEADS
+from hypmetric.selection.training import Budget
+from hypmetric.tasks.features import FeatureProvider
 
 REAL = os.environ.get("HYPMETRIC_TEST_DEVICE")  # `make test-gpu` sets it.
 
@@ -121,7 +123,7 @@ def test_pretraining_learns_and_a_deterministic_run_resumes_exactly(device, cli)
     cli("fit", "--ckpt_path=half/checkpoints/last.ckpt", "--trainer.max_epochs=2", "--run_dir=resumed")
     cli(*command, "--run_dir=whole")
     resumed, whole = (torch.load(f"{name}/checkpoints/last.ckpt", "cpu")["state_dict"] for name in ("resumed", "whole"))
-    assert_close(resumed["head.shift"], whole["head.shift"], atol=0, rtol=0)
+    assert_close(resumed["model.head.shift"], whole["model.head.shift"], atol=0, rtol=0)
 
 
 @pytest.mark.accelerator
@@ -150,16 +152,16 @@ def test_controls_are_tuned_on_the_device_and_as_well_as_on_the_cpu(device, kind
     monkeypatch.setattr(mlp, "LEAST_STEPS", 30)
     names = ["hyperbolic", "logistic", *(["feat", "soft_kmeans"] if kind == "Episodic" else ["mlp"])]
     data = digits(getattr(hypmetric, f"{kind}Data"), train_images=20, val_episodes=4)
-    data.use(build_encoder(EncoderSettings("identity", 4)), torch.device("cpu"))
+    features = FeatureProvider(data, build_encoder(EncoderSettings("identity", 4)), torch.device("cpu"))
     settings, searched = asdict(ModelSettings(power=1, normalize=True, centre=True, whiten=0.2)), set()
 
     def search(candidates, folds, merit, original=controls.search):
         searched.add(folds[0].features.device.type)
         return original(candidates, folds, merit)
 
-    here = controls.tune_controls(names, settings, data.validation_fold(), {}, torch.device("cpu"), Budget(5))
+    here = controls.tune_controls(names, settings, features.validation_fold(), {}, torch.device("cpu"), Budget(5))
     monkeypatch.setattr(controls, "search", search)
-    there = controls.tune_controls(names, settings, data.validation_fold(), {}, torch.device(device), Budget(5))
+    there = controls.tune_controls(names, settings, features.validation_fold(), {}, torch.device(device), Budget(5))
     assert searched == {device}
     for name in names:  # The MLP's dropout is drawn by another generator.
         assert there[name].validation == pytest.approx(here[name].validation, abs=5 if name == "mlp" else 1)

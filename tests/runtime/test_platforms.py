@@ -14,8 +14,8 @@ from conftest import CLASSIFICATION, results_of
 from lightning.pytorch.utilities import rank_zero_only
 
 from hypmetric import LabellingSession
+from hypmetric.cli.main import main
 from hypmetric.encoders import feature_cache
-from hypmetric.experiments.main import main
 from hypmetric.files import project, storage
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.runtime import loading

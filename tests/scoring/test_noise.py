@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 
 from hypmetric.experiments.records.reading import ranks
-from hypmetric.scoring.noise import Run, difference
+from hypmetric.scoring.noise import RunScore, difference
 
 EPISODES, LUCK = 400, 6.0  # How many a test has, and how much one run's accuracy on one episode varies.
 
 
 def run_with(seed, hits, test="same"):
-    return Run(seed, hits.mean(), 1.96 * hits.std(ddof=1) / len(hits) ** 0.5, test, hits)
+    return RunScore(seed, hits.mean(), 1.96 * hits.std(ddof=1) / len(hits) ** 0.5, test, hits)
 
 
 def simulated(random, seeds, other_seeds, training, gap=0.0):

@@ -14,7 +14,8 @@ from torch.testing import assert_close
 from hypmetric import ClassificationData, ClassificationTask, EpisodicData, EpisodicTask, InputError
 from hypmetric.predictor.export import export
 from hypmetric.predictor.predictor import Predictor
-from hypmetric.selection.table import HEADS, build_head
+from hypmetric.selection.making import build_head
+from hypmetric.selection.table import HEADS
 
 ON_FEATURES = [name for name in HEADS if not HEADS[name].needs_encoder]  # test_encoder_training.py has the others.
 
@@ -36,7 +37,7 @@ def test_a_head_for_episodes_refuses_classification_before_any_work(name):
 def test_live_reloaded_and_exported_answers_agree(name):
     task, data = ClassificationTask("identity", head=name, **tuned(name), **SMALL), ClassificationData("digits")
     fitted(task, data).save_checkpoint("a.ckpt")
-    images = ClassificationData("digits").inputs(data.splits.rows["test"][:40])
+    images = ClassificationData("digits").supplier.inputs_of("test")(data.splits.rows["test"][:40])
     reloaded, predictor = ClassificationTask.load_from_checkpoint("a.ckpt").eval(), Predictor.load(Path("a.ckpt"))
     predictor.save(Path("saved.pt"))
     export(predictor, Path("export"), ["pt2"])
@@ -44,7 +45,7 @@ def test_live_reloaded_and_exported_answers_agree(name):
         features = task.eval().encoder(images)
         live, again = (one.head.classify(one.head.preparation(features)).logits for one in (task, reloaded))
         assert_close(again, live, rtol=0, atol=0)
-        expected = (task.built.calibration.sharpness * live).softmax(-1)
+        expected = (task.built.calibration.logit_scale * live).softmax(-1)
         assert_close(Predictor.load(Path("saved.pt"))(features)[0], expected)
         assert_close(torch.export.load("export/model.pt2").module()(images)[0], expected, atol=1e-4, rtol=1e-3)
     assert scored(reloaded, data) == scored(task, data)
@@ -78,9 +79,9 @@ def test_a_head_is_transductive_if_it_says_so_and_the_order_of_the_queries_chang
 
 def test_a_control_with_weights_is_trained_on_the_base_classes(cli):
     flags = ["--model.whiten=0", "--data.train_episodes=60", "--data.val_episodes=60", "--data.test_episodes=200"]
-    cli("run", *EPISODES, *flags, "--model.head=cosine", "--model.controls=[protonet]", "--run_dir=run")
+    cli("run", *EPISODES, *flags, "--model.head=cosine", "--model.controls=[hyp_protonet]", "--run_dir=run")
     results = results_of("run")
-    assert results["gains"]["protonet"]["points"] < -results["gains"]["protonet"]["ci95"]
+    assert results["gains"]["hyp_protonet"]["points"] < -results["gains"]["hyp_protonet"]["ci95"]
     cli("test", "--ckpt_path=run", "--run_dir=again")
     assert results_of("again")["heads"] == results["heads"]
 
@@ -105,9 +106,9 @@ def test_a_head_and_a_control_of_one_name_keep_their_own_answers(cli):
 
 
 def test_heads_that_cannot_be_controls_are_refused(refused):
-    assert "must be trained" in refused("run", *CLASSIFICATION, "--model.controls=[protonet]")
+    assert "must be trained" in refused("run", *CLASSIFICATION, "--model.controls=[hyp_protonet]")
     with pytest.raises(InputError, match="use --task episodic"):  # Before it has met any data.
-        ClassificationTask(controls=["protonet"])
+        ClassificationTask(controls=["hyp_protonet"])
     assert "cannot score episodes" in refused("run", *EPISODES, "--model.controls=[mlp]")
     assert "Did you mean 'cosine'" in refused("run", *EPISODES, "--model.controls=[cosin]")
 
@@ -120,9 +121,9 @@ def test_the_command_lists_every_head(cli):
 
 
 def test_a_head_that_a_file_of_the_section_names_is_recorded(cli):
-    Path("model.yaml").write_text("head: protonet")
+    Path("model.yaml").write_text("head: hyp_protonet")
     cli("fit", *EPISODES, "--model=model.yaml", "--run_dir=run")
-    assert "protonet" in cli("test", "--ckpt_path=run").out
+    assert "hyp_protonet" in cli("test", "--ckpt_path=run").out
 
 
 def test_a_head_with_no_weights_is_prepared_as_its_control_is(cli):

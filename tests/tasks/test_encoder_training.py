@@ -63,7 +63,7 @@ def test_steps_are_those_of_a_plain_protonet_loop():
         distances = torch.cdist(features[batch.queries], features[batch.support].mean(2)).square()
         optimizer.zero_grad()
         cross_entropy(
-            -task.built.encoder_training.sharpness * distances.flatten(0, 1), batch.labels.flatten()
+            -task.built.encoder_training.logit_scale * distances.flatten(0, 1), batch.labels.flatten()
         ).backward()
         optimizer.step()
     assert len(seen.batches) == 2
@@ -151,7 +151,7 @@ def test_an_encoder_that_others_unfreeze_is_trained_and_never_served_from_the_ca
     assert_close(own[1].state_dict(), network()[1].state_dict(), rtol=0, atol=0)
     assert len(list(Path("cache").glob("features/*/"))) == (when != "__init__")
     with torch.no_grad():  # The last validation saw the last weights.
-        images = [batch._replace(inputs=data.images(batch.rows.numpy())) for batch in data.val_dataloader()]
+        images = [batch._replace(inputs=task.features.images(batch.rows.numpy())) for batch in data.val_dataloader()]
         hits = torch.cat([task.eval()(batch).logits.argmax(-1) == batch.labels for batch in images])
     assert training.callback_metrics["val/accuracy"] == pytest.approx(100 * float(hits.double().mean()), abs=1e-4)
 
@@ -247,7 +247,7 @@ def test_a_run_learns_and_opens_in_every_command(cli, flags):
     assert sum(row["label"] == Path(row["path"]).parent.name for row in labelled) >= 10
     cli("export", "saved.pt", "--output=export", "--format=pt2")
     predictor = Predictor.load(Path("saved.pt"))
-    stored = torch.load("run/checkpoints/best.ckpt")["state_dict"]["encoder.network.0.weight"]
+    stored = torch.load("run/checkpoints/best.ckpt")["state_dict"]["model.encoder.network.0.weight"]
     assert_close(predictor.encoder.network[0].weight, stored)
     pixels = predictor.encoder.probe(2)
     exported = torch.export.load("export/model.pt2").module()(pixels)[0]

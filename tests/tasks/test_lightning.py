@@ -81,11 +81,11 @@ def test_data_modules_work_alone():
 
 def test_a_second_encoder_gets_its_own_features():
     data, networks = ClassificationData("digits"), [nn.Sequential(nn.Flatten(), nn.Linear(192, 12)) for _ in range(2)]
-    images = ClassificationData("digits").inputs(np.arange(5)) / 255
+    images = ClassificationData("digits").supplier.inputs_of("test")(np.arange(5)) / 255
     for network in networks:
         scored(ClassificationTask(network, **SMALL), data)
         expected = network(transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(images))
-        assert_close(data.features(np.arange(5)), expected, atol=1e-5, rtol=1e-4)
+        assert_close(data.supplier(np.arange(5)), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_folders_and_every_form_of_dataset_agree():
@@ -95,7 +95,7 @@ def test_folders_and_every_form_of_dataset_agree():
     def served(source):
         data = ClassificationData(source)
         rows = np.concatenate([data.splits.rows[split] for split in ("train", "val", "test")])
-        return data.corpus.classes, data.corpus.labels[rows].tolist(), data.inputs(rows).tolist()
+        return data.corpus.classes, data.corpus.labels[rows].tolist(), data.supplier.inputs_of("test")(rows).tolist()
 
     for transform in (None, transforms.ToTensor(), transforms.PILToTensor(), np.asarray):
         parts = {split: datasets.ImageFolder(f"photos/{split}", transform) for split in ("train", "val", "test")}

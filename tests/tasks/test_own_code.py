@@ -56,7 +56,7 @@ def test_an_own_head_gets_its_arguments_a_report_and_an_export(cli):
     assert figures_of("again") == figures_of("run")
     task = ClassificationTask.load_from_checkpoint("run", trust_code=True)
     assert task.head.start == 2
-    assert (torch.load("run/checkpoints/last.ckpt")["state_dict"]["head.scale"] != 2).any()
+    assert (torch.load("run/checkpoints/last.ckpt")["state_dict"]["model.head.scale"] != 2).any()
     cli("export", "run", "--trust_code=true", "--format=pt2")
     images = task.encoder.probe(5)
     expected = task.head.classify(task.head.preparation(task.encoder(images))).logits.argmax(-1)
@@ -78,7 +78,7 @@ def test_weights_in_summarize_are_trained_in_classification(mine):
     task, data = ClassificationTask("identity", head=mine.Attending, **SMALL), ClassificationData("digits")
     fitted(task, data)
     assert not torch.equal(task.head.turn, torch.eye(192))
-    fold = data.validation_fold()
+    fold = task.features.validation_fold()
     zeros = task.head.preparation(fold.features[fold.labels == 0])
     torch.testing.assert_close(task.head.classes[0], zeros.mean(0) @ task.head.turn)
 
@@ -270,7 +270,7 @@ def test_a_subclass_imports_no_stored_class_either(mine, named):
 
 def test_a_control_is_a_class_apart_from_the_head(mine):
     for control in (mine.Nearest(), partial(mine.Scaled, start=2)):
-        with pytest.raises(InputError, match="as a class"):
+        with pytest.raises(InputError, match="Give its class"):
             EpisodicTask("identity", controls=[control])
     task = EpisodicTask("identity", head=mine.Nearest(), **SMALL | {"controls": [mine.Nearest]})
     scored(task, EpisodicData("digits", **FEW))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY, full_precision
 from hypmetric.heads.base import TransductiveHead
-from hypmetric.heads.batching import chunk_size
+from hypmetric.heads.chunks import chunk_size
 
 DECAY, SQUARES_DECAY, EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants.
 

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from hypmetric.encoders.join_names import TIMM_SOURCES
 from hypmetric.encoders.networks.processors import processors_steps
 from hypmetric.encoders.networks.state_files import for_colour
-from hypmetric.encoders.networks.weight_names import BUILDING, Weights, as_in_memory, as_published
+from hypmetric.encoders.networks.weight_names import BUILDING, as_in_memory, as_published
 from hypmetric.errors import InputError, first_line, reading, require, suggestion
+from hypmetric.formats.older_weight_names import Weights
 from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.runtime.console import log
 
@@ -233,7 +234,7 @@ def _taken(state: Weights, prefix: str) -> Weights:
     return {name.removeprefix(prefix): state.pop(name) for name in list(state) if name.startswith(prefix)}
 
 
-def lasting_names(module: nn.Module, state_dict: Mapping[str, Any]) -> dict[str, Any]:
+def canonical_keys(module: nn.Module, state_dict: Mapping[str, Any]) -> dict[str, Any]:
     """Return a module's state dict with the weights of every Hugging Face model in it under their published names.
 
     This is the form in which weights are stored. ``weight_names`` explains why.

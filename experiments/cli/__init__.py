@@ -1,1 +1,0 @@
-"""From flags and config files to settings."""

@@ -1,0 +1,122 @@
+"""Carrying out an evaluation: deciding who competes in each setting, and scoring them."""
+
+import re
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from hypmetric.datamodules.leakage import require_chosen_encoder
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.encoders.encoder import NETWORKS, Encoder
+from hypmetric.encoders.request import encoder_request
+from hypmetric.errors import InputError, require
+from hypmetric.experiments.evaluation.contest import Contest
+from hypmetric.experiments.evaluation.controls import heads_and_controls
+from hypmetric.experiments.evaluation.findings import Findings
+from hypmetric.experiments.evaluation.lineup import Lineup
+from hypmetric.experiments.evaluation.methods import NamedPath, ScoredMethod, field_for, trained_methods
+from hypmetric.experiments.evaluation.naming import label_of, possible_rows
+from hypmetric.experiments.evaluation.quoted import quoted_rows
+from hypmetric.experiments.evaluation.retrieval import retrieval_rows
+from hypmetric.experiments.evaluation.rivals import further_methods
+from hypmetric.experiments.evaluation.rows import Setting
+from hypmetric.experiments.evaluation.targets import Target, short_names
+from hypmetric.runtime.console import log
+from hypmetric.runtime.devices import describe
+
+
+class Request(NamedTuple):
+    """What is to be evaluated. Each field is the flag of that name, and ``data`` has the settings of each data set."""
+
+    data: list[DataSettings]
+    ways: list[int]
+    shots: list[int]
+    model: list[NamedPath]
+    methods: Lineup
+    encoder: str | None
+    size: int | None
+    against: str | None
+    published: list[Path]
+    retrieval: bool
+    seed: int
+    trust_code: bool
+    trust_data: bool
+
+
+class Planned(NamedTuple):
+    """One setting, the methods that compete in it, and the caveats of choosing those."""
+
+    target: Target
+    ways: int
+    shots: int
+    field: list[ScoredMethod]
+    notes: list[str]
+
+
+def _lone_encoder(request: Request, targets: list[Target]) -> Encoder:
+    if all(target.corpus.holds_features for target in targets):
+        return encoder_request("identity", {}).build()
+    untrained = request.encoder in NETWORKS and request.encoder != "identity"
+    require(not untrained, f"{request.encoder} has no published weights. Give a run that pretrained it as --model.")
+    return encoder_request(request.encoder, {"size": request.size}).build()
+
+
+def in_flags(error: InputError) -> str:
+    """Reword a message about the data settings with this command's names for them."""
+    return re.sub(r"\bdata\.(test_(?=episodes)|(?=ways|shots|queries|imbalance))", "--", str(error))
+
+
+def _plan(request: Request, places: dict[str, DataSettings], notes: list[str]) -> list[Planned]:
+    """Open the runs, the data sets and the encoder, and decide who competes where. No image is encoded yet."""
+    methods = trained_methods(request.model, request.trust_code, request.trust_data, notes)
+    origins = [method.origin for method in methods if method.origin]
+    targets = [Target(name, place, request.seed, origins) for name, place in places.items()]
+    if request.encoder is not None or not request.model:
+        methods.append(ScoredMethod(_lone_encoder(request, targets)))
+    plan = []
+    for target, ways, shots in product(targets, dict.fromkeys(request.ways), dict.fromkeys(request.shots)):
+        caveats: list[str] = []
+        plan.append(Planned(target, ways, shots, field_for(methods, target, ways, shots, caveats), caveats))
+    return plan
+
+
+def _measure(planned: Planned, request: Request, device: torch.device, findings: Findings) -> None:
+    """Score one setting, and add its rows and caveats to the findings."""
+    target, ways, shots, field, caveats = planned
+    setting, found = Setting(target.name, ways, shots), target.splits.corpus.found
+    findings.warnings += [leak for method in field for leak in target.leaks(method.encoder, method.origin)]
+    try:
+        contest = Contest(target, ways, shots, device)
+    except InputError as error:
+        contest, caveats = None, [f"{setting} is left out. {in_flags(error)}"]
+    findings.notes += [*(f"{target.name}: {note}" for note in (*found.said, *found.notes)), *caveats]
+    if contest is None:
+        return
+    log.info("Scoring %s.", setting)
+    field = list(filter(contest.admits, field))
+    scores = list(heads_and_controls(contest, field))
+    scores += list(further_methods(contest, field, request.methods, scores))
+    findings.add(contest, scores, request.against)
+    if request.retrieval and all(row.dataset != target.name for row in findings.retrievals):
+        findings.retrievals += retrieval_rows(contest, scores)
+
+
+def evaluate(request: Request, device: torch.device) -> Findings:
+    """Score every setting."""
+    if request.encoder is None and not request.model:
+        for place in request.data:
+            require_chosen_encoder(place.dataset, "--encoder")
+    names = short_names(request.data)
+    findings = Findings(quoted_rows(request.published, names))
+    log.info("Device: %s.", describe(device))
+    plan = _plan(request, dict(zip(names, request.data, strict=True)), findings.notes)
+    if request.against is not None:
+        rows = [row for planned in plan for row in possible_rows(planned.field, request.methods.names)]
+        request = request._replace(against=label_of(request.against, rows))
+    for planned in plan:
+        _measure(planned, request, device, findings)
+    if not findings.rows:
+        raise InputError(f"Nothing could be scored. {findings.said[-1]}")
+    return findings

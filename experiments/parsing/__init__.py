@@ -1,0 +1,1 @@
+"""Reading an experiment's settings from its configs, its checkpoint and its flags, with LightningCLI."""

@@ -1,0 +1,227 @@
+"""Assembling ``report.html`` from the tables and figures of one run, several runs or a sweep."""
+
+import base64
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hypmetric.errors import listing, reading, require
+from hypmetric.experiments.records.code_record import code_hashes
+from hypmetric.experiments.records.pooling import described, without_repeats
+from hypmetric.experiments.records.reading import Record, Setting, by_test, group, read_record, read_trial
+from hypmetric.experiments.records.results import UNTRAINED, best_control, kept_untrained, protocol, standing
+from hypmetric.experiments.records.run_folder import run_folders
+from hypmetric.experiments.reports.comparison_figures import comparison_pictures
+from hypmetric.experiments.reports.comparison_tables import comparison_tables, ranked, with_ranks
+from hypmetric.experiments.reports.drawing import Picture, style
+from hypmetric.experiments.reports.run_figures import run_pictures
+from hypmetric.experiments.reports.run_tables import run_tables
+from hypmetric.experiments.reports.tables import Table, shown
+from hypmetric.files.outputs import Contents, numbered, write_output, write_outputs, written_in
+from hypmetric.files.paths import with_relative_paths
+from hypmetric.files.spreadsheet import csv_file
+from hypmetric.pages.templates import html
+from hypmetric.runtime.console import log
+from hypmetric.scoring.noise import ONE_RUN, Difference
+
+LONGEST_NAME = 80  # Of a setting in the page's opening sentence.
+STANDINGS = (
+    "ahead of {}",
+    "on each of too few seeds ahead of {}",
+    "level with {}",
+    "on each of too few seeds behind {}",
+    "behind {}",
+)
+PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", "timings", "versions", "code")
+
+
+# The sections of a page, each as patterns of the names of its figures and tables. What is not named comes last.
+Layout = Sequence[tuple[str, ...]]
+RUN_LAYOUT: Layout = (
+    ("gains", "heads"),
+    ("curvature",),
+    ("hard_ratio", "mining"),
+    ("wrong",),
+    ("confusions", "classes"),
+    ("hard_cases",),
+    ("tsne_level_0", "levels"),
+    ("tsne*",),
+    ("disk", "hyperbolicity"),
+    ("training", "low_rank"),
+)
+COMPARISON_LAYOUT: Layout = (
+    ("accuracy*", "differences"),
+    ("comparison",),
+    ("against*", "cost"),
+    ("training", "levels"),
+)
+
+
+def _sections(pictures: list[tuple[Picture, str]], tables: list[Table], layout: Layout) -> list[tuple[Any, Any]]:
+    """Return each section's figures, which come with their SVG, and its tables."""
+
+    def place(name: str) -> tuple[int, int]:
+        places = ((section, nth, one) for section, some in enumerate(layout) for nth, one in enumerate(some))
+        matching = ((section, nth) for section, nth, pattern in places if fnmatchcase(name, pattern))
+        return next(matching, (len(layout), 0))
+
+    sections: dict[int, tuple[list[tuple[Picture, str]], list[Table]]] = defaultdict(lambda: ([], []))
+    for drawn in sorted(pictures, key=lambda drawn: place(drawn[0].name)):
+        sections[place(drawn[0].name)[0]][0].append(drawn)
+    for number, table in enumerate(sorted(tables, key=lambda table: place(table.name))):
+        section = place(table.name)[0]
+        sections[section if section < len(layout) else section + number][1].append(table)
+    return [sections[number] for number in sorted(sections)]
+
+
+def write_page(
+    path: Path, tables: Iterable[Table], pictures: Iterable[Picture], layout: Layout = (), **text: object
+) -> dict[str, bytes]:
+    """Write a report, and a folder beside it with each table as CSV and LaTeX and each figure as PDF.
+
+    ``text`` holds the page's ``title``, its ``answer`` in one sentence, what it is ``about``, its ``notes`` and,
+    optionally, ``details``. The figures are returned as PNG bytes, by name.
+    """
+    folder = numbered(path.with_name(f"{path.stem}.x"), "_files").with_suffix("")
+    tables, embedded, pngs = list(tables), [], {}
+    parts: dict[str, Contents] = {}
+    for table in tables:
+        parts |= {f"{table.name}.csv": csv_file(table.text()), f"{table.name}.tex": table.latex()}
+    with style():
+        for picture in pictures:
+            pngs[picture.name] = picture.render("png")
+            embedded.append((picture, base64.b64encode(picture.render("svg")).decode()))
+            parts[f"{picture.name}.pdf"] = picture.render("pdf")
+    write_outputs(folder, parts, stale=written_in(folder))
+    sections = _sections(embedded, tables, layout)
+    write_output(path, html(__package__, "page.html.jinja", sections=sections, shown=shown, folder=folder.name, **text))
+    return pngs
+
+
+def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict[str, bytes]:
+    """Write the report of one run, and return its figures as PNG bytes, by name."""
+    experiment, own_data = run.results["experiment"], run.results["data"]["dataset"] == "folder"
+    title = Path(run.data_name).absolute().name if experiment == "folder" and own_data else experiment
+    name, run = run.folder.resolve().name, run.seen_from(path.parent)
+    results, gain = run.results, run.results["gain"]
+    head, untrained = results["heads"][results["head"]], kept_untrained(results)
+    answer = (
+        f"The {'untrained ' * untrained}{results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}%, "
+        f"and is {standing(gain)} {best_control(results)}, {gain['over']} "
+        f"({gain['points']:+z.2f} ± {gain['ci95']:.2f} points)."
+    )
+    about = (
+        f"{f'{UNTRAINED} ' * untrained}This is the run {name} with the seed {results['seed']}. It was tested on "
+        f"{run.data_name}, {protocol(results)}, with the encoder {results['encoder']['name']}. {ONE_RUN}"
+    )
+    # Passing through JSON copies any object that occurs twice, which YAML would otherwise write as an alias.
+    provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
+    details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    text = {"title": title, "answer": answer, "about": about, "notes": results["notes"], "details": details}
+    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), RUN_LAYOUT, **text)
+
+
+def _answer(settings: list[Setting]) -> str:
+    """Say in one sentence which setting is the best by validation, and how it stands to the others on the test."""
+    if len(blocks := by_test(settings)) > 1:
+        firsts = listing((ranked(block)[0].runs[0].folder for block in blocks.values()), 3)
+        return f"These runs met {len(blocks)} different tests, on which the best by validation are {firsts}."
+    (_, first), *others = with_ranks(settings)
+    name = first.name if len(first.name) <= LONGEST_NAME else f"The setting of {first.runs[0].folder}"
+    scores = f"scores {first.mean('head.accuracy'):.2f}%"
+    if not others:
+        return f"{name}{first.mark} {scores}."
+    tied = sum(rank == 1 for rank, _ in others)
+    best = f"ties with {tied} more for the best validation" if tied else "validates best"
+    differences = [first.minus(setting) for _, setting in others]
+    counts = Counter(map(_standing, differences))
+    standings = " and ".join(
+        words.format("all" if counts[words] == len(others) else counts[words]) for words in STANDINGS if counts[words]
+    )
+    noise = "noise is" if all(found.counts_training for found in differences) else "the test's noise alone is"
+    return f"{name}{first.mark} {best} and {scores}, which is {standings} of the other settings, once {noise} counted."
+
+
+def _standing(found: Difference) -> str:
+    ahead, likely_ahead, level, likely_behind, behind = STANDINGS
+    if found.is_clear:
+        return ahead if found.points > 0 else behind
+    if found.on_every_seed:
+        return likely_ahead if found.points > 0 else likely_behind
+    return level
+
+
+def _write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
+    """Write the report of several runs, grouped by the settings in ``keys``, or else by all that differ."""
+    runs = [run.seen_from(path.parent) for run in runs]
+    settings = group(runs, keys)
+    tested = list(dict.fromkeys(f"{run.data_name}, {protocol(run.results)}" for run in runs))
+    notes = with_relative_paths(notes, path.parent)
+    if len(by_test(settings)) > 1:
+        reason = "These runs were not all tested on the same data or episodes"
+        notes.append(f"{reason}, so only those of one test are ranked.")
+    if any(setting.mark for setting in settings):
+        notes.append(f"Where a row says untrained: {UNTRAINED}")
+    for code in (run.results.get("code", {}) for run in runs):
+        if "code" in settings[0].parameters and code.get("commit"):
+            changes = " with changes" if code["dirty"] else ""
+            notes.append(f"code={code_hashes(code)['code']} ran at commit {code['commit'][:7]}{changes}.")
+    notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.results["notes"])]))
+    heads, encoders = zip(*((run.results["head"], run.results["encoder"]["name"]) for run in runs), strict=True)
+    about = (
+        f"These are {len(runs)} runs of {len(settings)} settings on {'; '.join(tested)}. "
+        f"Head: {listing(dict.fromkeys(heads))}. Encoder: {listing(dict.fromkeys(encoders))}."
+    )
+    text = {"title": title, "answer": _answer(settings), "about": about, "notes": notes}
+    write_page(path, comparison_tables(settings), comparison_pictures(settings), COMPARISON_LAYOUT, **text)
+
+
+def _is_tested(folder: Path) -> bool:
+    return (folder / "results.json").exists()
+
+
+def _left_out(folder: Path) -> str:
+    return f"{folder.absolute()} is unfinished or untested, and is left out."
+
+
+def _write_sweep_report(path: Path, folder: Path) -> None:
+    """Write the report of a sweep's finished trials, with a note on each trial that failed or is unfinished."""
+    with reading(folder / "sweep.json", "Run the sweep again; finished trials are kept."):
+        sweep = json.loads((folder / "sweep.json").read_text(encoding="utf-8"))
+    trials = {folder / trial["folder"]: trial for trial in sweep["trials"]}
+    failed = {run: trial for run, trial in trials.items() if trial["error"]}
+    tested = [run for run in trials if run not in failed and _is_tested(run)]
+    runs = [read_trial(run, trials[run]["parameters"], sweep["varied"]) for run in tested]
+    require(bool(runs), f"No trial in {folder} has finished. Run the sweep again.")
+    notes = [f"The trial {described(trial['parameters'])} failed: {trial['error']}" for trial in failed.values()]
+    notes += [_left_out(run) for run in run_folders(folder / "trials") if run not in failed and not _is_tested(run)]
+    _write_comparison(path, sweep["name"], runs, sweep["varied"], notes)
+
+
+def write_report(path: Path, roots: list[Path]) -> None:
+    """Write the report that suits the folders ``roots``: that of a sweep, of one run, or of all the runs under them."""
+    if len(roots) == 1 and (roots[0] / "sweep.json").exists():
+        _write_sweep_report(path, roots[0])
+        return
+    folders = []
+    for root in roots:
+        found = run_folders(root)
+        usable = any(map(_is_tested, found)) or (bool(found) and len(roots) > 1)
+        require(usable, f"{root} holds no finished run (no results.json). Run or test one first.")
+        folders += found
+    records = [read_record(folder) for folder in folders if _is_tested(folder)]
+    if len(folders) == 1:
+        write_run_report(path, records[0])
+        return
+    records = [record for record in records if record.results.get("finished", True)]
+    notes = [_left_out(folder) for folder in folders if folder not in {record.folder for record in records}]
+    for note in notes:
+        log.warning("%s", note)
+    require(bool(records), "None of these runs has finished. Run them again to resume.")
+    runs = without_repeats(records, Record.provenance, lambda run: run.results["heads"])
+    _write_comparison(path, "Comparison", runs, None, notes)

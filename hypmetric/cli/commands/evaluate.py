@@ -1,0 +1,85 @@
+"""``hypmetric evaluate``: one table of heads and controls, over data sets and shapes of episode."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hypmetric.cli.shared_flags import add_column_flags, add_switch, add_trust_data_flag, add_trust_flag, trusts_code
+from hypmetric.datamodules.settings import DataSettings
+from hypmetric.errors import InputError, require
+from hypmetric.experiments.evaluation.evaluating import Request, evaluate, in_flags
+from hypmetric.experiments.evaluation.findings import FILES
+from hypmetric.experiments.evaluation.lineup import lineup
+from hypmetric.experiments.evaluation.methods import named_model
+from hypmetric.experiments.evaluation.quoted import published_file
+from hypmetric.experiments.evaluation.targets import locate
+from hypmetric.files.destinations import require_safe_files
+from hypmetric.readers.column_names import LayoutFlags
+from hypmetric.runtime import limits
+from hypmetric.runtime.devices import choose_device
+from hypmetric.runtime.process import quiet_lightning
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    about = "Score trained heads, or an encoder alone, beside the controls on the same episodes."
+    parser = argparse.ArgumentParser("hypmetric evaluate", description=about)
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help="a standard set, NAME=FOLDER for your copy of one, or your own data")
+    add("--output", type=Path, required=True, metavar="DIR", help="gets the tables as CSV, as LaTeX and as a page")
+    add("--shots", type=int, nargs="+", default=[1, 5], help="by default 1 and 5")
+    add("--ways", type=int, nargs="+", default=[5], help="by default 5")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--model", **several, metavar="[NAME=]RUN", help="runs, or folders of them; those of one NAME make one row")
+    add("--methods", **several, metavar="NAME", help="further heads, yours too, or inductive, transductive or all")
+    add("--imbalance", type=float, metavar="A", help="draw the queries' class shares from a Dirichlet(A), such as 2")
+    add("--against", metavar="NAME", help="add every row's paired difference from this row")
+    add("--published", **several, metavar="FILE", help="rows to quote: a CSV file, paper_table1 or paper_table3")
+    add("--retrieval", action="store_true", help="add Recall@K and MAP@R under each distance")
+    add("--encoder", help="an encoder to score under the controls alone; with no --model, an ImageNet ResNet-18")
+    add("--size", type=int, help="that encoder's input size; by default its own")
+    add("--episodes", type=int, default=DataSettings.test_episodes, help="in each setting; by default %(default)s")
+    add("--queries", type=int, default=DataSettings.queries, help="of each class; by default %(default)s")
+    add("--seed", type=int, default=0, help="seed of the episodes")
+    add("--device", default="auto", help="cpu, cuda or mps; by default a GPU if there is one")
+    add_column_flags(add)
+    add("--feature_column", metavar="NAME", help="a table's column of features")
+    add_switch(add, "--allow_overlap", "let a query be a near copy of its support, or of the same group")
+    add_trust_flag(add)
+    add_trust_data_flag(add)
+    options = parser.parse_args(arguments)
+    limits.require_seed("--seed", options.seed)
+    alone = options.encoder is not None or not options.model
+    require(alone or options.size is None, "A run brings its own encoder. Drop --size, or name an --encoder for it.")
+    require(not (options.output / "results.json").exists(), f"{options.output} holds a run. Choose another --output.")
+    options.methods, options.model = lineup(options.methods), list(map(named_model, options.model))
+    options.published = list(map(published_file, options.published))
+    inputs, runs = [*map(Path, options.data), *options.published], [model.path for model in options.model]
+    for name in FILES:
+        require_safe_files({"--output": options.output / name}, inputs, runs)
+    return options
+
+
+def _data_settings(options: argparse.Namespace) -> DataSettings:
+    given = {name: getattr(options, name) for name in (*LayoutFlags._fields, "imbalance")}
+    given["allow_overlap"] = options.allow_overlap == "true"
+    try:
+        DataSettings(ways=min(options.ways), shots=min(options.shots))  # This only checks them. Each table has its own.
+        return DataSettings(queries=options.queries, test_episodes=options.episodes, **given)
+    except InputError as error:
+        raise InputError(in_flags(error)) from error
+
+
+def main(arguments: Sequence[str]) -> str:
+    """Score every setting and write the files. Return the tables as text."""
+    options = _parse(arguments)
+    quiet_lightning()
+    base = _data_settings(options)
+    given: dict[str, Any] = vars(options) | {
+        "data": [locate(argument, base) for argument in options.data],
+        "trust_code": trusts_code(options.trust_code),
+        "trust_data": options.trust_data == "true",
+    }
+    findings = evaluate(Request(*(given[name] for name in Request._fields)), choose_device(options.device))
+    findings.write(options.output, [model.path for model in options.model])
+    return "\n".join([*findings.plain(), f"Tables and page: {options.output}"])

@@ -1,0 +1,1 @@
+"""What all HTML pages share: the base template, the colours and thumbnails."""

@@ -1,0 +1,51 @@
+"""One validation of a model's head. During training it also sets the threshold and calibrates the probabilities."""
+
+from dataclasses import replace
+
+from hypmetric.heads.batches import Batch
+from hypmetric.heads.mining import ambiguity
+from hypmetric.heads.scores import Scores
+from hypmetric.models.model import Model
+from hypmetric.scoring.collecting import Outcomes
+from hypmetric.scoring.outcomes import inner_gradients_allowed, predicted
+from hypmetric.scoring.summary import accuracy
+from hypmetric.selection.calibration import Weighting, calibrate
+from hypmetric.tasks.features import FeatureProvider
+
+HARD_SHARES = (0.25, 0.5, 0.75, 1.0)  # Tried when the user gives none. Of equals, the cheapest wins.
+
+
+class Validation:
+    """Call ``add`` on each batch of features, and then ``finish``. Only one that ``tunes`` changes the model."""
+
+    def __init__(self, model: Model, features: FeatureProvider, tunes: bool) -> None:
+        self.model, self.features, self.tunes, self._outcomes = model, features, tunes, Outcomes()
+        self._miner = model.head.miner if tunes and model.settings.threshold is None else None  # If it is to be set.
+
+    def add(self, batch: Batch) -> Scores:
+        """Score a batch. While a threshold is being chosen, every query is scored both fixed and adapted."""
+        with inner_gradients_allowed(batch) as batch:
+            scores = self.features.scores(self.model.head, batch, mine=self._miner is None)
+        columns = [predicted(scores) == batch.labels]
+        if self._miner is not None and scores.fixed is not None:
+            columns += [scores.fixed.argmin(-1) == batch.labels, ambiguity(scores.fixed)]
+        self._outcomes.update(batch.ids, columns)
+        return scores
+
+    def finish(self) -> dict[str, float]:
+        """Return the ``accuracy`` and its ``ci95``."""
+        hits, *for_mining = self._outcomes.collect()
+        if self._miner is not None:
+            (fixed_hits, ambiguities), share = for_mining, self.model.settings.hard_share
+            hits = self._miner.choose(ambiguities, fixed_hits, hits, HARD_SHARES if share is None else [share])
+        if self.tunes:
+            self._calibrate()
+        return accuracy(hits.mean(-1))
+
+    def _calibrate(self) -> None:
+        head = self.model.head
+        with inner_gradients_allowed(self.features.validation_sample().to(head.classes.device)) as sample:
+            scores, labels = self.features.scores(head, sample), sample.labels.flatten().cpu()
+        found = calibrate("", scores, labels, Weighting.of(labels))
+        untested = sorted(set(range(scores.logits.shape[-1])) - set(labels.tolist()))
+        self.model.calibration = replace(found, untested=tuple(untested))
