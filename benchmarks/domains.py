@@ -60,6 +60,8 @@ class Draw:
         self.names = [files[0].parent.name for files in classes]
         self.queries = encoder([path for files in classes for path in files[EXAMPLES:]]).features
         self.truth = torch.arange(len(classes)).repeat_interleave(len(self.queries) // len(classes))
+        # Whether each query is among the first 12, 6, 3, 1 and 0 of its class, in turn.
+        self.skewed = torch.arange(len(self.truth)) % EXAMPLES < EXAMPLES >> self.truth % 5
 
     def support(self, classes: Iterable[int]) -> Support:
         """Return the examples of these classes, as ``classify`` reads them."""
@@ -109,7 +111,7 @@ class Draw:
         for name, rival in RIVALS.items():
             yield (name, rival.fit(support.features, support.numbers()).score(self.queries, self.truth))
 
-        skewed = torch.arange(len(self.truth)) % EXAMPLES < EXAMPLES >> self.truth % 5  # 12, 6, 3, 1 and 0 in turn.
+        skewed = self.skewed
         yield "skewed queries", self.accuracy(plain, skewed)
         yield "skewed, with unlabelled", self.accuracy(self.fit(support, self.queries[skewed]), skewed)
 

@@ -117,7 +117,7 @@ class AdaptiveHead(Head):
 
     def summarize(self, support: Tensor) -> Tensor:
         middle = self._midpoints(support)
-        return middle if self.shift is None else middle.detach()  # Learned prototypes only start from it.
+        return middle.detach() if self.keeps_summaries else middle  # Learned prototypes only start from it.
 
     def _midpoints(self, support: Tensor) -> Tensor:
         c = self.distance.base_curvature if self.distance.hyperbolic else None
@@ -126,8 +126,11 @@ class AdaptiveHead(Head):
     @property
     def prototypes(self) -> Tensor:
         """The stored classes' prototypes, ``[P, K, n]``."""
-        middle = self.classes[:, None]
-        return middle if self.shift is None else middle + self.shift.unflatten(0, (len(middle), -1))
+        return self._shifted(self.classes)
+
+    def _shifted(self, middle: Tensor) -> Tensor:
+        """Turn the training classes' midpoints ``[P, n]`` into their prototypes ``[P, K, n]``."""
+        return middle[:, None] if self.shift is None else middle[:, None] + self.shift.unflatten(0, (len(middle), -1))
 
     # Every way of scoring is Algorithm 1 under one of the plans in `batching`.
 
@@ -166,7 +169,7 @@ class AdaptiveHead(Head):
 
     def against_support(self, queries: Tensor, support: Tensor, mine: bool = True) -> Scores:
         plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
-        return self.against(self.summarize(support)[:, None], mine, plan)(queries)
+        return self.against(self._shifted(self.summarize(support)), mine, plan)(queries)
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         classes = torch.cat([self._midpoints(examples) for examples in chunks.gathered(points, support)[0]])
@@ -208,7 +211,8 @@ class AdaptiveHead(Head):
 
     @property
     def keeps_summaries(self) -> bool:  # type: ignore[override]
-        return self.shift is not None
+        """Learned prototypes keep their start, unless an embedding map moves the points too far for them to follow."""
+        return self.shift is not None and self.embedding_map is None
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:
         self.distance.base_curvature, self.restore_radius = curvature, restore_radius

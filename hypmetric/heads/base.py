@@ -208,7 +208,7 @@ class Head(Fitted, ABC):
         return scores._replace(curvature=torch.as_tensor(scores.curvature, device=queries.device).expand(expected))
 
     def against_support(self, queries: Tensor, support: Tensor, mine: bool = True) -> Scores:
-        """Score queries ``[Q, d]`` against the classes of one support set ``[P, S, d]``."""
+        """Score queries ``[Q, d]`` against all training classes, given by a few examples each, ``[P, S, d]``."""
         return self.scores(queries, self.summarize(support))
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:

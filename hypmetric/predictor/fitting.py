@@ -13,21 +13,20 @@ from hypmetric.heads.preparation import Preparation, Spectra
 from hypmetric.models.model import Model
 from hypmetric.predictor.candidates import FIXED, GENERATOR, LOGISTIC, new_head, reused_head
 from hypmetric.predictor.names import NamePrior
-from hypmetric.predictor.novelty import ENOUGH_HELD_OUT, Novelty
+from hypmetric.predictor.novelty import Novelty
 from hypmetric.predictor.pool import Pool
 from hypmetric.predictor.predictor import HeldOutPredictions, Predictor
 from hypmetric.predictor.preparations import are_measurements, embedding_preparation, few_example_preparations
-from hypmetric.predictor.refining import Refined, refined
+from hypmetric.predictor.refining import UselessPool, refined
+from hypmetric.predictor.settings import SETTINGS, PoolSettings
 from hypmetric.predictor.support import Support
-from hypmetric.predictor.validation import CLEARLY, Choice, CrossValidation
+from hypmetric.predictor.validation import Choice, CrossValidation
 from hypmetric.runtime.console import log
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Calibration
 from hypmetric.selection.search import Training, Trial
 from hypmetric.splits.folds import folds_to_hold
 
-LEAST_FOR_LOGISTIC, LEAST_FOR_GENERATOR = 30, 100  # Fewer held-out examples could not show that they help.
-USUAL_LOGIT_SCALE = 0.75  # Where nothing can be held out. It suits the default encoder at one shot.
 BY_NAMES = "the class names alone"
 
 
@@ -41,14 +40,14 @@ def _choose(preparations: list[Preparation], validation: CrossValidation, train_
     if best is None:
         return Choice(fixed[0], None)
     examples, dim = validation.features.shape
-    rivals = [new_head(LOGISTIC, preparation)] if len(best.labels) >= LEAST_FOR_LOGISTIC else []
+    rivals = [new_head(LOGISTIC, preparation)] if len(best.labels) >= SETTINGS.choice.least_for_logistic else []
     # With fewer examples than features the whitening already tells them all apart, and leaves nothing to learn.
-    if train_generator is None and len(best.labels) >= LEAST_FOR_GENERATOR and examples >= dim:
+    if train_generator is None and len(best.labels) >= SETTINGS.choice.least_for_generator and examples >= dim:
         rivals.append(new_head(GENERATOR, preparation))
     for rival in rivals:
         if best.accuracy() <= 0.99 and validation.may_beat(rival, best):
             trial = validation.best([rival], validation.folds)
-            best = trial if validation.weighting.gain(trial.hits, best.hits) > CLEARLY else best
+            best = trial if validation.weighting.gain(trial.hits, best.hits) > SETTINGS.choice.clear_gain else best
     return Choice(best.candidate, best)
 
 
@@ -77,7 +76,7 @@ def _by_names_alone(support: Support, encoder: Encoder | None, pooled: bool) -> 
 def _held_out_novelties(trained: Predictor, validation: CrossValidation) -> Tensor:
     """Return how far a trained head finds each example from the classes of the others, ``[H]``."""
     folds, candidate, novelties = validation.folds or validation.folds_of_all(), reused_head(trained), [torch.zeros(0)]
-    for fold in folds[: folds_to_hold(ENOUGH_HELD_OUT, folds)]:
+    for fold in folds[: folds_to_hold(SETTINGS.doubt.enough_held_out, folds)]:
         prepared = fold.prepared(trained.head.preparation)
         head = candidate.fit(Training(None, prepared.features, prepared.labels))
         novelties.append(head.remoteness()(prepared.held_out.inputs))
@@ -106,6 +105,7 @@ def fit_predictor(
     unlabelled: Tensor | None = None,
     train_generator: bool | None = None,
     seed: int = 0,
+    pool_settings: PoolSettings = SETTINGS.pool,
 ) -> Predictor:
     """Fit to the examples, with the head of ``trained`` if given, and with a pool's features ``[U, n]`` if given."""
     if len(support.classes) < 2:
@@ -127,7 +127,7 @@ def fit_predictor(
             if validation.is_slow:
                 log.info("Fitting %s to all examples.", choice.candidate.name)
             head = choice.candidate.fit(Training(choice.candidate.preparation, features, labels, spectra))
-            factor = USUAL_LOGIT_SCALE if preparations[0] == usual else 1
+            factor = SETTINGS.choice.usual_logit_scale if preparations[0] == usual else 1
             untried = Calibration("", logit_scale=factor, review_threshold=None)
         else:
             choice = validation.tried(reused_head(trained), lambda fold: fold.prepared(trained.head.preparation))
@@ -136,16 +136,17 @@ def fit_predictor(
 
         method, pooled = choice.candidate.name, None
         if unlabelled is not None:
-            pool = Pool(unlabelled, support.features, support.numbers(), usual)
+            pool = Pool(unlabelled, support.features, support.numbers(), usual, pool_settings)
             support = support._replace(pool=pool.photos)
-            pooled = refined(choice, validation, pool, trained.head.preparation if trained else None)
-        if isinstance(pooled, Refined):
-            choice, head = pooled.choice, pooled.head
-            method += f", refined by {len(pooled.scores.logits):,} unlabelled examples"
-        elif pooled:
-            method += f", without the unlabelled examples, as {pooled}"
+            try:
+                pooled = refined(choice, validation, pool, trained.head.preparation if trained else None)
+            except UselessPool as reason:
+                method += f", without the unlabelled examples, as {reason}"
+            else:
+                choice, head = pooled.choice, pooled.head
+                method += f", refined by {len(pooled.scores.logits):,} unlabelled examples"
         calibration = validation.calibration(method, choice.trial, untried)
-        calibration = pooled.calibration(calibration) if isinstance(pooled, Refined) else calibration
+        calibration = pooled.calibration(calibration) if pooled else calibration
 
         if validation.is_slow:
             log.info("Measuring how unfamiliar the held-out examples look.")
@@ -154,11 +155,11 @@ def fit_predictor(
             Training(steps, features, labels, spectra), validation.folds or validation.folds_of_all()
         )
     calibration = replace(calibration, head=choice.candidate.name, doubtful=novelty.doubtful_range())
-    if isinstance(pooled, Refined) and choice.trial is None and steps.normalize:  # Nothing has tested the pool.
+    if pooled and choice.trial is None and steps.normalize:  # Nothing has tested the pool.
         calibration = replace(calibration, second_opinion=True)
     model = Model(encoder, head, choice.candidate.options["settings"], dim, support.all_classes, calibration)
     predictor = _assembled(support, model, novelty, borrowed=trained is not None)
     _add_estimate(predictor, support, validation, choice.trial)
-    if trained is not None and not isinstance(pooled, Refined):  # A pool has drawn the classes towards its strangers.
+    if trained is not None and not pooled:  # A pool draws the classes towards its out-of-distribution photos.
         predictor.head_novelties = _held_out_novelties(trained, validation)
     return predictor

@@ -1,7 +1,4 @@
-"""What the class names say about a photo: a prior for classes with examples, and all there is for those with none.
-
-The constants were chosen on the ``dev`` domains of docs/results.md.
-"""
+"""What the class names say about a photo: a prior for classes with examples, and all there is for those with none."""
 
 from typing import Any, Self
 
@@ -10,11 +7,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from hypmetric.heads.fitted import Fitted
-from hypmetric.predictor.novelty import LEAST_FAMILIARITY
+from hypmetric.predictor.settings import SETTINGS
 
 FACTORS = torch.linspace(0, 1, 41)  # On the text model's logits. The one that suits the examples best is taken.
-CONVINCING = 0.4  # Names that explain this share of the examples' labels count in full.
-KEPT = 0.9  # This share of the examples must prefer the classes with examples to those with only a name.
 
 
 class NamePrior(Fitted):
@@ -60,10 +55,12 @@ class NamePrior(Fitted):
             losses = torch.stack(list(each))
             self.explained = float(1 - losses.min() / losses[0])
             # Weak names fit a few examples by chance. And the more examples there are, the less a name can add.
-            self.weight = float(FACTORS[losses.argmin()] * min(self.explained / CONVINCING, 1) / counts.median())
+            self.weight = float(
+                FACTORS[losses.argmin()] * min(self.explained / SETTINGS.names.convincing, 1) / counts.median()
+            )
         if len(self.seen) and self.unseen:
             lead = logits[:, self.unseen].logsumexp(1) - logits[:, self.seen].logsumexp(1)
-            self.head_start = max(float(lead.quantile(KEPT)), 0)
+            self.head_start = max(float(lead.quantile(SETTINGS.names.kept)), 0)
         return self
 
     def logits(self, features: Tensor) -> Tensor:
@@ -81,7 +78,7 @@ class NamePrior(Fitted):
         # The model takes a name to fit where its logit outweighs its bias. A photo that none fits is doubtful.
         bias = self.vectors[0, -1].abs().clamp_min(1.0)  # An untrained model has none to divide by.
         fitting = by_names.amax(1, keepdim=True) / bias
-        by_names = by_names * fitting.clamp(LEAST_FAMILIARITY, 1.0)
+        by_names = by_names * fitting.clamp(SETTINGS.doubt.least_familiarity, 1.0)
         if not self.seen.numel():
             return by_names
         # The names decide how likely the classes with examples are together, and the examples share that out.

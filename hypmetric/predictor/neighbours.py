@@ -11,11 +11,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from hypmetric.heads.base import members_of_each_class
+from hypmetric.predictor.settings import Graph
 
-FADING = 5  # A link's strength falls to 1/e when the worse of its two ranks grows by this much,
-RANKS = 32  # so that beyond this rank there is as good as none.
-MOST_EXAMPLES = 16  # Of each class. More would not reach further.
-STOPPING = 0.6  # The chance that a walk ends at a step, as a multiple of the examples' share of all photos.
 LOOSE_END = 1e-3  # A walk also ends by a link of this strength, so that it does not leave a photo that has no other.
 
 
@@ -29,10 +26,10 @@ class Reach(NamedTuple):
 class Neighbours:
     """The links among the photos of a pool, ``[U, n]``."""
 
-    def __init__(self, pool: Tensor) -> None:
-        self.pool = pool
+    def __init__(self, pool: Tensor, settings: Graph) -> None:
+        self.pool, self.settings = pool, settings
         distances = torch.cdist(pool, pool).fill_diagonal_(torch.inf)
-        self._nearest = distances.topk(min(RANKS, len(pool) - 1), largest=False).values  # [U, RANKS], ascending.
+        self._nearest = distances.topk(min(settings.neighbours, len(pool) - 1), largest=False).values  # Ascending.
         self._links = self._links_to(distances)
 
     def _links_to(self, distances: Tensor) -> Tensor:
@@ -40,18 +37,19 @@ class Neighbours:
         nearest = distances.topk(self._nearest.shape[1], largest=False)
         rank_here = torch.arange(nearest.indices.shape[1])
         rank_there = (self._nearest[nearest.indices] < nearest.values[..., None]).sum(-1)
-        strengths = (-rank_there.maximum(rank_here) / FADING).exp().to(distances)
-        return torch.zeros_like(distances).scatter_(1, nearest.indices, strengths * (rank_there < RANKS))
+        strengths = (-rank_there.maximum(rank_here) / self.settings.rank_decay).exp().to(distances)
+        is_mutual = rank_there < self.settings.neighbours
+        return torch.zeros_like(distances).scatter_(1, nearest.indices, strengths * is_mutual)
 
     def reach(self, examples: Tensor, labels: Tensor) -> Reach:
         """Connect the pool to examples ``[N, n]`` with class numbers ``[N]``."""
-        rows = torch.cat([members[:MOST_EXAMPLES] for members in members_of_each_class(labels)])
+        rows = torch.cat([members[: self.settings.most_examples] for members in members_of_each_class(labels)])
         members = one_hot(labels[rows]).to(examples)
         to_classes = self._links_to(torch.cdist(examples[rows], self.pool)).mT @ members  # [U, P]
         within_pool = self._links.sum(1)
 
         # A photo's chance is the mean of its neighbours' chances, less what ends on the way. That is a linear system.
-        stopping = STOPPING * len(rows) / (len(rows) + len(self.pool))
+        stopping = self.settings.stopping * len(rows) / (len(rows) + len(self.pool))
         leaving = (within_pool + to_classes.sum(1)) * (1 + stopping) + LOOSE_END
         chances = torch.linalg.solve(leaving.diag() - self._links, to_classes).clamp_min(0)  # Against rounding.
 

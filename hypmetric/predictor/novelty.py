@@ -10,15 +10,9 @@ from hypmetric.heads.base import members_of_each_class
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 from hypmetric.heads.prototypes import midpoints
+from hypmetric.predictor.settings import SETTINGS
 from hypmetric.selection.search import Training
 from hypmetric.splits.folds import Fold, folds_to_hold
-
-ENOUGH_HELD_OUT = 6000  # So many place a cut at 5% to within 0.3 points, and each fold costs a pass over all.
-LEAST_FAMILIARITY = 0.05  # Above 0, so that the classes keep their order even for an out-of-distribution photo.
-DOUBTFUL = 0.45  # Doubt begins where the cosine to the nearest class is this share of what known photos have,
-USUAL_COSINE = 0.45  # which is about this for the default encoder, where no example can be held out.
-LEVEL, SLOPE = 0.8, 3.0  # The factor of `backing` where the examples see a tie, and its rise with the lead in cosine.
-BACKING = (0.5, 1.5)  # Its bounds, since the examples alone are often wrong too.
 
 
 class Novelty(Fitted):
@@ -45,7 +39,7 @@ class Novelty(Fitted):
         self.preparation, steps = training.preparation, training.preparation.steps or Preparation()
         classes = members_of_each_class(training.labels)
         self.prototypes = torch.stack([midpoints(training.points[rows], None, steps.normalize) for rows in classes])
-        if folds := folds[: folds_to_hold(ENOUGH_HELD_OUT, folds)]:
+        if folds := folds[: folds_to_hold(SETTINGS.doubt.enough_held_out, folds)]:
             fitted = (Novelty().fit(Training(steps, f.features, f.labels, f.spectra), []) for f in folds)
             self.held_out = torch.cat([fit(fold.held_out.inputs) for fit, fold in zip(fitted, folds, strict=True)])
         return self
@@ -62,8 +56,10 @@ class Novelty(Fitted):
     def doubtful_range(self) -> tuple[float, float]:
         """Return the novelty at which doubt about a photo begins, and that at which nothing is known about it."""
         if self.preparation.steps is not None and self.preparation.steps.normalize:
-            cosine = 1 - float(self.held_out.median()) if len(self.held_out) else USUAL_COSINE
-            return 1 - DOUBTFUL * max(cosine, 0.05), 1.0  # Examples that tell nothing have cosines around 0.
+            cosine = 1 - float(self.held_out.median()) if len(self.held_out) else SETTINGS.doubt.usual_cosine
+            return 1 - SETTINGS.doubt.doubtful_cosine * max(
+                cosine, 0.05
+            ), 1.0  # Examples that tell nothing have cosines around 0.
         # Measurements are doubtful if they lie further from every class than known ones do, or than classes do.
         apart = torch.pdist(self.prototypes[:1000]).median().square() / 2
         start = max(2 * float(self.held_out.quantile(0.95)) if len(self.held_out) else float(apart), TINY)
@@ -72,7 +68,7 @@ class Novelty(Fitted):
 
 def familiarity(novelties: Tensor, start: float, end: float) -> Tensor:
     """Return the factor on each photo's logits, which falls from 1 to nearly 0 over a ``doubtful_range``."""
-    return ((end - novelties) / (end - start)).clamp(LEAST_FAMILIARITY, 1.0)
+    return ((end - novelties) / (end - start)).clamp(SETTINGS.doubt.least_familiarity, 1.0)
 
 
 def backing(to_classes: Tensor, logits: Tensor) -> Tensor:
@@ -82,7 +78,7 @@ def backing(to_classes: Tensor, logits: Tensor) -> Tensor:
     """
     answer = logits.argmax(-1, keepdim=True)
     lead = to_classes.scatter(1, answer, torch.inf).amin(-1, keepdim=True) - to_classes.gather(1, answer)
-    return (LEVEL + SLOPE * lead).clamp(*BACKING)
+    return (SETTINGS.doubt.backing_at_a_tie + SETTINGS.doubt.backing_slope * lead).clamp(*SETTINGS.doubt.backing_bounds)
 
 
 def cut_for(known: Tensor, share: float) -> float:

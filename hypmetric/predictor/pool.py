@@ -1,11 +1,11 @@
-"""Learning from unlabelled photos: a better preparation, and a better idea of where each class lies.
+"""Learning from unlabelled photos, the *pool*: a better preparation, and a better idea of where each class lies.
 
-1. Near copies count once, and a photo that no chain of neighbours connects to an example is left out.
+1. Near-duplicates count once, and a photo that no chain of neighbours connects to an example is left out.
 2. The others are labelled by a few rounds of soft k-means that start from the examples.
 3. The pool is trusted as far as it holds the examples' classes, and falls into as many clusters as there are classes.
 4. So far, the preparation follows the pool, and each class moves towards its cluster.
 
-The constants were chosen on the ``dev`` domains of docs/results.md, on digits, and on CIFAR-100.
+``settings.py`` has every number, and the published methods behind the steps.
 """
 
 from typing import NamedTuple
@@ -17,30 +17,9 @@ from torch.nn.functional import normalize, one_hot
 
 from hypmetric.geometry.numerics import TINY, norm, with_norms_of
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Unlabelled
-from hypmetric.heads.prototypes import class_biases
 from hypmetric.predictor.neighbours import Neighbours
+from hypmetric.predictor.settings import Clustering, PoolSettings
 from hypmetric.splits.feature_duplicates import without_near_duplicates
-
-LARGEST = 4000  # Of a larger pool a sample is used, which bounds the work.
-LEAST_CHANCE = 0.1  # A photo is a stranger if a walk from it is less likely than this to meet an example.
-FEWEST = 4  # Fewer photos show no clusters.
-
-# Soft k-means
-ROUNDS = 8
-SHARPNESS = 3.0  # Of the soft labels, on cosines in units of their standard deviation.
-ANCHOR = 0.12  # The share of each vote that stays with the examples alone, so that a class cannot drift away.
-NEARNESS = 0.3  # The power of a photo's chance of meeting a class, by which it counts for that class.
-EXAMPLE_WEIGHT = 0.45  # Whitening has pulled a class's examples together, so each would count for too much.
-STEADINESS = 2  # When a class moves, its examples weigh this much more. A wrong photo must not vouch for itself.
-
-# Each measure of a pool, at two values, and the trust that they earn. Between them it is interpolated.
-BY_BELONGING = (0.3, 0.65), (0.0, 1.0)
-BY_COHESION = (0.45, 0.6), (0.2, 1.0)
-BY_CHANCE = 1.6  # A few photos fall into clusters by chance, which adds about this over their number to the cohesion.
-
-CENTRING = (0.45, 0.85), (0.0, 1.0)  # Two values of evenness, and how far the centre moves at them.
-WHITENING = 0.3  # The strength of shrinking for a pool whose classes are even,
-FULL_POOL, MANY_CLASSES = 200, 15  # and that has at least so many photos and classes.
 
 
 class Quality(NamedTuple):
@@ -51,7 +30,7 @@ class Quality(NamedTuple):
 
 
 class Refinement(NamedTuple):
-    """How ``P`` classes change, by those ``F`` of a pool's photos that are no strangers.
+    """How ``P`` classes change, by those ``F`` of a pool's photos that are like the examples.
 
     Attributes:
         photos: Their features, ``[F, n]``.
@@ -71,14 +50,44 @@ class Refinement(NamedTuple):
         on_sphere = preparation.steps is not None and preparation.steps.normalize
         means = members.mT @ points / members.sum(0)[:, None]
         centres = means * (norm(points).mean() / norm(means)) if on_sphere else means
-        steps = _weighted_means(self.shares, preparation(self.photos)) - centres
-
-        # What all the steps have in common tells only how the pool differs from the examples. It would bring the
-        # classes that move nearer to every query. Without it, a pool of one class moves nothing.
-        steps = self.pulls[:, None] * (steps - _weighted_means(self.pulls[:, None], steps))
+        clusters = self.shares.mT @ preparation(self.photos)
+        clusters = clusters / self.shares.sum(0)[:, None].clamp_min(TINY)  # A class may have won no photo.
+        steps = self.pulls[:, None] * (clusters - centres)
         if not on_sphere:
             return points + steps[labels]
         return with_norms_of(points, points + (steps * norm(means) / norm(centres))[labels])
+
+
+class _Clustering(NamedTuple):
+    """The ``F`` photos of a pool that are like the examples, beside ``N`` examples of ``P`` classes."""
+
+    photos: Tensor  # [F, n]
+    examples: Tensor  # [N, n]
+    labels: Tensor  # [N]
+    anchor: Tensor  # [F, P], the cosines by the examples alone.
+    reach: Tensor  # [F, P], 1 for the class that a photo is best connected to.
+    belonging: float
+    settings: Clustering
+
+    def shares(self, probabilities: Tensor) -> Tensor:
+        """Return how much each photo counts for each class, ``[F, P]``."""
+        confidence = probabilities.amax(1, keepdim=True) ** self.settings.confidence_power
+        return probabilities * confidence * self.reach
+
+    def probabilities(self, prepare: FeaturePreparation, weight: float) -> Tensor:
+        """Label the photos by soft k-means in which each example has the given weight, ``[F, P]``."""
+        points, members, settings = prepare(self.photos), one_hot(self.labels).to(self.examples), self.settings
+        of_examples = weight * members.sum(0)[:, None] * normalize(members.mT @ prepare(self.examples))
+        shares = probabilities = torch.zeros_like(self.anchor)
+        for _ in range(settings.rounds):
+            totals = of_examples + shares.mT @ points  # [P, n]
+            products = points @ totals.mT
+            if settings.leaves_one_out:
+                products = products - shares  # A point has norm 1, so that is its own part of each product.
+            votes = _standardised(products / norm(totals).mT).lerp(_standardised(self.anchor), settings.anchor)
+            probabilities = (settings.logit_scale * votes).softmax(1)
+            shares = shares.lerp(self.shares(probabilities), settings.step)
+        return probabilities
 
 
 class Pool:
@@ -86,86 +95,80 @@ class Pool:
 
     Args:
         unlabelled: The pool, ``[U, n]``. Its order does not matter.
-        examples: All the examples, ``[N, n]``. Their copies in the pool are left out.
+        examples: All the examples, ``[N, n]``. Their duplicates in the pool are left out.
         labels: Their class numbers, ``[N]``.
         usual: The preparation under which photos are labelled.
+        settings: The numbers of all steps.
     """
 
-    def __init__(self, unlabelled: Tensor, examples: Tensor, labels: Tensor, usual: Preparation) -> None:
+    def __init__(
+        self, unlabelled: Tensor, examples: Tensor, labels: Tensor, usual: Preparation, settings: PoolSettings
+    ) -> None:
+        self.usual, self.settings = usual, settings
         distinct, index = torch.cat([examples, unlabelled]).unique(dim=0, return_inverse=True)
         others = distinct[~torch.isin(torch.arange(len(distinct)), index[: len(examples)])]
-        self.photos = without_near_duplicates(others[torch.randperm(len(others))[:LARGEST]], examples, labels)
-        self.usual = usual
-        self._neighbours = Neighbours(self.photos) if len(self.photos) >= FEWEST else None
+        self.photos = others[torch.randperm(len(others))[: settings.largest]]
+        if settings.merges_duplicates:
+            self.photos = without_near_duplicates(self.photos, examples, labels)
+        self._neighbours = Neighbours(self.photos, settings.graph) if len(self.photos) >= settings.fewest else None
 
-    def _clustered(self, features: Tensor, labels: Tensor, examples: int | None) -> "_Clustering | None":
+    def _clustered(self, features: Tensor, labels: Tensor, examples: int | None) -> _Clustering | None:
         """Compare the pool with examples and then their views, ``[N + V, n]``, unless too few are like them."""
         if self._neighbours is None:
             return None
         chances, belonging = self._neighbours.reach(features[:examples], labels[:examples])
-        if (familiar := chances.sum(1) > LEAST_CHANCE).sum() < FEWEST:
+        is_familiar = chances.sum(1) >= self.settings.graph.least_chance
+        if is_familiar.sum() < self.settings.fewest:
             return None
+        photos, settings = self.photos[is_familiar], self.settings.clustering
+        chances = chances[is_familiar] + TINY**2  # So that a photo that meets no class is equally near to all.
+        reach = (chances / chances.amax(1, keepdim=True)) ** settings.reach_power
         alone = FeaturePreparation().fit(self.usual, features, labels)
-        cosines = alone(self.photos[familiar]) @ normalize(one_hot(labels).to(features).mT @ alone(features)).mT
-        nearness = (chances[familiar] / chances[familiar].amax(1, keepdim=True)) ** NEARNESS
-        anchor = cosines - class_biases(labels[:examples])
-        return _Clustering(self.photos[familiar], features[:examples], labels[:examples], anchor, nearness, belonging)
+        cosines = alone(photos) @ normalize(one_hot(labels).to(features).mT @ alone(features)).mT
+        return _Clustering(photos, features[:examples], labels[:examples], cosines, reach, belonging, settings)
 
     def quality(self, features: Tensor, labels: Tensor, examples: int) -> Quality:
         """Return how far the pool can be trusted, given examples and then their views, ``[N + V, n]``."""
-        if (clustering := self._clustered(features, labels, examples)) is None:
+        clustering, settings = self._clustered(features, labels, examples), self.settings.trust
+        if clustering is None:
             return Quality(0.0, 0.0)
         steps = Preparation(normalize=True, centre=True, blocks=self.usual.blocks)
         one_class = torch.zeros(len(clustering.photos), dtype=torch.long)
         centred = FeaturePreparation().fit(steps, clustering.photos, one_class)
-        probabilities = clustering.probabilities(centred, EXAMPLE_WEIGHT)
-        sizes = (probabilities * clustering.nearness).sum(0)
+        probabilities = clustering.probabilities(centred, clustering.settings.example_weight)
+
+        sizes = (probabilities * clustering.reach).sum(0)
         effective_classes = float(sizes.sum().square() / sizes.square().sum())
-        cohesion = _cohesion(centred(clustering.photos), probabilities)
-        trust = np.interp(clustering.belonging, *BY_BELONGING) * np.interp(cohesion, *BY_COHESION)
+        by_chance = settings.chance_cohesion / len(clustering.photos)
+        cohesion = _cohesion(centred(clustering.photos), probabilities) - by_chance
+        trust = np.interp(clustering.belonging, *settings.by_belonging) * np.interp(cohesion, *settings.by_cohesion)
         return Quality(float(trust), (effective_classes - 1) / (len(sizes) - 1))
 
     def refinement(
         self, steps: Preparation | None, features: Tensor, labels: Tensor, examples: int | None, quality: Quality
     ) -> Refinement | None:
         """Learn from the pool as far as its ``quality`` allows. ``steps`` is the preparation that is to follow it."""
-        if (clustering := self._clustered(features, labels, examples)) is None:
+        clustering, settings = self._clustered(features, labels, examples), self.settings.clustering
+        if clustering is None:
             return None
-        followed = _followed(clustering.photos, quality, len(clustering.labels), clustering.anchor.shape[1])
-        usual = FeaturePreparation().fit(self.usual, features, labels, followed)
-        weight = EXAMPLE_WEIGHT / max(quality.evenness, 0.3)  # A skewed pool counts for less, up to a point.
-        shares = clustering.shares(clustering.probabilities(usual, weight))
-        pulls = quality.trust * shares.sum(0) / (shares.sum(0) + STEADINESS * weight * clustering.labels.bincount())
+        followed = self._followed(clustering, quality)
+        preparation = FeaturePreparation().fit(self.usual, features, labels, followed)
+        weight = settings.example_weight / max(quality.evenness, settings.least_evenness)
+        shares = clustering.shares(clustering.probabilities(preparation, weight))
+        of_photos, of_examples = shares.sum(0), settings.moving_weight * weight * clustering.labels.bincount()
         if steps is not None and steps != self.usual:
-            usual = FeaturePreparation().fit(steps, features, labels, followed)
-        return Refinement(clustering.photos, usual, shares, pulls)
+            preparation = FeaturePreparation().fit(steps, features, labels, followed)
+        return Refinement(clustering.photos, preparation, shares, quality.trust * of_photos / (of_photos + of_examples))
 
-
-class _Clustering(NamedTuple):
-    """The ``F`` photos of a pool that are no strangers, beside ``N`` examples of ``P`` classes."""
-
-    photos: Tensor  # [F, n]
-    examples: Tensor  # [N, n]
-    labels: Tensor  # [N]
-    anchor: Tensor  # [F, P], the scores by the examples alone.
-    nearness: Tensor  # [F, P], 1 for the class that a photo is best connected to.
-    belonging: float
-
-    def shares(self, probabilities: Tensor) -> Tensor:
-        """Return how much each photo counts for each class, ``[F, P]``. A doubtful photo counts for little."""
-        return probabilities * probabilities.amax(1, keepdim=True) * self.nearness
-
-    def probabilities(self, prepare: FeaturePreparation, weight: float) -> Tensor:
-        """Label the photos by soft k-means in which each example has the given weight, ``[F, P]``."""
-        points, members = prepare(self.photos), one_hot(self.labels).to(self.examples)
-        sums = weight * members.sum(0)[:, None] * normalize(members.mT @ prepare(self.examples))
-        shares = probabilities = torch.zeros_like(self.anchor)
-        for _ in range(ROUNDS):
-            totals = sums + shares.mT @ points
-            cosines = (points @ totals.mT - shares) / norm(totals).mT  # No photo votes for itself.
-            probabilities = (SHARPNESS * _standardised(cosines).lerp(_standardised(self.anchor), ANCHOR)).softmax(1)
-            shares = shares.lerp(self.shares(probabilities), 0.5)  # Half steps, or two photos could swap for ever.
-        return probabilities
+    def _followed(self, clustering: _Clustering, quality: Quality) -> Unlabelled:
+        """Return the photos with how far the centre moves to their mean, and how far their main directions shrink."""
+        (photos, classes), settings = clustering.anchor.shape, self.settings.following
+        enough = self.settings.trust.photos_per_example * len(clustering.labels)
+        reliance = quality.trust * photos / max(photos, enough)
+        centring = reliance * float(np.interp(quality.evenness, *settings.centring))
+        fullness = min(photos / settings.full_pool, 1) * min(classes / settings.many_classes, 1)
+        whitening = settings.whitening * (reliance * quality.evenness) ** settings.whitening_power * fullness
+        return Unlabelled(clustering.photos, centring, whitening)
 
 
 def _cohesion(points: Tensor, probabilities: Tensor) -> float:
@@ -178,25 +181,7 @@ def _cohesion(points: Tensor, probabilities: Tensor) -> float:
     together = (clusters[:, None] == clusters).fill_diagonal_(False)
     within = cosines[together].sum() / together.sum().clamp_min(1)  # Every photo may be alone in its cluster.
     neighbours = cosines.topk(max(count // (2 * classes), 1)).values.mean()  # They are half as many as a class.
-    return float(within / neighbours.clamp_min(TINY)) - BY_CHANCE / count
-
-
-def _followed(photos: Tensor, quality: Quality, examples: int, classes: int) -> Unlabelled:
-    """Return the photos with how far the centre moves to their mean, and how much their main directions are shrunk.
-
-    In a skewed pool both belong to its large classes, which must not be lost. With few classes the main directions
-    are those between the classes, and in a small pool every direction is a main one.
-    """
-    knowledge = min(len(photos) / examples, 1)  # A pool that is smaller than the examples knows less than they do.
-    reliance = quality.trust * knowledge
-    fullness = min(len(photos) / FULL_POOL, 1) * min(classes / MANY_CLASSES, 1)
-    centring = reliance * float(np.interp(quality.evenness, *CENTRING))
-    return Unlabelled(photos, centring, WHITENING * (reliance * quality.evenness) ** 4 * fullness)
-
-
-def _weighted_means(weights: Tensor, points: Tensor) -> Tensor:
-    """Return a mean of the points ``[F, n]`` for each column of weights ``[F, P]``. A column may be all 0."""
-    return weights.mT @ points / weights.sum(0)[:, None].clamp_min(TINY)
+    return float(within / neighbours.clamp_min(TINY))  # Photos that are all unlike have cosines around 0.
 
 
 def _standardised(cosines: Tensor) -> Tensor:

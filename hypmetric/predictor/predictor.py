@@ -24,12 +24,12 @@ from hypmetric.models.settings import ModelSettings
 from hypmetric.predictor.names import NamePrior
 from hypmetric.predictor.novelty import Novelty, backing, cut_for, familiarity
 from hypmetric.predictor.policy import Policy
+from hypmetric.predictor.settings import SETTINGS
 from hypmetric.predictor.support import Support
 from hypmetric.predictor.tree import ClassTree
 from hypmetric.runtime.arrays import Origin
 
 PAIRS = 2**23  # Queries × classes scored at once.
-ODDS, UNTESTED_ODDS = 0.5, 0.2  # Of the second class, above which a query is flagged. Untested heads are more careful.
 NO_CUT = (
     "No class has two different examples, so it is not known how novel a known photo may be. Add examples, leave out "
     "--unknown, or set the cut yourself with --unknown_above (in Python, unknown_above)."
@@ -131,7 +131,9 @@ class Predictor(Model):
         if scores.fixed is not None and threshold is not None:
             return ambiguity(scores.fixed) > threshold
         best = probabilities.topk(2).values  # The odds of the two best classes stand in.
-        return best[..., 1] > best[..., 0] * (UNTESTED_ODDS if threshold is None else ODDS)
+        return best[..., 1] > best[..., 0] * (
+            SETTINGS.doubt.untested_review_odds if threshold is None else SETTINGS.doubt.review_odds
+        )
 
     @property
     def only_named(self) -> list[Any]:

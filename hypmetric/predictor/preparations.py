@@ -5,23 +5,22 @@ from dataclasses import replace
 from torch import Tensor
 
 from hypmetric.heads.preparation import WHITENING_LIMIT, Blocks, Preparation
+from hypmetric.predictor.settings import SETTINGS
 from hypmetric.splits.feature_duplicates import live_width
-
-LEAST_EMBEDDING = 64  # Narrower features are measurements, whose size matters as much as their direction.
-CENTRING = 0.8  # The mean of a few examples is partly those very examples, so not all of it is taken away.
-WHITENING = 0.3
-VIEWED_WHITENING = 0.6  # With other views of the examples, the spread within classes is better known.
 
 
 def embedding_preparation(dim: int, blocks: Blocks, viewed: bool) -> Preparation:
     """Return the preparation that does best on an encoder's features, for when nothing can be tried."""
-    whiten = 0.0 if dim > WHITENING_LIMIT else VIEWED_WHITENING if viewed else WHITENING
-    return Preparation(normalize=True, centre=CENTRING, whiten=whiten, blocks=blocks, balanced=True)
+    usual = SETTINGS.preparation
+    whiten = usual.viewed_whitening if viewed else usual.whitening
+    if dim > WHITENING_LIMIT:
+        whiten = 0.0
+    return Preparation(normalize=True, centre=usual.centring, whiten=whiten, blocks=blocks, balanced=True)
 
 
 def are_measurements(features: Tensor) -> bool:
     """Return whether features ``[N, n]`` are too narrow to be an embedding. Columns that never vary do not count."""
-    return live_width(features) < LEAST_EMBEDDING
+    return live_width(features) < SETTINGS.preparation.least_embedding
 
 
 def few_example_preparations(features: Tensor, blocks: Blocks, viewed: bool = False) -> list[Preparation]:

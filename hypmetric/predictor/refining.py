@@ -10,14 +10,17 @@ from hypmetric.heads.base import Head
 from hypmetric.heads.mining import ambiguity, threshold_for
 from hypmetric.heads.preparation import FeaturePreparation
 from hypmetric.heads.scores import Scores
-from hypmetric.predictor.pool import FEWEST, Pool
+from hypmetric.predictor.pool import Pool
 from hypmetric.predictor.preparations import are_measurements
-from hypmetric.predictor.validation import CLEARLY, Choice, CrossValidation
+from hypmetric.predictor.settings import SETTINGS
+from hypmetric.predictor.validation import Choice, CrossValidation
 from hypmetric.selection.calibration import REVIEW_SHARE, Calibration
 from hypmetric.selection.search import Training
 from hypmetric.splits.folds import Fold
 
-LEAST_DIRECTIONS = 3  # A pool is labelled by cosines, which mislead where one or two measurements outweigh the rest.
+
+class UselessPool(Exception):
+    """The pool is of no use. Its message is the reason, as a clause."""
 
 
 class Refined(NamedTuple):
@@ -55,31 +58,34 @@ def _mean_lead(scores: Scores) -> float:
 
 
 @torch.no_grad()
-def refined(choice: Choice, validation: CrossValidation, pool: Pool, kept: FeaturePreparation | None) -> Refined | str:
-    """Return the chosen head as the pool refines it, or else the reason why the pool is of no use.
+def refined(choice: Choice, validation: CrossValidation, pool: Pool, kept: FeaturePreparation | None) -> Refined:
+    """Return the chosen head as the pool refines it, or raise ``UselessPool``.
 
     ``kept`` is the preparation of a head that was trained elsewhere, which the pool must not change.
     """
     steps, candidate = choice.candidate.preparation, replace(choice.candidate, preparation=None)
     features, labels = validation.features, validation.labels
-    if are_measurements(features) and len(pool.photos) >= FEWEST and _directions(pool.photos) < LEAST_DIRECTIONS:
-        return "they vary in too few directions to tell their classes by"
+    has_shape = are_measurements(features) and len(pool.photos) >= pool.settings.fewest
+    if has_shape and _directions(pool.photos) < pool.settings.least_directions:
+        raise UselessPool("they vary in too few directions to tell their classes by")
     quality = pool.quality(features, labels, validation.examples)
     whole = pool.refinement(steps, features, labels, validation.examples, quality) if quality.trust else None
     if whole is None:
-        return "too few of them are new and like the examples"
+        raise UselessPool("too few of them are new and like the examples")
 
     def refined_fold(fold: Fold) -> Fold:
         # The held-out examples are not in the pool, so they have no part in the head that they judge.
-        if (refinement := pool.refinement(steps, fold.features, fold.labels, fold.examples, quality)) is None:
+        refinement = pool.refinement(steps, fold.features, fold.labels, fold.examples, quality)
+        if refinement is None:
             return fold.prepared(kept or Training(steps, fold.features, fold.labels).preparation)
         preparation = kept or refinement.preparation
         prepared = fold.prepared(preparation)
         return replace(prepared, features=refinement.moved(preparation, prepared.features, fold.labels))
 
     after = validation.tried(candidate, refined_fold)
-    if after.trial and choice.trial and validation.weighting.gain(after.trial.hits, choice.trial.hits) < -CLEARLY:
-        return "they made it worse"
+    gain = validation.weighting.gain(after.trial.hits, choice.trial.hits) if after.trial and choice.trial else 0.0
+    if gain < -SETTINGS.choice.clear_gain:
+        raise UselessPool("they made it worse")
     preparation = kept or whole.preparation
     head = candidate.fit(Training(None, whole.moved(preparation, preparation(features), labels), labels))
     head.preparation = preparation

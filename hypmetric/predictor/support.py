@@ -17,10 +17,10 @@ from hypmetric.encoders.text import caption, caption_vectors
 from hypmetric.files.paths import relative_path
 from hypmetric.images.decoding import Shot, is_oblong, shot_of
 from hypmetric.images.identity import hash_of_file, photo_keys
+from hypmetric.predictor.settings import SETTINGS
 from hypmetric.splits.groups import GroupKeys, group_keys_of, known_as
 
 SETS = ("unchecked", "no_class", "former_keys")  # The fields that are stored as lists.
-VIEWED_UP_TO = 12  # In a larger class, other views of each example would not be worth their time.
 
 
 class Name(NamedTuple):
@@ -127,7 +127,7 @@ class Support(NamedTuple):
     def viewed_rows(self) -> list[int]:
         """Return the rows of the examples whose class is small enough to use other views."""
         sizes = Counter(self.labels)
-        return [row for row in range(len(self.keys)) if sizes[self.labels[row]] <= VIEWED_UP_TO]
+        return [row for row in range(len(self.keys)) if sizes[self.labels[row]] <= SETTINGS.preparation.viewed_up_to]
 
     def with_views(self, encoder: PhotoEncoder, photos: Sequence[Any], what: str | None = None) -> "Support":
         """Add the views that are lacking. ``photos`` has one for each example, or ``None`` where it is gone.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hypmetric.predictor.settings import SETTINGS
 from hypmetric.predictor.support import Support
 from hypmetric.runtime.console import log, progress
 from hypmetric.scoring.intervals import wilson_interval
@@ -17,12 +18,7 @@ from hypmetric.splits.feature_duplicates import duplicate_sets
 from hypmetric.splits.folds import Fold, folds_to_hold, make_folds
 from hypmetric.splits.groups import GIVEN, grouping
 
-# The share of the classes that must have something held out. Any choice favours those that have, and an estimate
-# would be read as holding for the rest, which have one example each and do far worse.
-TESTED_TO_CHOOSE, TESTED_TO_ESTIMATE = 0.5, 0.75
-CLEARLY = 1.65  # Standard errors: a gain that chance gives once in twenty times.
 SLOW = 10**6  # Feature values.
-ENOUGH_TO_SCREEN = 200  # Held-out answers. Only what leads on the first folds that hold so many meets the others.
 
 
 class Choice(NamedTuple):
@@ -71,7 +67,7 @@ class CrossValidation:
         self._groups = groups[self.rows]
         if self.can_choose:
             self.weighting = Weighting.of(labels[self.rows], self._groups)
-        self._screening = folds_to_hold(ENOUGH_TO_SCREEN, self.folds)
+        self._screening = folds_to_hold(SETTINGS.choice.screening_answers, self.folds)
 
     def folds_of_all(self) -> list[Fold]:
         """Return folds that hold out unchecked examples too. Those still show how novel a known photo is."""
@@ -81,7 +77,7 @@ class CrossValidation:
     @property
     def can_choose(self) -> bool:
         """Whether the folds speak for enough of the classes to choose and calibrate a head."""
-        return self._tested_share >= TESTED_TO_CHOOSE
+        return self._tested_share >= SETTINGS.choice.tested_to_choose
 
     @property
     def is_slow(self) -> bool:
@@ -128,7 +124,7 @@ class CrossValidation:
 
     def with_estimate(self, found: Calibration, hits: Tensor | None) -> Calibration:
         """Return the calibration with the accuracy of the held-out answers, given whether each is right, ``[H]``."""
-        if hits is None or self._covered_share < TESTED_TO_ESTIMATE:
+        if hits is None or self._covered_share < SETTINGS.choice.tested_to_estimate:
             return replace(found, accuracy=None, interval=None)
         accuracy, effective = round(self.weighting.mean(hits), 12), self.weighting.effective  # Never 1.0000000000002.
         if self._grouping:

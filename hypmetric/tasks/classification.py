@@ -5,15 +5,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import members_of_each_class
+from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Batch, Examples, with_all_classes
+from hypmetric.heads.preparation import in_parts
 from hypmetric.heads.scores import Scores
 from hypmetric.selection.training import feature_dropout
 from hypmetric.splits.folds import Fold
-from hypmetric.tasks.building import evaluating, fit_classes
+from hypmetric.tasks.building import evaluating
 from hypmetric.tasks.head_task import HeadTask
 
 SHOTS = 8  # Examples of each class that a learned summary is trained on in one step.
+
+
+class TrainingPoints:
+    """All the prepared training features ``[N, n]``, on the CPU, with their labels ``[N]``."""
+
+    def __init__(self, head: Head, fold: Fold) -> None:
+        device = head.classes.device
+        self.points = in_parts(lambda features: head.preparation(features.to(device)).cpu(), fold.features)
+        self.labels, self._counts = fold.labels, fold.labels.bincount()[:, None]
+        self._by_class, self._starts = fold.labels.argsort(stable=True), self._counts.cumsum(0) - self._counts
+
+    def support(self) -> Tensor:
+        """Draw a few examples of every class, ``[P, SHOTS, n]``."""
+        places = (torch.rand(len(self._counts), SHOTS, dtype=torch.float64) * self._counts).long()
+        return self.points[self._by_class[self._starts + places]]
 
 
 class ClassificationTask(HeadTask):
@@ -27,7 +43,7 @@ class ClassificationTask(HeadTask):
     """
 
     kind = "classification"
-    _moving: Fold | None = None  # The training features, while training moves the summaries.
+    _moving: TrainingPoints | None = None  # They are kept while training moves the summaries.
     _summarises_each_step = False  # Whether gradients pass through the summaries.
     _summarised = ""  # The fingerprint of the encoder under which the classes were last summarised, if it is trained.
 
@@ -38,29 +54,30 @@ class ClassificationTask(HeadTask):
                 probe = head.embedded(torch.ones(1, 2, self.built.dim, device=self.device))
                 self._summarises_each_step = head.summarize(probe).requires_grad
             moves = probe.requires_grad or self._summarises_each_step
-        self._moving, self._summarised = self.features.validation_fold() if moves else None, ""
+        self._moving = TrainingPoints(head, self.features.validation_fold()) if moves else None
+        self._summarised = ""
 
     def training_scores(self, batch: Batch, points: Tensor) -> Scores:
         if self._moving is None or not self._summarises_each_step:
             return super().training_scores(batch, points)
-        members = members_of_each_class(self._moving.labels)
-        rows = torch.stack([rows[torch.randint(len(rows), (SHOTS,))] for rows in members])
-        examples = self.head.preparation(self._moving.features[rows].to(self.device))
-        support, queries = (self.head.embedded(x) for x in (feature_dropout(examples, self.settings.dropout), points))
+        examples = feature_dropout(self._moving.support().to(self.device), self.settings.dropout)
+        support, queries = self.head.embedded(examples), self.head.embedded(points)
         scores = self.head.against_support(queries, support, self.settings.mine_in_training)
         return with_all_classes(scores._replace(embeddings=queries))
 
     def _refresh_classes(self) -> None:
         """Summarise the classes again, if the encoder or the weights behind the summaries have moved since."""
-        fold, state = self._moving, self.trainer.state
+        stale, state = self._moving, self.trainer.state
         training = state.fn == "fit" and state.status == "running"
         if training and self.built.encoder_training is not None and len(self.head.classes):
             self.follow_encoder()
             if self.features.fingerprint != self._summarised:
-                fold, self._summarised = self.features.validation_fold(), self.features.fingerprint
-                self._moving = None if self._moving is None else fold
-        if fold is not None:
-            fit_classes(self.head, fold)
+                stale = TrainingPoints(self.head, self.features.validation_fold())
+                self._moving, self._summarised = self._moving and stale, self.features.fingerprint
+        if stale is not None:
+            device = self.head.classes.device
+            with evaluating(self.head):
+                self.head.fit_classes(stale.points.to(device), stale.labels.to(device))
 
     def on_train_epoch_start(self) -> None:
         if self.built.encoder_training is not None:

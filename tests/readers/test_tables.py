@@ -279,7 +279,7 @@ def test_flags_name_the_columns(cli, refused):
     cli(*RUN, "--data.root=t.parquet", "--feature_column=b", "--data.label_column", "kind", "--run_dir=run")
     assert (
         results_of("run")["encoder"]["dim"]
-        == ClassificationData("t.parquet", feature_column="b", label_column="kind").dim
+        == ClassificationData("t.parquet", feature_column="b", label_column="kind").supplier.dim
         == 2
     )
     FRAME.to_csv("t.csv")

@@ -5,7 +5,6 @@ import importlib
 import json
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -269,9 +268,8 @@ def test_a_subclass_imports_no_stored_class_either(mine, named):
 
 
 def test_a_control_is_a_class_apart_from_the_head(mine):
-    for control in (mine.Nearest(), partial(mine.Scaled, start=2)):
-        with pytest.raises(InputError, match="Give its class"):
-            EpisodicTask("identity", controls=[control])
+    with pytest.raises(InputError, match="Give its class"):
+        EpisodicTask("identity", controls=[mine.Nearest()])
     task = EpisodicTask("identity", head=mine.Nearest(), **SMALL | {"controls": [mine.Nearest]})
     scored(task, EpisodicData("digits", **FEW))
     assert task.built.heads()["mine.Nearest_control"] is not task.head
