@@ -26,6 +26,7 @@ nav:
       - docs/results.md
       - docs/ablations.md
       - docs/performance.md
+      - docs/glossary.md
   - Code:
       - docs/python.md
       - docs/reference.md

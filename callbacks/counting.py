@@ -43,7 +43,8 @@ class CountingCallback(Callback, ABC):
         self.add(_stage(trainer), outputs)
 
     def _epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (stage := _stage(trainer)) in self._totals:
+        stage = _stage(trainer)
+        if stage in self._totals:
             self.report(trainer, stage, trainer.strategy.reduce(self._totals.pop(stage), reduce_op="sum").tolist())
 
     # Lightning has separate hooks for training, validation and testing, and all three are counted alike.

@@ -82,7 +82,8 @@ class MetricsFile(Logger):
             writer = csv.DictWriter(text, ["step", *names])
             writer.writeheader()
             for step, row in sorted(self._rows.items()):
-                if values := {name: f"{row[name]:.8g}" for name in names if name in row}:
+                values = {name: f"{row[name]:.8g}" for name in names if name in row}
+                if values:
                     writer.writerow({"step": step, **values})
             if names or not holds_bins:
                 self._replace(self._folder / file, text.getvalue())

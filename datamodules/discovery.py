@@ -71,7 +71,8 @@ def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
     if settings.root is not None:
         roots = [Path(settings.root).expanduser()]
     for root in roots:
-        if (corpus := _search(root, benchmark)) is not None:
+        corpus = _search(root, benchmark)
+        if corpus is not None:
             return corpus
     absent = f"Found no {benchmark.name} in {roots[0]}."
     archives = [p.name for pattern in ("*.tar", "*.tar.gz", "*.tgz", "*.zip") for p in roots[0].glob(pattern)]
@@ -82,7 +83,8 @@ def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
     require(allowed, f"{absent} Point --data.root at your copy, or pass --data.download true.{terms}")
     target = roots[0] if _writable(roots[0]) else roots[-1]
     download(remotes(benchmark.folder), target)
-    if (corpus := _search(target, benchmark)) is None:
+    corpus = _search(target, benchmark)
+    if corpus is None:
         raise InputError(f"The files downloaded to {target} are in no known layout. Remove them and try again.")
     return corpus
 

@@ -20,7 +20,8 @@ def first_duplicates(corpus: Corpus) -> Indices:
     if corpus.holds_features:
         vectors = corpus.vectors(rows)
         return duplicate_sets(torch.from_numpy(shifted(vectors, origin_for(vectors))), labels, of_photos=False).numpy()
-    if not (looks := corpus.looks(rows)):
+    looks = corpus.looks(rows)
+    if not looks:
         return rows
     return duplicates_among(torch.from_numpy(np.stack([look.thumbnail for look in looks])), labels)
 

@@ -56,7 +56,8 @@ def _synsets_in(name: str) -> list[str]:
 
 
 def _imagenet_synsets(classes: list[str]) -> list[str]:
-    if not (named := {synset for name in classes for synset in _synsets_in(name)}):
+    named = {synset for name in classes for synset in _synsets_in(name)}
+    if not named:
         return []
     from timm.data.imagenet_info import ImageNetInfo
 

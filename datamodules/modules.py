@@ -178,7 +178,8 @@ class Data(LightningDataModule):
 
     def images_of(self, split: str, steps: Preprocessing, device: torch.device) -> Inputs:
         """Return what serves a split's images to a network that is trained, which needs them again in every epoch."""
-        if (key := (split, steps, device)) not in self._images:
+        key = (split, steps, device)
+        if key not in self._images:
             self._images[key] = split_images(self.corpus, self.splits.rows[split], steps, device, self.settings.workers)
         return self._images[key]
 

@@ -22,9 +22,12 @@ def _disputed(examples: Sequence[Example], source: Files) -> list[str]:
     seen: dict[bytes, Example] = {}
     pairs = []
     for content, example in zip(source.hashes, examples, strict=True):
-        if (first := seen.setdefault(content, example)).file.label != example.file.label:
+        first = seen.setdefault(content, example)
+        if first.file.label != example.file.label:
             pairs.append(f"{first} = {example}")
-    return [f"{len(pairs)} pairs of identical files stand under different labels: {listing(pairs, 3)}."] * bool(pairs)
+    return (
+        [f"{len(pairs)} pairs of identical files stand under different labels: {listing(pairs, 3)}."] if pairs else []
+    )
 
 
 def _class_tree(examples: Iterable[tuple[str, str, tuple[str, ...]]]) -> dict[str, tuple[str, ...]]:

@@ -83,7 +83,8 @@ def _sketches(corpus: Corpus, rows: Indices) -> NDArray[np.float32]:
 
 def _rounded_again(present: NDArray[np.float32], gone: NDArray[np.float32]) -> Mask:
     """Return which of the ``present`` sketches lie far nearer to one that is ``gone`` than any other of those does."""
-    tree = KDTree(gone := np.unique(gone, axis=0))
+    gone = np.unique(gone, axis=0)
+    tree = KDTree(gone)
     reach = ROUNDING * np.linalg.norm(gone.std(0))  # A bound makes the search quick where nothing is near.
     distances, nearest = tree.query(present, distance_upper_bound=reach)
     are_near: Mask = np.isfinite(distances)
@@ -151,7 +152,8 @@ def _spent(splits: Splits, keys: Indices, records: Records) -> Mask:
     for seen in (Seen(**record) for record in records):
         if seen.new_groups and not set(seen.classes).isdisjoint(corpus.classes):  # Unrelated data has a station 1 too.
             spent |= np.isin(_group_names(corpus), seen.groups)
-        if not (images := _seen_images(corpus, splits.duplicates, keys, seen)).any():
+        images = _seen_images(corpus, splits.duplicates, keys, seen)
+        if not images.any():
             continue
         spent |= images
         if seen.new_classes:

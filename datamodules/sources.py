@@ -53,7 +53,8 @@ class Files(Source):
         super().__init__("the image files", len(paths), storage.digest(hashes))
 
     def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
-        data = read_photo(path := Path(self.paths[row]))
+        path = Path(self.paths[row])
+        data = read_photo(path)
         _require_unchanged(path, hashlib.sha256(data).hexdigest().encode() == self.hashes[row])
         return load_image(data, self.names.get(row, path), at_least, tone_mapping)
 

@@ -139,7 +139,8 @@ def _cut_images(
     given = sum(bool(group.given) for group in group_keys)
     if given or (group_keys and settings.keep_copies_together):
         copies = torch.from_numpy(first_alike(cutter.originals[rows].tolist()))
-        if found := grouping(group_keys, torch.from_numpy(corpus.labels[rows]), copies):
+        found = grouping(group_keys, torch.from_numpy(corpus.labels[rows]), copies)
+        if found:
             firsts = np.full(len(corpus), -1)
             firsts[rows] = found.firsts.masked_fill(found.unknown, -1).numpy()
             if episodic and given and not settings.allow_overlap:
@@ -183,7 +184,8 @@ def only_test_split(corpus: Corpus, settings: DataSettings, episodic: bool) -> S
     held_out = next((split for split in ("test", "val") if split in corpus.splits), None)
     tested = corpus.splits == held_out if held_out else np.ones(len(corpus), bool)
     assigned = np.where(tested, "test", "train")
-    if guessed := int((tested & corpus.unchecked).sum()):
+    guessed = int((tested & corpus.unchecked).sum())
+    if guessed:
         require(guessed < tested.sum(), f"{corpus.root} has nothing to test on. {UNCHECKED}")
         corpus.found.notes.append(f"{guessed:,} images are not tested on. {UNCHECKED}")
     splits = _own_splits(corpus, settings, episodic, assigned, first_duplicates(corpus))
@@ -201,12 +203,13 @@ def _own_splits(
         copies[split] = _copies_of(corpus, duplicates, split, assigned == split, others, settings.separates_copies)
         doubtful[copies[split]] |= settings.separates_copies
     given = np.array([bool(group.given) for group in corpus.group_keys] or [False] * len(corpus))
-    for split in ("val", "test") if episodic and not settings.allow_overlap else ():
-        ungrouped = (assigned == split) & ~doubtful & ~np.isin(duplicates, duplicates[given])
-        if ungrouped.any() and given[assigned == split].any():
-            why = "have no group and may belong to any, so episodes leave them out"
-            corpus.found.notes.append(f"{ungrouped.sum():,} {split} images {why}.")
-            doubtful |= ungrouped
+    if episodic and not settings.allow_overlap:
+        for split in ("val", "test"):
+            ungrouped = (assigned == split) & ~doubtful & ~np.isin(duplicates, duplicates[given])
+            if ungrouped.any() and given[assigned == split].any():
+                why = "have no group and may belong to any, so episodes leave them out"
+                corpus.found.notes.append(f"{ungrouped.sum():,} {split} images {why}.")
+                doubtful |= ungrouped
     rows = {split: np.flatnonzero((assigned == split) & ~doubtful) for split in SPLITS}
     return Splits(corpus, rows, len(copies["test"]), duplicates)
 
@@ -257,7 +260,8 @@ def make_splits(corpus: Corpus, settings: DataSettings, episodic: bool, used: Us
     if not episodic:
         unseen = [corpus.classes[c] for c in np.setdiff1d(np.arange(len(corpus.classes)), splits.labels("train"))]
         require(not unseen, f"{listing(unseen)} have no training images. Add some, or use --task episodic.")
-        if untested := [corpus.classes[c] for c in np.setdiff1d(splits.labels("train"), splits.labels("test"))]:
+        untested = [corpus.classes[c] for c in np.setdiff1d(splits.labels("train"), splits.labels("test"))]
+        if untested:
             corpus.found.notes.append(f"No image of {listing(untested)} is tested on.")
     elif not splits.novel("test"):
         corpus.found.notes.append("The test episodes use new images of classes that were seen in training.")
@@ -270,7 +274,8 @@ def _note_shared_groups(splits: Splits) -> None:
     group_keys = splits.corpus.group_keys
     if group_keys and not splits.novel("test") and (splits.corpus.splits[splits.rows["test"]] != "").any():
         trained = {group_keys[row].given for row in splits.rows["train"]} - {""}
-        if shared := sum(group_keys[row].given in trained for row in splits.rows["test"]):
+        shared = sum(group_keys[row].given in trained for row in splits.rows["test"])
+        if shared:
             remedy = "To test on new groups, give no splits."
             splits.corpus.found.notes.append(f"Your splits train on the groups of {shared:,} test images. {remedy}")
 
@@ -279,7 +284,8 @@ def _why_few(corpus: Corpus, originals: Indices) -> str:
     """Return the advice for a corpus that is too small to fill a split."""
     if corpus.unchecked.any():
         return UNCHECKED
-    if (distinct := len(np.unique(originals))) < len(originals):
+    distinct = len(np.unique(originals))
+    if distinct < len(originals):
         remedy = "Add different ones, or pass --data.keep_copies_together false for an inflated accuracy."
         return f"The {len(originals):,} are copies or near copies of only {distinct:,}. {remedy}"
     return "Add more."

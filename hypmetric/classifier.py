@@ -295,7 +295,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(FewShotClassifier().get_params() | state)  # Older pickles lack the newer parameters.
-        if (stored := state.get("_predictor")) is not None:
+        stored = state.get("_predictor")
+        if stored is not None:
             stored = older_classifiers.upgraded(stored if isinstance(stored, dict) else stored_from_pickle(stored))
             self._took_grey_stack = state.get("_took_grey_stack", True)
             own = self.encoder if isinstance(self.encoder, nn.Module) and self.model is None else None

@@ -184,3 +184,23 @@ def feature_file(path, classes=6, each=20, width=8, seed=0):
     centres = np.random.default_rng(99).normal(size=(100, width))[labels] * random.choice([-1, 1], (len(labels), 1))
     np.savez(path, features=(centres + 0.7 * random.normal(size=centres.shape)).astype("f4"), labels=labels)
     return path
+
+
+TREE = {"apple": "plant/fruit", "pear": "plant/fruit", "oak": "plant/tree", "cat": "animal/pet", "dog": "animal/pet"}
+TREE |= {"owl": "animal/bird", "elm": "plant/tree", "hen": "animal/bird", "fig": "plant/fruit", "ash": "plant/tree"}
+
+
+def tree_features(path, each=30, width=12, noise=0.8):
+    """Features of the ten classes of ``TREE``. The first value of each is its class's place in the alphabet."""
+    random, names = np.random.default_rng(0), np.array(sorted(TREE))
+    numbers = np.arange(len(names) * each) % len(names)
+    features = random.normal(size=(len(names), width))[numbers] + noise * random.normal(size=(len(numbers), width))
+    features[:, 0] = numbers
+    np.savez(path, features=features.astype("f4"), labels=names[numbers], parents=[TREE[n] for n in names[numbers]])
+    return path
+
+
+def steps_apart(one, other):
+    """How many steps up ``TREE`` two classes meet."""
+    (kingdom, kind), (other_kingdom, other_kind) = TREE[one].split("/"), TREE[other].split("/")
+    return 0 if one == other else 1 if kind == other_kind else 2 if kingdom == other_kingdom else 3

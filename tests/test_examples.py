@@ -32,3 +32,16 @@ def test_own_encoder_and_data():
 def test_fine_tuning():
     script = run("fine_tune")
     assert script["after"] > script["before"] + 8
+
+
+def test_a_tree_loss_makes_mistakes_milder():
+    script = run("tree_loss")
+    metrics = script["metrics"]
+    assert metrics["test/accuracy"] > 85
+    assert metrics["test/severity"] < script["task"].summary["heads"]["cosine"]["severity"] - 0.2
+
+
+def test_a_loss_of_pytorch_metric_learning():
+    script = run("metric_learning")
+    assert script["metrics"]["test/accuracy"] > script["metrics"]["test/cosine"] + 5
+    assert script["task"].head.distance.measure.curvature_generator.f_2.weight.any()

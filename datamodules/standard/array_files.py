@@ -171,7 +171,8 @@ def read_tiered(folder: Path, benchmark: Benchmark, found: Found, suffix: str = 
             contents = load_pickle(path)
             numbers = contents["label_specific" if "label_specific" in contents else "labels"]
             names = [text(name) for name in contents.get("label_specific_str", ())]
-        if synsets := _synsets(names, benchmark.split_classes(split)):
+        synsets = _synsets(names, benchmark.split_classes(split))
+        if synsets:
             labels = by_index(numbers, synsets, path)
         else:
             labels, found.unnamed = by_rank(numbers, benchmark, split, path), True

@@ -64,7 +64,8 @@ def _transfer(url: str, part: Path) -> None:
 def _verify(remote: Remote, part: Path) -> None:
     """Check the downloaded file against its checksum or, where none is published, check that it can be read."""
     remedy = "Try again later, or fetch it yourself and set data.root."
-    if reason := impostor(part):
+    reason = impostor(part)
+    if reason:
         raise InputError(f"{remote.url} did not send the data: {reason}. {remedy}")
     if remote.checksum:
         algorithm, _, expected = remote.checksum.partition(":")
@@ -79,7 +80,8 @@ def _verify(remote: Remote, part: Path) -> None:
 
 def _cause(error: BaseException) -> str:
     """Return the HTTP status behind an error, or else the name of its innermost cause."""
-    if (response := getattr(error, "response", None)) is not None:
+    response = getattr(error, "response", None)
+    if response is not None:
         return f"HTTP {response.status_code}"
     return _cause(error.__cause__) if error.__cause__ else type(error).__name__
 

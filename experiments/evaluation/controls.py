@@ -20,8 +20,10 @@ UNTUNED = ("hyperbolic", "euclidean", "cosine", "logistic")  # The controls wher
 
 def _tuned_controls(contest: Contest, method: ScoredMethod) -> dict[str, Head]:
     """Return a run's controls for this shape, or those of an encoder alone if the target has validation data."""
-    if (origin := method.origin) is None:
-        if (fold := contest.validation(method)) is None:
+    origin = method.origin
+    if origin is None:
+        fold = contest.validation(method)
+        if fold is None:
             return {}
         tuned = tune_controls(usual_controls(episodic=True), asdict(ModelSettings()), fold, {}, contest.device)
         return Controls(tuned, None, fold.features.shape[1], {}).heads()
@@ -29,7 +31,8 @@ def _tuned_controls(contest: Contest, method: ScoredMethod) -> dict[str, Head]:
     contest.notes += contest.target.caveats(origin)
     if method.trained_encoder:
         contest.notes.append(f"{method.label} trained its encoder, so the features of its controls were shaped for it.")
-    if (model := origin.task.built).awaits_controls:
+    model = origin.task.built
+    if model.awaits_controls:
         return {}
     itself = method.head if model.options is not None else None  # A head with nothing to learn is that very control.
     return {name: head for name, head in model.controls.heads().items() if head.can.episodes and name != itself}

@@ -38,7 +38,7 @@ def _name(row: Row) -> str:
     if not row.quoted:
         return latex_text(row.shown)
     about = ", ".join(filter(None, [row.source, row.encoder]))
-    return latex_text(row.shown + f" ({about})" * bool(about)) + r"$^\dagger$"
+    return latex_text(row.shown + (f" ({about})" if about else "")) + r"$^\dagger$"
 
 
 def _methods(rows: list[Row], settings: list[Setting], cell: Cell) -> Iterator[str]:
@@ -55,11 +55,13 @@ def _block(rows: list[Row], settings: list[Setting], cell: Cell) -> Iterator[str
     yield "".join(rf" & \multicolumn{{{n}}}{{c}}{{{latex_text(name)}}}" for name, (_, n) in spans.items()) + r" \\"
     yield " ".join(rf"\cmidrule(lr){{{first}-{first + n - 1}}}" for first, n in spans.values())
     yield _line(["Method", *(setting.shape for setting in settings)])
-    if measured := [row for row in rows if not row.quoted]:
+    measured = [row for row in rows if not row.quoted]
+    if measured:
         images = {row.setting: f"{row.images:,}" for row in measured}
         yield from (r"\midrule", *_methods(measured, settings, cell))
         yield from (r"\addlinespace", _line([r"\emph{Distinct images}", *(images[setting] for setting in settings)]))
-    if quoted := list(_methods([row for row in rows if row.quoted], settings, cell)):
+    quoted = list(_methods([row for row in rows if row.quoted], settings, cell))
+    if quoted:
         yield from (r"\midrule", _line([rf"\multicolumn{{{len(settings) + 1}}}{{l}}{{\emph{{Quoted}}}}"]), *quoted)
 
 
@@ -85,7 +87,8 @@ def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list
     dagger = rf"$^\dagger${captions.QUOTED}"
     measured = [row for row in rows if not row.quoted]
     settings = {row.setting for row in measured}
-    if beside := [row for row in rows if row.setting in settings]:
+    beside = [row for row in rows if row.setting in settings]
+    if beside:
         caption = [kind, rf"Accuracy (\%) with 95\% intervals over {captions.protocol(measured[0])}."]
         caption.append("The best is in bold.")
         if any(row.spread is not None for row in beside):
@@ -103,7 +106,8 @@ def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list
             *warnings,
         ]
         yield from _by_settings(compared, _difference, [kind, *map(latex_text, sentences)])
-    if apart := [row for row in rows if row.setting not in settings]:
+    apart = [row for row in rows if row.setting not in settings]
+    if apart:
         yield from _by_settings(apart, partial(_accuracy, among=[]), [kind, r"Accuracy (\%).", dagger])
 
 

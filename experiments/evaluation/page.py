@@ -80,13 +80,17 @@ def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:
             if transductive:
                 name, title = f"{name}_transductive", f"{title}, transductive"
             alike = [row for row in rows if row.dataset == dataset and row.transductive == transductive]
-            if measured := [row for row in alike if not row.quoted]:
+            measured = [row for row in alike if not row.quoted]
+            if measured:
                 imbalance = measured[0].imbalance
                 uneven = "" if imbalance is None else f", Dirichlet({imbalance:g}) queries"
                 yield _measured(name, title + uneven, measured, captions.reference(rows))
-            if nested := [row for row in measured if row.levels]:
+            nested = [row for row in measured if row.levels]
+            if nested:
                 yield _in_the_tree(name, title, nested)
-            if quoted := [row for row in alike if row.quoted]:
+            quoted = [row for row in alike if row.quoted]
+            if quoted:
                 yield _quoted(name, title, quoted)
-        if found := [row for row in retrievals if row.dataset == dataset]:
+        found = [row for row in retrievals if row.dataset == dataset]
+        if found:
             yield _retrieval(f"data_{number}", found)

@@ -53,7 +53,8 @@ def _read_as_the_runs_did(settings: DataSettings, origins: list[Origin]) -> tupl
             return theirs, load_corpus(theirs)
         if settings.dataset == "folder" and (layout["group_column"] or layout["group_level"]):
             with suppress(InputError):
-                if not set((corpus := load_corpus(theirs)).classes).isdisjoint(origin.task.built.classes):
+                corpus = load_corpus(theirs)
+                if not set(corpus.classes).isdisjoint(origin.task.built.classes):
                     return theirs, corpus
             break  # The seeds of a run would all fail alike.
     return settings, load_corpus(settings)
@@ -93,7 +94,8 @@ class Target:
         )
         if len(tested) == len(fewest.rows["test"]) and fewest.left_out:
             return replace(fewest, rows=whole.rows | {"test": fewest.rows["test"]})
-        if left_out := len(whole.rows["test"]) - len(tested):
+        left_out = len(whole.rows["test"]) - len(tested)
+        if left_out:
             whole.corpus.found.notes.append(left_out_note(left_out, len(tested)))
         return replace(whole, rows=whole.rows | {"test": tested}, left_out=left_out)
 

@@ -7,7 +7,8 @@ _TYPES = {"int": "a whole number", "float": "a number", "bool": "true or false",
 
 
 def _in_words(expected: str) -> str:
-    if literal := re.search(r"Literal\[(.*?)\]", expected):
+    literal = re.search(r"Literal\[(.*?)\]", expected)
+    if literal:
         return literal[1].replace("'", "")
     name = re.findall(r"\w+", expected.partition(". Got")[0])[-1]
     return _TYPES.get(name, "a list" if name in ("list", "Iterable") else f"a {name}")
@@ -18,7 +19,8 @@ def one_line(error: Exception) -> str:
     text = re.sub(
         r"(?s)Not a valid subclass of \w+\s+Subclass types expect.*?(?=- Expected|Given value|$)", "", str(error)
     )
-    if old := re.search(r"\bpytorch_lightning(\.[\w.]+)", text):
+    old = re.search(r"\bpytorch_lightning(\.[\w.]+)", text)
+    if old:
         return f"{old[0]} is from Lightning's old package. Write lightning.pytorch{old[1]}."
     keys = re.findall(r'Parser key "(.+?)"', text)
     lines = [line.strip(" -") for line in text.splitlines()]
@@ -29,5 +31,5 @@ def one_line(error: Exception) -> str:
         given = re.findall(r"(?:Given|Got) value: (.*)", text)
         causes = [line for line in causes if line.endswith(":")]
         causes.append(f"Give {' or '.join(dict.fromkeys(expected))}" + (f", not {given[0]:.60}" if given else ""))
-    message = f"{'.'.join(dict.fromkeys(keys))}: " * bool(keys) + " ".join((causes if expected else lines)[:6])
+    message = (f"{'.'.join(dict.fromkeys(keys))}: " if keys else "") + " ".join((causes if expected else lines)[:6])
     return message if message.endswith(".") else f"{message}."

@@ -100,8 +100,10 @@ def screened(stored: Config) -> tuple[Config, dict[str, list[str]]]:
             kept[key] = value
             continue
         specs = value if isinstance(value, list) else [value]
-        if unknown := [spec for spec in specs if not _harmless(spec)]:
+        unknown = [spec for spec in specs if not _harmless(spec)]
+        if unknown:
             left_out[key] = [str(spec.get("class_path") if isinstance(spec, dict) else spec) for spec in unknown]
-        if known := [spec for spec in specs if spec not in unknown]:
+        known = [spec for spec in specs if spec not in unknown]
+        if known:
             kept[key] = known if isinstance(value, list) else value
     return kept, left_out

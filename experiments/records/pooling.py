@@ -42,7 +42,8 @@ def without_repeats(
     for run in runs:
         made = provenance(run)
         key = digest(made.settings, made.seed, made.hashes, code_hashes(made.code), outcome(run))
-        if (first := kept.setdefault(key, run)) is not run:
+        first = kept.setdefault(key, run)
+        if first is not run:
             log.warning(
                 "%s has the settings, seed and data of %s, and is left out.", made.place, provenance(first).place
             )
@@ -70,7 +71,8 @@ def differences(runs: list[Provenance], keys: list[str] | None = None) -> list[C
 
     # Runs that agree even in their seed, such as tests of two checkpoints, are told apart by their folders.
     seeds = Counter((repr(entry), run.seed) for entry, run in zip(found, runs, strict=True))
-    if repeated := {entry for (entry, _), count in seeds.items() if count > 1}:
+    repeated = {entry for (entry, _), count in seeds.items() if count > 1}
+    if repeated:
         for entry, run in zip(found, runs, strict=True):
             entry["run"] = str(run.place) if repr(entry) in repeated else None
     return found
@@ -95,7 +97,8 @@ def told_apart(entries: Sequence[Config], least: int = 6) -> list[str]:
     """Return a label for each entry, with as many digits as it takes for different entries to get different labels."""
     wanted = len(set(map(repr, entries)))
     for digits in range(least, 18):
-        if len(set(labels := [described(entry, digits) for entry in entries])) >= wanted:
+        labels = [described(entry, digits) for entry in entries]
+        if len(set(labels)) >= wanted:
             return labels
     return [", ".join(f"{key.removeprefix('model.')}={value!r}" for key, value in entry.items()) for entry in entries]
 

@@ -78,7 +78,8 @@ def _other_run(folder: Path, config: Config, unused: set[str]) -> str | None:
     new, old = identity(config), identity(read_run_config(folder))
     # A setting that the stored config lacks did not exist then and is no change, unless it is ADDED_WHEN_SET.
     changed = [k for k in {*old, *(k for k in new if k.startswith(ADDED_WHEN_SET))} if new.get(k) != old.get(k)]
-    if (changed := [key for key in changed if key not in unused]) and not _only_started(folder):
+    changed = [key for key in changed if key not in unused]
+    if changed and not _only_started(folder):
         return f"holds a run with another {listing(sorted(changed))}"
     return None
 
@@ -86,7 +87,8 @@ def _other_run(folder: Path, config: Config, unused: set[str]) -> str | None:
 def _try(folder: Path, config: Config, stack: ExitStack, unused: set[str]) -> str | None:
     """Lock the folder and write the config into it. Return ``None`` on success, and otherwise what is in the way."""
     folder.mkdir(parents=True, exist_ok=True)
-    if obstacle := _obstacle(folder, config, unused):
+    obstacle = _obstacle(folder, config, unused)
+    if obstacle:
         return obstacle
     try:
         stack.enter_context(locked(folder / ".lock", 0))
@@ -120,7 +122,8 @@ def claim(
             return preferred
     if requested is not None:
         folder = Path(requested).expanduser()
-        if obstacle := _try(folder, config, stack, unused):
+        obstacle = _try(folder, config, stack, unused)
+        if obstacle:
             raise InputError(f"{folder} {obstacle}. Choose another --run_dir, or remove it.")
         return folder
     # Results in an interrupted run's folder would mark it as finished, and it could never resume.

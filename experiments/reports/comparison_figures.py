@@ -44,8 +44,10 @@ def _against(key: str, settings: list[Setting], ending: str, place: str) -> Pict
     axes[-1].set(xlabel=wrapped(key, 44))
     name = key.rpartition(".")[2]
     caption = "The values tried are spaced evenly. Time and memory are as in the table of costs."
-    caption += f" These runs also differ in {listing(others, 50)}, which may be the cause." * bool(others)
-    if untrained := [label for label, setting in zip(labels, ordered, strict=True) if setting.mark]:
+    if others:
+        caption += f" These runs also differ in {listing(others, 50)}, which may be the cause."
+    untrained = [label for label, setting in zip(labels, ordered, strict=True) if setting.mark]
+    if untrained:
         caption += f" The head stayed untrained at {listing(dict.fromkeys(untrained), 50)}."
     return Picture(f"against_{name}{ending}", f"Accuracy, time and memory against {name}{place}", caption, figure)
 
@@ -68,11 +70,12 @@ def comparison_pictures(settings: list[Setting]) -> Iterator[Picture]:
     """Yield each test's accuracy by setting and against each numeric parameter, and then the training curves."""
     blocks = by_test(settings)
     for number, (test, block) in enumerate(blocks.items(), 1):
-        ending, place = f"_{number}" * (number > 1), f" on {test}" * (len(blocks) > 1)
+        ending, place = (f"_{number}" if number > 1 else ""), (f" on {test}" if len(blocks) > 1 else "")
         yield _accuracies(ranked(block), f"accuracy{ending}", f"Accuracy{place}")
         for key in block[0].parameters:
             numeric = [setting for setting in block if type(setting.parameters[key]) in (int, float)]
             if len({setting.parameters[key] for setting in numeric}) > 1:
                 yield _against(key, numeric, ending, place)
-    if trained := [setting for setting in settings if setting.runs[0].series("val/accuracy")[0]]:
+    trained = [setting for setting in settings if setting.runs[0].series("val/accuracy")[0]]
+    if trained:
         yield _curves(trained[:20])

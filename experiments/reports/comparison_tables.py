@@ -115,7 +115,8 @@ def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
     yield ranking_table(settings)
     yield _cost_table(settings)
     depth = max(len(run.results.get("levels", ())) for setting in settings for run in setting.runs)
-    if deep := [s for s in settings if depth and all(len(r.results.get("levels", ())) == depth for r in s.runs)]:
+    deep = [s for s in settings if depth and all(len(r.results.get("levels", ())) == depth for r in s.runs)]
+    if deep:
         caption = "The head's accuracy (%) at each level of the class tree. Level 0 is the coarsest."
         header = ["setting", *(f"level {number}" for number in range(depth))]
         rows: list[list[Cell]] = [[s.name + s.mark, *(_level(s, number) for number in range(depth))] for s in deep]

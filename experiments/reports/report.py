@@ -110,15 +110,18 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     name, run = run.folder.resolve().name, run.seen_from(path.parent)
     results, gain = run.results, run.results["gain"]
     head, untrained = results["heads"][results["head"]], kept_untrained(results)
+    called = f"untrained {results['head']}" if untrained else results["head"]
     answer = (
-        f"The {'untrained ' * untrained}{results['head']} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}%, "
+        f"The {called} head scores {head['accuracy']:.2f} ± {head['ci95']:.2f}%, "
         f"and is {standing(gain)} {best_control(results)}, {gain['over']} "
         f"({gain['points']:+z.2f} ± {gain['ci95']:.2f} points)."
     )
     about = (
-        f"{f'{UNTRAINED} ' * untrained}This is the run {name} with the seed {results['seed']}. It was tested on "
+        f"This is the run {name} with the seed {results['seed']}. It was tested on "
         f"{run.data_name}, {protocol(results)}, with the encoder {results['encoder']['name']}. {ONE_RUN}"
     )
+    if untrained:
+        about = f"{UNTRAINED} {about}"
     # Passing through JSON copies any object that occurs twice, which YAML would otherwise write as an alias.
     provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
@@ -128,7 +131,8 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
 
 def _answer(settings: list[Setting]) -> str:
     """Say in one sentence which setting is the best by validation, and how it stands to the others on the test."""
-    if len(blocks := by_test(settings)) > 1:
+    blocks = by_test(settings)
+    if len(blocks) > 1:
         firsts = listing((ranked(block)[0].runs[0].folder for block in blocks.values()), 3)
         return f"These runs met {len(blocks)} different tests, on which the best by validation are {firsts}."
     (_, first), *others = with_ranks(settings)

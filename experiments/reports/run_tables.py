@@ -43,7 +43,8 @@ def _mining(results: Results) -> Table:
     caption = "Mining is off, so every query counts as hard."
     if results["threshold"] is None:
         caption = "The head itself says which queries are hard."
-    if threshold := results["threshold"]:
+    threshold = results["threshold"]
+    if threshold:
         caption = f"A query is hard when the ratio of its two nearest fixed distances exceeds {threshold:.4f}."
     caption += " The fixed distance here is this head's own, with the generator off."
     control = results["heads"]["hyperbolic"]["accuracy"]

@@ -58,7 +58,8 @@ def build_data(cli: ExperimentCLI, origin: Origin | None = None) -> Data:
 
 def _unread(cli: ExperimentCLI) -> Data:
     kind, settings, seed = DATA[cli.resolved["task"]], cli.config_init.data, cli.resolved["seed_everything"]
-    if (own := cli.classes.get("data")) is None:
+    own = cli.classes.get("data")
+    if own is None:
         return kind(seed=seed, settings=settings)
     made = own.build(object)
     if isinstance(made, kind):
@@ -110,7 +111,8 @@ def _under_config(data: Data, settings: DataSettings) -> Data:
     """Return the user's data module, with the config's settings wherever it has not chosen its own."""
     usual = asdict(DataSettings())
     beaten = [key for key, value in data.keywords.items() if getattr(settings, key) not in (value, usual[key])]
-    if beaten := [f"data.{key}" for key in beaten if key != "dataset"]:
+    beaten = [f"data.{key}" for key in beaten if key != "dataset"]
+    if beaten:
         log.warning("%s sets its own %s, in the place of the config's.", type(data).__name__, listing(beaten))
     data.settings = replace(settings, **data.keywords)
     return data

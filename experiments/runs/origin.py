@@ -117,7 +117,8 @@ class Origin:
             return self.task.seen
         if self.settings is not None and not self.is_at(settings):
             with suppress(InputError):
-                if (then := self._own_splits(self._as_read, self.settings)) and self._is_unchanged(then):
+                then = self._own_splits(self._as_read, self.settings)
+                if then and self._is_unchanged(then):
                     return [record_of(then)]
         require(
             self._trust_data,
@@ -160,7 +161,8 @@ class Origin:
 
     def data_for(self, wanted: DataSettings) -> EpisodicData | None:
         """Return the run's own data with episodes of this shape, if it has any. Data that is gone is an error."""
-        if (shaped := self._shaped(wanted)) is None:
+        shaped = self._shaped(wanted)
+        if shaped is None:
             return None
         return EpisodicData(seed=self.config["seed_everything"], settings=shaped, splits=self._splits)
 
@@ -185,7 +187,8 @@ class Origin:
         trained = benchmark.split_classes("train") if benchmark and benchmark.class_split else self.task.built.classes
         if self.task.seen:
             trained = [record["classes"][number] for record in self.task.seen for number in record["labels"].unique()]
-        if not (seen := sorted(set(splits.classes("test")) & set(trained))):
+        seen = sorted(set(splits.classes("test")) & set(trained))
+        if not seen:
             return []
         subject = "1 test class is" if len(seen) == 1 else f"{len(seen)} test classes are"
         return [f"{subject} named as in the head's training data, {self.name}: {listing(seen)}."]

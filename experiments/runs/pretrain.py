@@ -140,6 +140,7 @@ def _train(start: Encoder, pretraining: PretrainSettings, data: Data, folder: Pa
     verb = "Resuming" if resume else "Pretraining"
     log.info("%s %s for %d epochs in %s", verb, start.spec.name, pretraining.epochs, folder)
     precision: Any = _mixed_precision(hardware.device) if pretraining.precision == "auto" else pretraining.precision
+    metrics = MetricsFile(folder)
     trainer = Trainer(
         **hardware.arguments(),
         precision=precision,
@@ -148,7 +149,7 @@ def _train(start: Encoder, pretraining: PretrainSettings, data: Data, folder: Pa
         check_val_every_n_epoch=pretraining.validate_every,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
-        logger=(metrics := MetricsFile(folder)),
+        logger=metrics,
         callbacks=[keeper, *progress_bar()],
         plugins=[SafeCheckpointIO()],
         enable_progress_bar=sys.stderr.isatty(),

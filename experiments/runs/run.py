@@ -102,7 +102,8 @@ class Run:
         settings = self.cli.config_init
         request = EncoderRequest(settings.encoder, self.cli.classes.get("encoder"))
         encoder = obtain_encoder(request, settings.pretrain, self.data, hardware)
-        if begun := checkpoints.load_cached(self.folder / "checkpoints" / "last.ckpt", "checkpoint"):
+        begun = checkpoints.load_cached(self.folder / "checkpoints" / "last.ckpt", "checkpoint")
+        if begun:
             stored = EncoderSpec.from_dict(stored_task(begun).encoder)
             if stored.preprocessing.tones < RULE:
                 encoder.decode_as(stored, keep_fit=settings.encoder.fit is not None)

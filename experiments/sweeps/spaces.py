@@ -78,7 +78,8 @@ def check(name: str, space: Space) -> None:
 def choices(name: str, space: Space) -> list[Any]:
     """Return every value that a parameter takes in a grid. As in W&B, ``q_uniform`` stops short of ``max``."""
     require("probabilities" not in space, f"'{name}' runs with each of its values. Drop its `probabilities`.")
-    if values := _listed(space):
+    values = _listed(space)
+    if values:
         return list(values)
     require(_kind(space) in ("int_uniform", "q_uniform"), f"List the `values` of '{name}'.")
     step, end = (1, space["max"] + 1) if _kind(space) == "int_uniform" else (space.get("q", 1), space["max"])
@@ -93,7 +94,8 @@ def draw(trial: optuna.Trial, name: str, space: Space) -> Any:
     if "probabilities" in space:
         bounds = np.cumsum(space["probabilities"])
         return space["values"][bounds[:-1].searchsorted(trial.suggest_float(name, 0, bounds[-1]), "right")]
-    if values := _listed(space):
+    values = _listed(space)
+    if values:
         return values[trial.suggest_categorical(name, range(len(values)))]
     if _kind(space) == "int_uniform":
         return trial.suggest_int(name, int(space["min"]), int(space["max"]))

@@ -100,7 +100,8 @@ class Sweep:
         if folder is not None:
             require_outside_results(folder, "--run_dir")
             require(results_in(folder) != "run", f"{folder} holds a run. Choose another --run_dir.")
-        if (path := self.folder / "sweep.json").exists():
+        path = self.folder / "sweep.json"
+        if path.exists():
             with reading(path, "Remove it; finished trials are kept."):
                 same = json.loads(path.read_text(encoding="utf-8"))["arguments"] == self.arguments
             require(same, f"{self.folder} holds a sweep with other flags. Choose another --run_dir.")

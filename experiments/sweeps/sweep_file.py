@@ -75,7 +75,8 @@ def _arguments(path: Path, command: Any, experiments: Sequence[str], swept: Coll
     require(
         all(flag.key != "run_dir" for flag in rest), f"Each trial gets a folder of its own. Drop --run_dir from {path}."
     )
-    if pinned := [word for word in after if word.partition("=")[0].removeprefix("--") in swept]:
+    pinned = [word for word in after if word.partition("=")[0].removeprefix("--") in swept]
+    if pinned:
         raise InputError(f"In {path}, {pinned[0]} follows ${{args}}, and would replace the swept values. Remove it.")
     return list(map(str, [*configs, *rest]))
 
@@ -92,7 +93,8 @@ def read_sweep(name: str, experiments: Sequence[str] = ()) -> SweepFile:
         named and (not metric or metric.get("goal") == "maximize"),  # With no goal, W&B would minimise the accuracy.
         f"Sweeps are ranked on validation data only. In {path}, write metric: {{name: {METRIC}, goal: maximize}}.",
     )
-    if unused := [key for key in contents if key in FOR_THE_AGENT] + ["metric.target"] * ("target" in metric):
+    unused = [key for key in contents if key in FOR_THE_AGENT] + (["metric.target"] if "target" in metric else [])
+    if unused:
         log.warning("%s has %s, which only `wandb agent` follows. Every trial runs to its end.", path, listing(unused))
     for key in contents.keys() - {*KEYS, *FOR_THE_AGENT}:
         log.warning("%s has the key '%s', which is not used.%s", path, key, suggestion(key, KEYS))

@@ -54,7 +54,7 @@ def principal_directions(points: Tensor, count: int) -> Tensor:
         return principal_directions(points.cpu(), count).to(points.device)
     deviations = points - points.mean(-2, keepdim=True)
     if deviations.shape[-2] > deviations.shape[-1]:
-        deviations = torch.linalg.qr(deviations, mode="r").R  # These n rows have the same principal directions.
+        deviations = torch.linalg.qr(deviations).R  # These n rows have the same principal directions.
     spreads, mixtures = torch.linalg.eigh(deviations @ deviations.mT)  # The largest come last.
     directions = mixtures[..., -count:].mT @ deviations
     rounding = 10 * torch.finfo(points.dtype).eps * points.square().sum((-2, -1), keepdim=True)

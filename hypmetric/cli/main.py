@@ -88,7 +88,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     _write_any_text()
     try:
-        if message := _dispatch(command, rest):
+        message = _dispatch(command, rest)
+        if message:
             print(message, flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

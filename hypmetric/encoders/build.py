@@ -193,7 +193,8 @@ def join(settings: EncoderSettings, encoders: list[Encoder], file: Path | None =
 def _from_own(own: OwnCode) -> tuple[EncoderSpec, nn.Module]:
     """Build the user's network. If it has an integer attribute ``size``, that is its input size."""
     network = own.build(nn.Module)
-    size = stated if isinstance(stated := getattr(network, "size", None), int) else OWN_SIZE
+    stated = getattr(network, "size", None)
+    size = stated if isinstance(stated, int) else OWN_SIZE
     spec = EncoderSpec(own.class_path, "own", Preprocessing(size, size), {"init_args": own.init_args}, weights="own")
     return spec, OwnNetwork(network)
 

@@ -72,6 +72,7 @@ class Extractor:
         for first in rounds if what is None else progress(rounds, f"Encoding {what}"):
             encoded = chain(*distributed.on_all(step)) if self.shared else step()
             for batch, features in zip(batches[first : first + world], encoded, strict=True):
-                if len(broken := batch[~features.isfinite().all(1).numpy()]):
+                broken = batch[~features.isfinite().all(1).numpy()]
+                if len(broken):
                     raise InputError(f"The encoder gives NaN or infinity for {name(broken[0])}. Check its weights.")
                 yield features

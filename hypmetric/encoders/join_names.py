@@ -50,12 +50,14 @@ def part_names(name: str) -> list[PartName]:
     wrong = InputError(f"Cannot read the encoder '{name}'. Write it like this: {PHOTO_PARTS}")
     parts = []
     for text in NAMED.get(name, name).split("+"):
-        if not (part := _PART.fullmatch(text.strip())):
+        part = _PART.fullmatch(text.strip())
+        if not part:
             raise wrong
         network, scale, stages = part.groups()
         weights = {}
         for item in (OUTPUT if stages is None else stages).split(","):
-            if not (stage := _STAGE.fullmatch(item.strip())) or stage[1] in weights:
+            stage = _STAGE.fullmatch(item.strip())
+            if not stage or stage[1] in weights:
                 raise wrong
             weights[stage[1]] = float(stage[2] or 1)
         require(min(weights.values()) > 0, f"The weights in '{name}' must be above 0. Leave such a stage out.")

@@ -74,7 +74,8 @@ def caption_vectors(encoder: Encoder, captions: Sequence[str]) -> dict[str, Tens
     """
     name, cache = text_model_of(encoder).name, PhotoCache(encoder)
     known = cache.read(captions)  # A caption cannot be mistaken for a photo's hash.
-    if new := [text for text in dict.fromkeys(captions) if text not in known]:
+    new = [text for text in dict.fromkeys(captions) if text not in known]
+    if new:
         fresh = {text: CachedPhoto(vector, []) for text, vector in zip(new, _read(name, new), strict=True)}
         cache.write(fresh)
         known |= fresh

@@ -31,8 +31,9 @@ def unfreeze_like(encoder: Encoder, other: Encoder) -> None:
 def in_training_mode(encoder: Encoder, freeze_batch_norm: bool) -> Iterator[nn.Module]:
     """Yield the encoder's network, with its dropout on and, unless that is frozen, BatchNorm on batch statistics."""
     encoder.network.train()
-    for layer in _batch_norms(encoder) if freeze_batch_norm else ():
-        layer.eval()
+    if freeze_batch_norm:
+        for layer in _batch_norms(encoder):
+            layer.eval()
     try:
         yield encoder.network
     finally:

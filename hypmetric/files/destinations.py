@@ -88,7 +88,8 @@ def require_outside_results(target: Path, flag: str, sources: Iterable[Path] = (
     """
     target, sources = Path(os.path.realpath(target)), [source.resolve() for source in sources]
     for folder in target.parents:
-        if kind := results_in(folder):
+        kind = results_in(folder)
+        if kind:
             entry, remedy = target.relative_to(folder).parts[0], f"Give {flag} another place."
             related = any(source.is_relative_to(folder) or folder.is_relative_to(source) for source in sources)
             require(related, f"{target} lies among the results of the {kind} {folder}. {remedy}")

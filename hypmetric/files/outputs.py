@@ -26,7 +26,8 @@ LONGEST_NAME = 255  # Every common file system allows names of this many bytes.
 def read_record(folder: Path) -> dict[str, Any]:
     """Return the folder's record. If it is absent or damaged, it is empty, so no file there counts as ours."""
     with suppress(OSError, ValueError):
-        if isinstance(record := json.loads((folder / RECORD).read_bytes()), dict):
+        record = json.loads((folder / RECORD).read_bytes())
+        if isinstance(record, dict):
             return record
     return {}
 

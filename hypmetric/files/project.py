@@ -126,7 +126,8 @@ class Project:
         self._format = number
         (restatements,) = database.execute("SELECT count(*) FROM restated").fetchone() if number > 1 else (0,)
         latest = database.execute("SELECT time, step FROM steps WHERE id = ?", [history.rows]).fetchone()
-        if is_replaced := latest != history.latest_row:
+        is_replaced = latest != history.latest_row
+        if is_replaced:
             log.warning("%s was replaced while it was open. Its labels are now the ones that count.", self.folder / LOG)
         if is_replaced or restatements != len(history.restated):
             restated = database.execute("SELECT former, now FROM restated").fetchall() if restatements else []

@@ -150,7 +150,8 @@ def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
 
     If ``durable``, the contents are flushed to disk first.
     """
-    with staged(path := behind_links(path)) as temporary:
+    path = behind_links(path)
+    with staged(path) as temporary:
         yield temporary
         if durable:
             flush_to_disk(temporary)

@@ -81,7 +81,8 @@ def share_weights(checkpoint: dict[str, Any], path: Path, store: Path) -> None:
 
 def add_shared_weights(checkpoint: dict[str, Any], path: Path) -> None:
     """Put back what ``share_weights`` has moved out of the checkpoint at ``path``."""
-    if name := checkpoint.pop("shared_weights", None):
+    name = checkpoint.pop("shared_weights", None)
+    if name:
         shared = path.resolve().parent / Path(name).name
         require(shared.exists(), f"{path} is from a sweep, and needs {shared.name} beside it. Copy its whole folder.")
         checkpoint["state_dict"] = load(shared, "file of weights")["weights"] | checkpoint["state_dict"]

@@ -89,7 +89,8 @@ def _budget_in(config: dict[str, Any]) -> dict[str, int]:
 def _task_from_format_1(stored: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
     episodic = not len(weights["model.head.classes"]) and stored["settings"]["head"] in ("adaptive", "protonet")
     provenance, tuned_on = stored["provenance"], None
-    if config := provenance.get("config"):
+    config = provenance.get("config")
+    if config:
         tuned_on = validation_key(provenance["inputs"], episodic, config["data"], config["seed_everything"])
     return stored | {
         "kind": "episodic" if episodic else "classification",

@@ -108,7 +108,8 @@ class FeaturePreparation(Fitted):
         # Where few classes show any spread, shrinking it would serve those classes at the others' expense.
         weight = odds(steps.whiten * (float((counts > 1).float().mean()) ** 3 if steps.balanced else 1))
         if steps.whiten and pool is None:
-            if (key := replace(steps, whiten=0)) not in spectra:
+            key = replace(steps, whiten=0)
+            if key not in spectra:
                 spectra[key] = Spectrum(within_classes())
             self.whitening = spectra[key].whitening(weight)
         elif steps.whiten and pool is not None:

@@ -130,7 +130,8 @@ def _decoded(file: BinaryIO, at_least: int | None, tone_mapping: ToneMapping) ->
         if at_least is not None:
             image.draft(None, (4 * at_least, 4 * at_least))
         pages = image.format in ("TIFF", "GIF", "WEBP", "PNG") and getattr(image, "is_animated", False)
-        if layout := _deep_layout(image, tone_mapping.rule):
+        layout = _deep_layout(image, tone_mapping.rule)
+        if layout:
             values = _deep_channels(file, layout)
             decoded = mapping.eight_bits(values[..., :3], tone_mapping)
             if values.shape[-1] == 4:
@@ -146,8 +147,10 @@ def _decoded(file: BinaryIO, at_least: int | None, tone_mapping: ToneMapping) ->
 
 def stored_pixels(data: bytes) -> bytes:
     """Return a file's first page as it is stored, with its size: at its full depth, and not turned as its EXIF says."""
-    with _naming("an image", None), _open(file := io.BytesIO(data)) as image:
-        if layout := _deep_layout(image, mapping.RULE):
+    file = io.BytesIO(data)
+    with _naming("an image", None), _open(file) as image:
+        layout = _deep_layout(image, mapping.RULE)
+        if layout:
             return _deep_channels(file, layout).astype("<u2").tobytes()
         pixels = image.convert("RGBA") if image.mode.startswith("P") else image  # The palette is a part of it.
         return f"{pixels.mode} {pixels.size}".encode() + pixels.tobytes()
@@ -289,7 +292,7 @@ def to_rgb(image: Image.Image, tone_mapping: ToneMapping = USUAL) -> Image.Image
 def remarks_on(image: Image.Image) -> list[str]:
     """Return what the user should be told about a decoded image, such as ``FLAT`` or ``CLIPPED``."""
     marks = {FIRST_PAGE: FIRST_PAGE, TONE_MAPPED: mapping.TONE_MAPPED, CLIPPED: mapping.CLIPPED}
-    return [FLAT] * mapping.is_flat(image) + [remark for remark, key in marks.items() if image.info.get(key)]
+    return ([FLAT] if mapping.is_flat(image) else []) + [remark for remark, key in marks.items() if image.info.get(key)]
 
 
 def remark_lines(remarks: Iterable[tuple[object, Iterable[str]]]) -> list[str]:

@@ -96,7 +96,8 @@ def walk(folder: Path, depth: int | None = None) -> Iterator[Path]:
     visits = Counter[str]()
 
     def inside(place: Path, above: tuple[str, ...]) -> Iterator[Path]:
-        if (real := os.path.realpath(place)) in above:
+        real = os.path.realpath(place)
+        if real in above:
             return
         visits[real] += 1
         if len(above) > limits.DEPTH or visits[real] > VISITS or (entries := _entries(place)) is None:
@@ -163,7 +164,8 @@ def labelled_images(root: Path, skipped: Skipped, group_level: int | None = None
     filled = {above for folder in folders for above in (folder, *folder.parents)}
     skipped.add("folders with no image, which are no classes", *_empty_folders(root, filled))
     places = {folder: _place(folder.relative_to(root)) for folder in folders}
-    if apart := {folder for folder, place in places.items() if set(SET_APART) & set(place)}:
+    apart = {folder for folder, place in places.items() if set(SET_APART) & set(place)}
+    if apart:
         count = sum(path.parent in apart for path in paths)
         log.warning("%d photos in %s of %s have no sure label, and are left out.", count, listing(SET_APART), root)
         paths, places = [p for p in paths if p.parent not in apart], {f: places[f] for f in places.keys() - apart}
@@ -195,7 +197,8 @@ def _refuse_repeated_names(root: Path, places: set[tuple[str, ...]]) -> None:
     A single repeated name among others, as in ``apple/healthy`` and ``corn/healthy``, gets only a warning.
     """
     uses = Counter(place[-1] for place in places)
-    if not (repeated := sorted((place for place in places if uses[place[-1]] > 1), key=lambda place: place[::-1])):
+    repeated = sorted((place for place in places if uses[place[-1]] > 1), key=lambda place: place[::-1])
+    if not repeated:
         return
     one, other = repeated[:2]
     level = next((level for level, (a, b) in enumerate(zip(one, other, strict=False), 1) if a != b), 1)

@@ -69,7 +69,8 @@ def photo_keys(paths: Sequence[Path], hashes: Sequence[str] | None = None) -> li
     """Return the key of each file, given its hash if that is known. A file is decoded for this only once."""
     hashes = list(map(hash_of_file, paths)) if hashes is None else hashes
     known = dict(_in_cache("SELECT file, key FROM keys WHERE file = ?", [(one,) for one in set(hashes)]))
-    if lacking := {one: path for one, path in zip(hashes, paths, strict=True) if one not in known}:
+    lacking = {one: path for one, path in zip(hashes, paths, strict=True) if one not in known}
+    if lacking:
         new = {one: key for one, key in in_threads(_hashes_of, list(lacking.values())) if key != one}
         _in_cache("INSERT OR REPLACE INTO keys VALUES (?, ?)", list(new.items()))
         known |= new

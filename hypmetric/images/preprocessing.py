@@ -33,7 +33,7 @@ class Preprocessing:
     Attributes:
         fit: ``crop`` scales the short side to ``resize``, and ``squash`` scales both sides. ``pad`` scales the long
             side, and fills the rest with the mean colour.
-        tones: The rule in the module ``tones`` by which files are decoded. Models of format 1 store none, so the
+        tones: The rule in the module ``tone_mapping`` by which files are decoded. Models of format 1 store none, so the
             default is the first rule.
         value_range: The values that become black and white in images of more than 8 bits a channel.
         origin: A vector that is subtracted from precomputed features, if they have a large offset.

@@ -22,13 +22,15 @@ def without_guesses_as_labels(files: list[LabelledFile], root: Path) -> list[Lab
         """
         whole = read_record(folder)
         require(not whole.get("unfinished"), f"The sorting into {folder} was interrupted. Sort into it again.")
-        if (record := whole.get("sorted")) or (folder.is_relative_to(top) and _sets_apart(folder)):
+        record = whole.get("sorted")
+        if record or (folder.is_relative_to(top) and _sets_apart(folder)):
             return folder, record
         return sorting_around(folder.parent) if folder != folder.parent else None
 
     def is_guess(file: LabelledFile) -> bool:
         home = top / file.path.parent.relative_to(root)
-        if (sorting := sorting_around(home)) is None:
+        sorting = sorting_around(home)
+        if sorting is None:
             return False
         start, record = sorting
         if record is None:

@@ -96,8 +96,9 @@ def _most_covering(points: Tensor, weights: Tensor, examples: Tensor, count: int
     """Choose rows of ``points [U, d]`` one by one, each time the one that adds most to the weighted cover of all."""
     covers, chosen = _cover(points @ points.mT), list[int]()
     covered = torch.zeros(len(points))
-    for some in examples.split(SAMPLE) if len(examples) else ():
-        covered = covered.maximum(_cover((some @ points.mT).amax(0)))
+    if len(examples):
+        for some in examples.split(SAMPLE):
+            covered = covered.maximum(_cover((some @ points.mT).amax(0)))
     for _ in range(count):
         gains = (covers - covered).relu_() @ weights
         gains[chosen] = -1

@@ -36,7 +36,8 @@ class Background:
             try:
                 worked, self.error = self.workspace.work(), ""
             except Exception as error:  # Nobody waits for this thread, so the page must be told.
-                if (message := first_line(error) or type(error).__name__) != self.error:
+                message = first_line(error) or type(error).__name__
+                if message != self.error:
                     log.warning("%s", message)
                 worked, self.error = False, message
             if worked:

@@ -40,10 +40,12 @@ def result(workspace: Workspace) -> Result:
     numbers, nodes = ({name: number for number, name in enumerate(names)} for names in (classes, tree.names))
 
     def labelled(path: Path) -> LabelledPhoto:
-        photo = LabelledPhoto(path, key := album.keys[path], album.errors.get(path, ""))
+        key = album.keys[path]
+        photo = LabelledPhoto(path, key, album.errors.get(path, ""))
         if photo.error:
             return photo
-        if predictor := guesses.predictor:  # It knows only the classes that have photos, so its numbers differ.
+        predictor = guesses.predictor
+        if predictor:  # It knows only the classes that have photos, so its numbers differ.
             guess = guesses.photos[key]
             ranking = [(numbers[predictor.classes[number]], probability) for number, probability in guess.ranking]
             group = nodes[predictor.tree.names[guess.group]]
@@ -64,7 +66,8 @@ def _folders(workspace: Workspace, path: Path) -> str:
 
 
 def _classifier(workspace: Workspace, path: Path) -> str:
-    if (predictor := workspace.classifier()) is None:
+    predictor = workspace.classifier()
+    if predictor is None:
         raise InputError("There is no classifier yet. Label photos of at least two classes.")
     predictor.save(path)
     return f"Saved the classifier as {path}"
@@ -101,6 +104,7 @@ def export(workspace: Workspace, kind: str, path: Path | None = None) -> tuple[P
         require(kind != "label_studio" or path.suffix == ".json", "Label Studio needs a name that ends in .json.")
         destinations.require_safe_files({"the export": path}, workspace.album.keys)
     said = write(workspace, path)
-    if lost := workspace.lost(workspace.project.decisions()):
+    lost = workspace.lost(workspace.project.decisions())
+    if lost:
         log.warning("The export lacks %s that you have labelled, and that cannot be found.", photos_in_words(lost))
     return path, said

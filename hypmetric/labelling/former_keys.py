@@ -20,20 +20,23 @@ def follow_former_keys(project: Project, files: Sequence[Path]) -> None:
     """Key anew the photos that the project knows by a file hash. They are where they were, or among these."""
     wanted, found = project.file_hashes(), {}
     tried = set[Path]()
-    for path in chain(likely_files(project, set(wanted.values())), files) if wanted else ():
-        if path not in tried and (former := wanted.pop(file_hash := hash_of_file(path), None)):
-            found[former] = photo_keys([path], [file_hash])[0]
-        tried.add(path)
-        if not wanted:
-            break
-    if changed := {former: key for former, key in found.items() if former != key}:
+    if wanted:
+        for path in chain(likely_files(project, set(wanted.values())), files):
+            if path not in tried and (former := wanted.pop(file_hash := hash_of_file(path), None)):
+                found[former] = photo_keys([path], [file_hash])[0]
+            tried.add(path)
+            if not wanted:
+                break
+    changed = {former: key for former, key in found.items() if former != key}
+    if changed:
         project.restate(changed)
 
 
 def note_fragile_keys(project: Project, files: Mapping[str, Path]) -> None:
     """Note the file hashes of those of these labelled photos whose key depends on the decoder."""
     fragile = {key: both_keys(path) for key, path in files.items() if path.suffix.lower() in DECODED_DIFFERENTLY}
-    if hashes := {key: file_hash for key, (now, file_hash) in fragile.items() if now == key}:
+    hashes = {key: file_hash for key, (now, file_hash) in fragile.items() if now == key}
+    if hashes:
         project.note_file_hashes(hashes)
 
 

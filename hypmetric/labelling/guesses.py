@@ -96,7 +96,8 @@ class Guesser:
     def guesses(self, album: Album, labels: Mapping[str, str], decisions: Decisions) -> Guesses:
         """Fit, and answer for every photo of the album."""
         photos: dict[str, LabelledPhoto] = {}
-        if predictor := self.fit(album, labels, decisions):
+        predictor = self.fit(album, labels, decisions)
+        if predictor:
             has_cut = predictor.novelty is not None and len(predictor.novelty.held_out) > 0
             has_cut = has_cut and not predictor.only_named
             predictor.policy, every = Policy(unknown=has_cut), list(album.rows)

@@ -28,7 +28,8 @@ def _is_shown(path: Path) -> bool:
 
 def _as_jpeg(photo: LabelledPhoto, folder: Path, tone_mapping: ToneMapping) -> Path:
     """Return a copy that Label Studio can show. It is named by its key, so one from an earlier export serves again."""
-    if not (copy := folder / f"{photo.key[:16]}.jpg").exists():
+    copy = folder / f"{photo.key[:16]}.jpg"
+    if not copy.exists():
         data = read_photo(photo.path)
         require(key_of(data) == photo.key, f"{photo.path} has changed since it was labelled. Export again.")
         with atomic_path(copy) as temporary:

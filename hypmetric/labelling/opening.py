@@ -43,7 +43,8 @@ def open_project(folder: Path) -> Project:
     destinations.require_outside_results(folder / "export", "the project")
     log.info("%s the project %s.", "Opening" if is_project(folder) else "Starting", folder)
     start_project(folder)
-    (project := Project(folder)).upgrade()
+    project = Project(folder)
+    project.upgrade()
     return project
 
 
@@ -52,7 +53,8 @@ def take_examples(project: Project, roots: Sequence[Path], sources: Sequence[gat
     known = {name: tuple(above) for name, above in project.decisions().classes.items()}
     examples: dict[str, LabelledFile] = {}
     for source, files in zip(sources, gathering.named_alike(sources, known), strict=True):
-        if unchecked := sum(file.unchecked for file in files):
+        unchecked = sum(file.unchecked for file in files)
+        if unchecked:
             log.warning("%d examples are left out. %s", unchecked, UNCHECKED)
         given: dict[str, LabelledFile] = {}
         for file in (file for file in files if not file.unchecked):
@@ -70,11 +72,13 @@ def take_examples(project: Project, roots: Sequence[Path], sources: Sequence[gat
         log.info("%s.", decisions.last)
         if is_under_way and not audit.standing(decisions):
             log.warning("The new examples have ended the audit that was under way. Undo brings it back.")
-    if groups := {key: file.group for key, file in examples.items() if file.group}:
+    groups = {key: file.group for key, file in examples.items() if file.group}
+    if groups:
         project.set_note(GROUPS, (project.note(GROUPS) or {}) | groups)
     said: dict[str, str | None] = {key: None for source in sources for key in source.withdrawn}
     said |= {key: steps.present_name(decisions, file.label) for key, file in examples.items()}
-    if differing := sum(decisions.labels.get(key) != label for key, label in said.items()):
+    differing = sum(decisions.labels.get(key) != label for key, label in said.items())
+    if differing:
         log.warning("The project has decided otherwise on %d of the examples, and its decisions stand.", differing)
     paths = {key: file.path for key, file in examples.items() if file.label != NO_CLASS}
     project.note_places(paths, [root for root in roots if root.is_dir() and not is_project(root)])
@@ -85,7 +89,8 @@ def take_classes(project: Project, described: Mapping[Any, str]) -> dict[str, st
     decisions = project.decisions()
     given = {steps.class_name(name): text for name, text in described.items()}
     named = spelt_as([*decisions.renamed, *decisions.classes], given)
-    if new := [name for name in named if steps.present_name(decisions, name) not in decisions.classes]:
+    new = [name for name in named if steps.present_name(decisions, name) not in decisions.classes]
+    if new:
         project.record(lambda now: steps.adding_classes(now, new))
     return named
 
@@ -93,8 +98,9 @@ def take_classes(project: Project, described: Mapping[Any, str]) -> dict[str, st
 def groups_by_level(roots: Sequence[Path], paths: Iterable[Path], level: int | None) -> dict[Path, str]:
     """Return for each photo the name of the folder at this level under its root, counted from 1, if it has one."""
     homes, found = [root.absolute() for root in roots], {}
-    for path in paths if level else ():
-        root = next((home for home in homes if path.is_relative_to(home) and path != home), path.parent)
-        if level and len(folders := path.parent.relative_to(root).parts) >= level:
-            found[path] = clean_name(folders[level - 1])
+    if level:
+        for path in paths:
+            root = next((home for home in homes if path.is_relative_to(home) and path != home), path.parent)
+            if level and len(folders := path.parent.relative_to(root).parts) >= level:
+                found[path] = clean_name(folders[level - 1])
     return found

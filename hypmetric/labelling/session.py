@@ -80,7 +80,8 @@ class LabellingSession:
 
     def _keys(self, paths: Iterable[FilePath]) -> list[str]:
         """Return the key of the picture that each file holds now."""
-        keys = photo_keys(files := list(map(Path, paths)))
+        files = list(map(Path, paths))
+        keys = photo_keys(files)
         for path, key in zip(files, keys, strict=True):
             remedy = "Start a new session to see new ones."
             require(key in self._workspace.album.rows, f"{path} is not among the session's readable photos. {remedy}")
@@ -119,7 +120,8 @@ class LabellingSession:
 
     def mark_no_class(self, photos: FilePath | Iterable[FilePath]) -> None:
         """Say that photos belong to no class. They count as checked, and the classifier does not learn from them."""
-        if keys := self._keys(_paths(photos)):
+        keys = self._keys(_paths(photos))
+        if keys:
             self._workspace.label(dict.fromkeys(keys, NO_CLASS))
 
     def add_class(self, name: str) -> None:

@@ -130,7 +130,8 @@ class Sorting:
                 self._move_in(made, classifiers)
         counts = Counter(place.partition("/")[0] for _, place in made)
         apart = "".join(f", {counts[name]} of them in {name}" for name in SET_APART if counts[name])
-        there = f" {already} were there already." if (already := len(self.places) - len(made)) else ""
+        already = len(self.places) - len(made)
+        there = f" {already} were there already." if already else ""
         return f"{'Linked' if link else 'Copied'} {len(made)} photos into {self.root}{apart}.{there}"
 
     def _note(self, record: dict[str, Any], classifiers: list[str]) -> None:
@@ -193,6 +194,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _can_be_opened(path: Path) -> bool:
-    if not (opens := path.is_file() and os.access(path, os.R_OK)):
+    opens = path.is_file() and os.access(path, os.R_OK)
+    if not opens:
         log.warning("%s cannot be opened, so it is not sorted.", path)
     return opens

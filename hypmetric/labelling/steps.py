@@ -41,7 +41,7 @@ def _require_free(decisions: Decisions, name: str, but: str | None = None) -> No
 
 def photos_in_words(count: int) -> str:
     """Return a count of photos, such as "1 photo"."""
-    return f"{count:,} photo" + "s" * (count != 1)
+    return f"{count:,} photo" + ("s" if count != 1 else "")
 
 
 def _require_class(decisions: Decisions, name: str) -> None:

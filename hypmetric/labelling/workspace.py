@@ -75,7 +75,8 @@ class Workspace:
         """Read everything, and again if any file has been changed, moved or removed since it was read."""
         with self._busy:
             self.read_all()
-            if changed := self.album.changed_files():
+            changed = self.album.changed_files()
+            if changed:
                 some = photos_in_words(len(changed))
                 log.warning("%s changed on disk, such as %s. The folder is read again.", some, changed[0])
                 self.scan()
@@ -108,7 +109,8 @@ class Workspace:
             if not self._searched:  # Labelled photos that have not turned up may have moved to another known folder.
                 found = find_photos(self.project, labels.keys() - album.rows.keys(), album.keys)
                 rest, self._searched = list(found.values()), True
-            self.project.note_places(places := {key: album.files[key] for key in labels.keys() & album.files.keys()})
+            places = {key: album.files[key] for key in labels.keys() & album.files.keys()}
+            self.project.note_places(places)
             note_fragile_keys(self.project, places)
         self.album = album
         self.keys = sorted({*self.keys, *map(album.keys.__getitem__, in_folder)})
@@ -145,9 +147,12 @@ class Workspace:
     def work(self) -> bool:
         """Read some more photos, and fit again if that is due. Return whether there was anything to do."""
         with self._busy:
-            if was_waiting := bool(self.waiting):
+            was_waiting = bool(self.waiting)
+            if was_waiting:
                 self._read_some()
-            if is_behind := self.is_behind(decisions := self.project.decisions()):
+            decisions = self.project.decisions()
+            is_behind = self.is_behind(decisions)
+            if is_behind:
                 self.guesses = self._guesser.guesses(self.album, self._taught(decisions), self._with_groups(decisions))
                 self.revision += 1
             return was_waiting or is_behind
@@ -155,8 +160,9 @@ class Workspace:
     def read_all(self) -> None:
         """Read the photos that are still waiting."""
         with self._busy:
-            for _ in progress(range(0, len(self.waiting), CHUNK), "Encoding photos") if self.waiting else ():
-                self._read_some()
+            if self.waiting:
+                for _ in progress(range(0, len(self.waiting), CHUNK), "Encoding photos"):
+                    self._read_some()
             while self.waiting:
                 self._read_some()
 

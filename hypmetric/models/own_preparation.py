@@ -45,7 +45,8 @@ def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings
         drawn = torch.randperm(len(points))[:BATCH]
         return Examples(feature_dropout(points[drawn], settings.dropout), labels[drawn], drawn, drawn)
 
-    if groups := head.trainable_groups():
+    groups = head.trainable_groups()
+    if groups:
         optimizer = settings.optimizer(groups)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
         train_head(head, (batch() for _ in range(STEPS)), optimizer, settings.objective, schedule)
@@ -97,7 +98,8 @@ def own_preparation(
     plain = replace(settings, projection=False, curvature="fixed")  # Our generator would double the time.
     key = digest(code_digest(), data_digest(fold, device), asdict(plain), asdict(start))
     folder = cache_entry("controls", key, about=f"the feature preparation of the {settings.head} head")
-    if stored := checkpoints.load_cached(folder / "control.pt", "control"):
+    stored = checkpoints.load_cached(folder / "control.pt", "control")
+    if stored:
         return dict(stored["state"])
     state = _best(plain, fold.to(device), start, own).cpu().state_dict()
     if settings.head in HEADS:

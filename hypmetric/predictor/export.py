@@ -127,7 +127,8 @@ def export(predictor: Predictor, folder: Path, formats: list[str]) -> list[Path]
         program = torch.export.export(Portable(predictor), (example,), dynamic_shapes=shapes)
         _forget_source_code(program)
         if "pt2" in formats:
-            torch.export.save(program, file := io.BytesIO(), extra_files={"model.json": json.dumps(about)})
+            file = io.BytesIO()
+            torch.export.save(program, file, extra_files={"model.json": json.dumps(about)})
             files["model.pt2"] = file.getbuffer()
         if "onnx" in formats:
             names: Any = {"input_names": [about["input"]["name"]], "output_names": list(about["outputs"])}
@@ -147,5 +148,6 @@ def export(predictor: Predictor, folder: Path, formats: list[str]) -> list[Path]
 def _forget_source_code(program: torch.export.ExportedProgram) -> None:
     """Remove each node's stack trace, which holds the paths of this installation."""
     for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)

@@ -27,4 +27,6 @@ def with_more_prototypes(old: Predictor, added: Support) -> Predictor:
             head.classes[number] = old.head.classes[names.index(name)]
     unestimated = replace(old.calibration, accuracy=None, interval=None, untested=(), held_out=len(labels))
     parents = [both.parents.get(name, ()) for name in both.classes]
-    return Predictor(Model(old.encoder, head, old.settings, old.dim, both.classes, unestimated), parents)
+    model = Model(old.encoder, head, old.settings, old.dim, both.classes, unestimated)
+    model.training_classes = old.training_classes
+    return Predictor(model, parents)

@@ -158,6 +158,7 @@ def fit_predictor(
     if pooled and choice.trial is None and steps.normalize:  # Nothing has tested the pool.
         calibration = replace(calibration, second_opinion=True)
     model = Model(encoder, head, choice.candidate.options["settings"], dim, support.all_classes, calibration)
+    model.training_classes = trained.training_classes if trained else None
     predictor = _assembled(support, model, novelty, borrowed=trained is not None)
     _add_estimate(predictor, support, validation, choice.trial)
     if trained is not None and not pooled:  # A pool draws the classes towards its out-of-distribution photos.

@@ -67,7 +67,8 @@ def _source(root: Path, listed: Listing, preferred: Sequence[str]) -> LabelledPh
     files = {example.file.path: example.file for example in examples if example.split == split}
     lost = {e.file.label for e in listed.missing if e.split == split} - {file.label for file in files.values()}
     require(not lost, f"No image of {listing(sorted(lost))} was found. Correct the paths, or remove the class.")
-    if left := [example.split for example in examples if example.split != split]:
+    left = [example.split for example in examples if example.split != split]
+    if left:
         others = listing(sorted(set(left)))
         log.info("Only the %s split of %s is used, and not %d images of %s.", split, root, len(left), others)
     return LabelledPhotos(list(files.values()), listed.tables, listed.unlabelled, listed.withdrawn)
@@ -103,9 +104,11 @@ def encode_labelled(encoder: PhotoEncoder, files: Sequence[LabelledFile], what: 
     for row in counted:
         first.setdefault(encoded.keys[row], {}).setdefault(files[row].label, row)
     rows = sorted(row for labels in first.values() for row in labels.values())
-    if repeats := len(encoded.readable) - len(rows):
+    repeats = len(encoded.readable) - len(rows)
+    if repeats:
         log.info("%d of the %s are identical to others, and count once.", repeats, what)
-    if disputed := [labels.values() for labels in first.values() if len(labels) > 1]:
+    disputed = [labels.values() for labels in first.values() if len(labels) > 1]
+    if disputed:
         names = (" = ".join(str(files[row].path) for row in same) for same in disputed)
         log.warning("%d photos stand under several labels, and count for each: %s", len(disputed), listing(names))
     kept = [files[row] for row in rows]
@@ -171,9 +174,11 @@ def gather_examples(
     lost = sorted({file.label for some in files for file in some} - readable)
     require(not lost, f"No image of {listing(lost)} can be read. Replace them, or remove the class.")
     final = set(zip(support.keys, support.labels, strict=True))
-    if changed := {pair for part in parts for pair in zip(part.keys, part.labels, strict=True)} - final:
+    changed = {pair for part in parts for pair in zip(part.keys, part.labels, strict=True)} - final
+    if changed:
         log.info("Labels that gave way to a later one, or to one that is checked: %d.", len(changed))
-    if emptied := sorted(readable - set(support.labels)):
+    emptied = sorted(readable - set(support.labels))
+    if emptied:
         log.warning("Every example of %s has a later label, so that class is gone.", listing(emptied))
         support = support._replace(names={label: n for label, n in support.names.items() if label not in emptied})
     # A classifier that was fitted in Python may have numbers as labels. It keeps them unless a class is added.

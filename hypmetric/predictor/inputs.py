@@ -86,7 +86,8 @@ def checked_labels(y: Any) -> NDArray[Any]:
     several = several or any(isinstance(label, list | tuple | set) or np.ndim(label) for label in given)
     require(not several, "y should be a 1d array, but it has a list of labels for each example. Give each one class.")
     # pandas's missing value is not equal to itself either, and refuses to be a bool.
-    if absent := [row for row, label in enumerate(given) if label is None or str(label == label) != "True"]:
+    absent = [row for row, label in enumerate(given) if label is None or str(label == label) != "True"]
+    if absent:
         raise InputError(f"y has NaN or no label in the rows {absent[:5]}. Drop them, or pass them as `unlabelled`.")
     labels: NDArray[Any] = column_or_1d(np.asarray(y), warn=True)
     if labels.dtype == object and all(isinstance(label, datetime.date) for label in given):

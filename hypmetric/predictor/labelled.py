@@ -80,7 +80,8 @@ def with_given_labels(predictor: Predictor, photos: list[LabelledPhoto]) -> list
 
     Examples are recognised by their content. Identical files with different labels are told apart by their paths.
     """
-    if (support := predictor.support) is None:
+    support = predictor.support
+    if support is None:
         return photos
     photos = [photo.as_given(None, predictor.tree) if photo.key in support.no_class else photo for photo in photos]
     numbers = support.numbers(predictor.classes).tolist()

@@ -42,7 +42,8 @@ def estimate(predictor: Predictor) -> str:
     tested = f"{figure}, on {found.held_out} held-out examples of {covered}"
     if found.groups:
         how = f"Each of {found.groups} {found.grouped_by} was held out whole{FROM_EXIF * (found.grouped_by != GIVEN)}."
-        how += f" Examples with no group had no part in it: {found.ungrouped}." * bool(found.ungrouped)
+        if found.ungrouped:
+            how += f" Examples with no group had no part in it: {found.ungrouped}."
         return f"Estimated accuracy on new {found.grouped_by}: {tested} {how}"
     reason = too_few_groups(found.ungrouped, found.examples)
     failed = f" Your groups were not held out, as {reason}." if found.grouped_by else ""
@@ -51,7 +52,8 @@ def estimate(predictor: Predictor) -> str:
 
 def about_names(predictor: Predictor) -> str:
     """Return sentences that say how much the class names count, or ``""`` if they are not used."""
-    if (names := predictor.names) is None or not len(names.seen):
+    names = predictor.names
+    if names is None or not len(names.seen):
         return ""
     sentences = []
     if len(names.seen) > 1:
@@ -66,11 +68,14 @@ def about_names(predictor: Predictor) -> str:
 def announce(predictor: Predictor) -> None:
     """Log which head the classifier uses, its estimated accuracy, and its cut for unknown photos."""
     log.info("Head: %s.", predictor.calibration.method)
-    if names := about_names(predictor):
+    names = about_names(predictor)
+    if names:
         log.info("%s", names)
-    if copies := predictor.calibration.copies:
+    copies = predictor.calibration.copies
+    if copies:
         log.info("Near copies of other examples: %d. Each was held out together with its original.", copies)
-    if unchecked := predictor.calibration.unchecked:
+    unchecked = predictor.calibration.unchecked
+    if unchecked:
         log.info("%d examples have no part in the estimate. %s", unchecked, UNCHECKED)
     log.info("%s", estimate(predictor))
     if predictor.policy.unknown:
@@ -79,6 +84,7 @@ def announce(predictor: Predictor) -> None:
 
 def announce_examples(photos: list[LabelledPhoto]) -> None:
     """Log how many of the photos keep a given label, and with how many of those labels the model disagrees."""
-    if doubted := [photo.predicted != photo.ranking[0][0] for photo in photos if photo.given and photo.ranking]:
+    doubted = [photo.predicted != photo.ranking[0][0] for photo in photos if photo.given and photo.ranking]
+    if doubted:
         message = "%d of the photos are examples, and keep their labels. The model would change %d."
         log.info(message, len(doubted), sum(doubted))

@@ -55,9 +55,8 @@ class NamePrior(Fitted):
             losses = torch.stack(list(each))
             self.explained = float(1 - losses.min() / losses[0])
             # Weak names fit a few examples by chance. And the more examples there are, the less a name can add.
-            self.weight = float(
-                FACTORS[losses.argmin()] * min(self.explained / SETTINGS.names.convincing, 1) / counts.median()
-            )
+            belief = min(self.explained / SETTINGS.names.convincing, 1)
+            self.weight = float(FACTORS[losses.argmin()] * belief / counts.median())
         if len(self.seen) and self.unseen:
             lead = logits[:, self.unseen].logsumexp(1) - logits[:, self.seen].logsumexp(1)
             self.head_start = max(float(lead.quantile(SETTINGS.names.kept)), 0)

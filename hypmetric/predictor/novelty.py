@@ -39,7 +39,8 @@ class Novelty(Fitted):
         self.preparation, steps = training.preparation, training.preparation.steps or Preparation()
         classes = members_of_each_class(training.labels)
         self.prototypes = torch.stack([midpoints(training.points[rows], None, steps.normalize) for rows in classes])
-        if folds := folds[: folds_to_hold(SETTINGS.doubt.enough_held_out, folds)]:
+        folds = folds[: folds_to_hold(SETTINGS.doubt.enough_held_out, folds)]
+        if folds:
             fitted = (Novelty().fit(Training(steps, f.features, f.labels, f.spectra), []) for f in folds)
             self.held_out = torch.cat([fit(fold.held_out.inputs) for fit, fold in zip(fitted, folds, strict=True)])
         return self
@@ -57,9 +58,8 @@ class Novelty(Fitted):
         """Return the novelty at which doubt about a photo begins, and that at which nothing is known about it."""
         if self.preparation.steps is not None and self.preparation.steps.normalize:
             cosine = 1 - float(self.held_out.median()) if len(self.held_out) else SETTINGS.doubt.usual_cosine
-            return 1 - SETTINGS.doubt.doubtful_cosine * max(
-                cosine, 0.05
-            ), 1.0  # Examples that tell nothing have cosines around 0.
+            cosine = max(cosine, 0.05)  # Examples that tell nothing have cosines around 0.
+            return 1 - SETTINGS.doubt.doubtful_cosine * cosine, 1.0
         # Measurements are doubtful if they lie further from every class than known ones do, or than classes do.
         apart = torch.pdist(self.prototypes[:1000]).median().square() / 2
         start = max(2 * float(self.held_out.quantile(0.95)) if len(self.held_out) else float(apart), TINY)
@@ -78,7 +78,8 @@ def backing(to_classes: Tensor, logits: Tensor) -> Tensor:
     """
     answer = logits.argmax(-1, keepdim=True)
     lead = to_classes.scatter(1, answer, torch.inf).amin(-1, keepdim=True) - to_classes.gather(1, answer)
-    return (SETTINGS.doubt.backing_at_a_tie + SETTINGS.doubt.backing_slope * lead).clamp(*SETTINGS.doubt.backing_bounds)
+    settings = SETTINGS.doubt
+    return (settings.backing_at_a_tie + settings.backing_slope * lead).clamp(*settings.backing_bounds)
 
 
 def cut_for(known: Tensor, share: float) -> float:

@@ -52,7 +52,7 @@ class Refinement(NamedTuple):
         centres = means * (norm(points).mean() / norm(means)) if on_sphere else means
         clusters = self.shares.mT @ preparation(self.photos)
         clusters = clusters / self.shares.sum(0)[:, None].clamp_min(TINY)  # A class may have won no photo.
-        steps = self.pulls[:, None] * (clusters - centres)
+        steps: Tensor = self.pulls[:, None] * (clusters - centres)
         if not on_sphere:
             return points + steps[labels]
         return with_norms_of(points, points + (steps * norm(means) / norm(centres))[labels])

@@ -131,9 +131,8 @@ class Predictor(Model):
         if scores.fixed is not None and threshold is not None:
             return ambiguity(scores.fixed) > threshold
         best = probabilities.topk(2).values  # The odds of the two best classes stand in.
-        return best[..., 1] > best[..., 0] * (
-            SETTINGS.doubt.untested_review_odds if threshold is None else SETTINGS.doubt.review_odds
-        )
+        odds = SETTINGS.doubt.untested_review_odds if threshold is None else SETTINGS.doubt.review_odds
+        return best[..., 1] > odds * best[..., 0]
 
     @property
     def only_named(self) -> list[Any]:
@@ -240,7 +239,8 @@ class Predictor(Model):
 
     def _supersedes(self, path: Path) -> bool:
         """Return whether the file is a classifier of which nothing would be lost."""
-        if (old := checkpoints.load_cached(path, "classifier")) is None:
+        old = checkpoints.load_cached(path, "classifier")
+        if old is None:
             return False
         if not old["support"]:  # One that has kept only prototypes may be all that is left of its examples.
             return bool(self.fitted_to) and old.get("fitted_to") == self.fitted_to

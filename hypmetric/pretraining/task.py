@@ -125,7 +125,8 @@ class PretrainingTask(LightningModule):
         reseed(self, self.settings.seed)
 
     def on_validation_epoch_start(self) -> None:
-        if (loss := self.losses.look(self)) is not None:
+        loss = self.losses.look(self)
+        if loss is not None:
             self.log("train/loss", loss)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

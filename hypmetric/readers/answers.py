@@ -68,7 +68,8 @@ def label_statuses(table: Table, label_column: str, labels: list[list[str]]) -> 
         return LabelStatus.GUESS if "predicted" in columns else LabelStatus.UNCHECKED
 
     found = [standing(row) for row in range(len(labels))]
-    if left_out := found.count(LabelStatus.NOTHING):
+    left_out = found.count(LabelStatus.NOTHING)
+    if left_out:
         remedy = HOW_TO_LABEL if "predicted" in columns else "To use one, set its `unknown` to false."
         log.warning("%d rows of %s have an error or are unknown, and are left out. %s", left_out, table.path, remedy)
     return found

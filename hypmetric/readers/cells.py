@@ -40,7 +40,8 @@ def _parsed(cell: Any, among_lists: bool) -> Any:
     if cell.startswith("{"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return ast.literal_eval(cell)
-    if quoted := _QUOTED.findall(cell):
+    quoted = _QUOTED.findall(cell)
+    if quoted:
         return ["".join(item) for item in quoted]
     items = cell[1:-1].split() if re.fullmatch(r"[\d\s]*", cell[1:-1]) else re.split("[,;]", cell[1:-1])
     return [item for item in items if item.strip()] if among_lists or len(items) > 1 else cell
@@ -89,7 +90,8 @@ def splits_of(table: Table, roles: Roles, count: int) -> list[str]:
     cells = np.asarray(table.columns[roles.split], dtype=object).tolist()
     require(len(cells) == count, f"{table.path} must have one split for each example.")
     texts = [as_text(cell).lower() for cell in cells]
-    if (ticked := split_in(roles.split)) and set(texts) <= YES_OR_NO.keys():  # Such as `is_valid` or `is_train`.
+    ticked = split_in(roles.split)
+    if ticked and set(texts) <= YES_OR_NO.keys():  # Such as `is_valid` or `is_train`.
         return [ticked if YES_OR_NO[text] else "test" if ticked == "train" else "train" for text in texts]
     return [split_name(as_text(cell), table.where(row)) for row, cell in enumerate(cells)]
 

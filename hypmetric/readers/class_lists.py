@@ -71,15 +71,18 @@ def _from_table(path: Path, encoding: str | None) -> list[Named]:
     """Read a CSV file or a workbook as a manifest is read, and take its columns of names and descriptions."""
     skipped = Skipped()
     lines = sheets.read_lines(path, LayoutFlags(encoding=encoding), skipped)
-    if not (rows := [cells for _, cells in lines]):
+    rows = [cells for _, cells in lines]
+    if not rows:
         return []
-    if (place := _header_place(rows)) is None:
+    place = _header_place(rows)
+    if place is None:
         _require_no_header(path, rows)
         return [Named(name, ", ".join(filter(None, rest)), f"Line {at} of {path}") for at, (name, *rest) in lines]
     header = rows[place]
     described = find_column(header, DESCRIPTIONS)
     others = [name for name in header if name and name != described and not find_column([name], NUMBERS)]
-    if (named := find_column(header, NAMES) or (others[0] if len(others) == 1 else None)) is None:
+    named = find_column(header, NAMES) or (others[0] if len(others) == 1 else None)
+    if named is None:
         raise InputError(f"Cannot tell which of the columns {listing(header)} of {path} has the names. {HEADER}")
     rest = [name for name in others if name != named]
     described = described or (rest[0] if len(rest) == 1 else None)
@@ -132,7 +135,8 @@ def described_classes(given: ClassList | None, encoding: str | None = None) -> d
         name = name.item() if hasattr(name, "item") else name
         name = clean_name(re.sub(r"\s*[\r\n]\s*", " ", name)) if isinstance(name, str) else name
         require(name not in ("", None), f"{where} has an empty name. Name the class, or remove it.")
-        if (key := spelling_key(name)) in spelt:
+        key = spelling_key(name)
+        if key in spelt:
             raise InputError(f"{where} repeats the name '{spelt[key]}'. Name each class once.")
         text = description if isinstance(description, str) else ""  # pandas has NaN.
         spelt[key], classes[name] = name, " ".join(text.split())

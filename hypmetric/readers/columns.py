@@ -47,7 +47,8 @@ class Roles(NamedTuple):
 
     def __str__(self) -> str:
         inputs = f"images from '{self.path}'" if self.path else f"features from {_quoted(self.features)}"
-        labels = f"{'one-hot ' * (len(self.labels) > 1)}labels from {_quoted(self.labels)}" if self.labels else ""
+        kind = "one-hot labels" if len(self.labels) > 1 else "labels"
+        labels = f"{kind} from {_quoted(self.labels)}" if self.labels else ""
         others = {"folders": self.folder, "splits": self.split, "groups": self.group, "parents": self.parents}
         return ", ".join(filter(None, (inputs, labels, *(f"{what} from '{c}'" for what, c in others.items() if c))))
 
@@ -197,7 +198,8 @@ def _inputs(
     if path and images_only:
         return path, []
     called_so = [column for column in vectors if _FEATURE_WORD.search(column.lower())]
-    if vector := find_column(vectors, names.FEATURES) or (called_so[0] if len(called_so) == 1 else None):
+    vector = find_column(vectors, names.FEATURES) or (called_so[0] if len(called_so) == 1 else None)
+    if vector:
         return None, [vector]
     numbers, numbered = _number_columns(table, [column for column in free if column != path])
     named_files = (table.path.parent / str(cell) for cell in _sample(table, path or free[0]))

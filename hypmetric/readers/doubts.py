@@ -48,7 +48,8 @@ def _other_labels(table: tables.Table, images: Sequence[Path]) -> Iterator[str]:
     stems, folders = {image.stem for image in images}, {plain(part) for image in images for part in image.parts[:-1]}
     columns = {name: table.texts(name, 0) for name in table.columns}
     paths = ([PurePosixPath(cell.replace("\\", "/")) for cell in cells] for cells in columns.values())
-    if (listed := next((some for some in paths if 2 * sum(p.stem in stems for p in some) > len(some)), None)) is None:
+    listed = next((some for some in paths if 2 * sum(p.stem in stems for p in some) > len(some)), None)
+    if listed is None:
         return
 
     def agrees(cells: list[str]) -> bool:
@@ -56,7 +57,8 @@ def _other_labels(table: tables.Table, images: Sequence[Path]) -> Iterator[str]:
         pairs = {(path.parent, cell) for path, cell in zip(listed, cells, strict=False) if cell}
         return set(map(plain, values)) <= folders or len(pairs) == len(values) == len(homes)
 
-    if label := find_column(columns, LABELS):
+    label = find_column(columns, LABELS)
+    if label:
         yield from [] if agrees(columns[label]) else [label]
         return
     few = {name: cells for name, cells in columns.items() if 1 < len(set(cells)) <= len(cells) / 2}
@@ -76,7 +78,8 @@ def _why_labels(file: Path, images: Sequence[Path], flags: LayoutFlags) -> str |
         return None
     if not table.columns:
         return unread
-    if columns := list(_other_labels(table, images)):
+    columns = list(_other_labels(table, images))
+    if columns:
         where = f"{file} may label the images otherwise than their folders do, in {listing(map(repr, columns))}"
         return f"{where}. To use it, name that file itself, and its column with --label_column."
     return None
@@ -88,7 +91,7 @@ def refuse_unread_labels(root: Path, images: Sequence[Path], flags: LayoutFlags)
     ours = {folder: written_in(folder) for folder in {file.parent for file in files}}
     files = [file for file in files if file.name not in ours[file.parent]] if images else []
     names = {image.parent.name for image in images}
-    after_all = AFTER_ALL * (len(names) > 1 and not any(map(split_in, names)))
+    after_all = AFTER_ALL if len(names) > 1 and not any(map(split_in, names)) else ""
 
     bare = {image.stem for image in images}
     stems = bare | {image.name for image in images}  # `1.json` or `1.jpg.json` goes with `1.jpg`.
@@ -126,7 +129,7 @@ def refuse_other_folders(root: Path, images: Sequence[Path], flags: LayoutFlags)
         paired = len(set(rests)) < len(rests)  # As `bounding_box_train` and `bounding_box_test` are, among any others.
         if differ and (len(splits) > max(len(names) / 2, 1) or paired):
             arrange = "Arrange them as train/CLASS and test/CLASS, or give a CSV file with the columns path and label."
-            remedy = arrange + AFTER_ALL * (len(names) > len(splits) or not any(map(split_in, names)))
+            remedy = arrange + (AFTER_ALL if len(names) > len(splits) or not any(map(split_in, names)) else "")
             raise InputError(
                 f"The folders {listing(splits)} in {root} look like splits, and not like classes. {remedy}"
             )

@@ -68,7 +68,8 @@ def _coop(content: dict[str, Any], path: Path) -> Columns | None:
 
 def _fiftyone(content: dict[str, Any], path: Path) -> Columns | None:
     """Read FiftyOne's ``labels.json``, which gives each file's stem a class or a class's number."""
-    if not isinstance(labels := content.get("labels"), dict) or not all(map(_is_plain, labels.values())):
+    labels = content.get("labels")
+    if not isinstance(labels, dict) or not all(map(_is_plain, labels.values())):
         return None
     classes = content.get("classes")
     names = [classes[label] if classes and isinstance(label, int) else label for label in labels.values()]

@@ -65,7 +65,8 @@ def _read_file(place: Place, found: Listing) -> bool:
     """Claim a single table or file of arrays. All of it is used, even if it is named after one split."""
     if place.path.is_dir():
         return False
-    if unclear := _add_file(place.path, None, found):
+    unclear = _add_file(place.path, None, found)
+    if unclear:
         raise InputError(unclear.reason)
     return True
 
@@ -87,7 +88,8 @@ def _read_cub(place: Place, found: Listing) -> bool:
         paths, labels, names, trains = (dict(line.split(None, 1) for line in lines) for lines in lists)
         splits = ["train" if trains[number] == "1" else "test" for number in paths]
         columns = {"path": [*paths.values()], "label": [names[labels[number]] for number in paths], "split": splits}
-    if unclear := add_table(tables.Table(files[0], columns), found):
+    unclear = add_table(tables.Table(files[0], columns), found)
+    if unclear:
         raise InputError(unclear.reason)
     found.read = {"CUB-200's four lists": [place.path]}
     _note_the_unlisted(place, files, found)
@@ -167,7 +169,8 @@ def _read_hub_repository(place: Place, found: Listing) -> bool:
 
 def _read_class_folders(place: Place, found: Listing) -> bool:
     """Claim any folder that is left, and label each image by the name of the folder that holds it."""
-    if (level := found.flags.group_level) is None:
+    level = found.flags.group_level
+    if level is None:
         if not place.searched:
             doubts.refuse_unread_labels(place.path, place.images, found.flags)
         doubts.refuse_other_folders(place.path, place.images, found.flags)

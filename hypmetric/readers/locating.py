@@ -165,7 +165,8 @@ def locate(home: Path, rows: Sequence[Listed]) -> list[Path | None]:
         found = [path or searched for path, searched in zip(found, _search(home, rows), strict=True)]
     if any(path is None and "/" in row.path for row, path in zip(rows, found, strict=True)):
         found = _under_one_folder(home, rows, found)
-    if replaced := [files[0] for files, path in zip(places, found, strict=True) if files and not path]:
+    replaced = [files[0] for files, path in zip(places, found, strict=True) if files and not path]
+    if replaced:
         remedy = "If they are the same photos, clear their rows' `checksum`."
         log.warning("%d files have changed since they were listed: %s. %s", len(replaced), listing(replaced, 3), remedy)
     return found

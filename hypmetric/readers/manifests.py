@@ -131,7 +131,8 @@ def _files(table: Table, roles: Roles, rows: list[int], splits: list[str]) -> tu
     listed = [Listed(written[row], full[row], checksums[row], splits[row]) for row in rows]
     for row, one in zip(rows, listed, strict=True):
         require(bool(one.path), f"{table.where(row)} has a label and no path. Fill it in or remove the row.")
-    paths = locate(home := table.path.parent, listed)
+    home = table.path.parent
+    paths = locate(home, listed)
     if not any(paths) and home.absolute().name.lower() in LIST_FOLDERS:
         paths = locate(home.parent if home.name else Path(".."), listed)
     return [one.path for one in listed], paths
@@ -157,7 +158,7 @@ def _image_examples(
         for label in labels[row]:
             unchecked = statuses[row] is LabelStatus.UNCHECKED
             file = LabelledFile(path or home / name, label, parents[row], unchecked, groups[row])
-            (found.examples if path else found.missing).append(Example(file, splits[row], name * packed))
+            (found.examples if path else found.missing).append(Example(file, splits[row], name if packed else ""))
     absent = [name for name, path in zip(written, paths, strict=True) if path is None]
     found.skipped.add(f"files that {table.path} lists and {home} lacks", *absent)
 
@@ -196,13 +197,14 @@ def add_table(table: Table, found: Listing) -> Unclear | None:
     counts = [standing in (LabelStatus.LABEL, LabelStatus.UNCHECKED) for standing in statuses]
     blank = [row for row in range(count) if counts[row] and not labels[row] and row not in failed]
     labels = [given if counted else [] for given, counted in zip(labels, counts, strict=True)]
-    if guesses := statuses.count(LabelStatus.GUESS):
+    guesses = statuses.count(LabelStatus.GUESS)
+    if guesses:
         log.info(
             "%d rows of %s are still the model's answers, and are no labels. %s", guesses, table.path, HOW_TO_LABEL
         )
     elif not any(labels) and not set(WITHDRAWALS) & set(statuses):
         require(any(counts), f"Every row of {table.path} has an error or is unknown. {HOW_TO_LABEL}")
-        errors = ", apart from a spreadsheet's errors" * bool(failed)
+        errors = ", apart from a spreadsheet's errors" if failed else ""
         return Unclear(f"{table.path} has no labels in {listing(roles.labels)}{errors}. Fill them in.")
     classes = len({label for given in labels for label in given})
     limits.require_within(classes, limits.CLASSES, table.path, "classes", "Check that --label_column names the labels.")

@@ -31,13 +31,14 @@ def find_photos(project: Project, keys: Iterable[str], searched: Iterable[Path] 
     """Return the file of each of these photos that can be found by its content, apart from the ``searched`` files."""
     wanted, tried, found = set(keys), {path.absolute() for path in searched}, {}
     former = project.file_hashes()
-    for path in likely_files(project, wanted.copy()) if wanted else ():
-        key, file_hash = both_keys(path) if path not in tried else ("", "")
-        for known_as in wanted & {key, former.get(file_hash, file_hash)}:
-            found[known_as] = path
-            wanted.remove(known_as)
-        if not wanted:
-            break
+    if wanted:
+        for path in likely_files(project, wanted.copy()):
+            key, file_hash = both_keys(path) if path not in tried else ("", "")
+            for known_as in wanted & {key, former.get(file_hash, file_hash)}:
+                found[known_as] = path
+                wanted.remove(known_as)
+            if not wanted:
+                break
     return found
 
 

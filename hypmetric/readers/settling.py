@@ -29,21 +29,25 @@ def settle_labels(found: Listing) -> None:
 
     last = {(example.file.path, example.split): example.file.label for example in examples}
     found.examples = [example for example in examples if example.file.label == last[example.file.path, example.split]]
-    if twice := dict.fromkeys(str(e) for e in examples if e.file.label != last[e.file.path, e.split]):
+    twice = dict.fromkeys(str(e) for e in examples if e.file.label != last[e.file.path, e.split])
+    if twice:
         several = f"{len(twice)} photos are listed under several labels: {listing(twice)}."
         remedy = f"Keep one label for each. To have the last one count, {AS_IT_STANDS}."
         require(bool(found.flags.allow_ambiguous), f"{several} {remedy}")
         log.warning("%s The last one counts.", several)
 
     labels = {example.file.label for example in found.examples} | {name for f in found.features for name in f.labels}
-    if (waiting := sorted(filter(_NOT_YET.fullmatch, labels - found.decided))) and not found.flags.allow_ambiguous:
+    waiting = sorted(filter(_NOT_YET.fullmatch, labels - found.decided))
+    if waiting and not found.flags.allow_ambiguous:
         remedy = f"Rename it to unlabelled, or take it out. If it is a class, {AS_IT_STANDS}."
         raise InputError(f"{listing(waiting)} may be a class, or may hold what has none yet. {remedy}")
-    if (doubtful := sorted(filter(_DOUBTFUL.fullmatch, labels - found.decided))) and labels != {"-1", "1"}:
+    doubtful = sorted(filter(_DOUBTFUL.fullmatch, labels - found.decided))
+    if doubtful and labels != {"-1", "1"}:
         log.warning("These count as classes: %s. If one stands for no label, take its examples out.", listing(doubtful))
     spellings: dict[object, set[str]] = {}
     for label in labels:
         folded = unicodedata.normalize("NFKC", label).casefold().strip(" .")
         spellings.setdefault(as_spreadsheets_save(folded), set()).add(label)
-    if alike := sorted(" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1):
+    alike = sorted(" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1)
+    if alike:
         log.warning("These count as different classes, though they differ only in spelling: %s", listing(alike))

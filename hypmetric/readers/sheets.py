@@ -151,7 +151,8 @@ def _with_whole_labels(grid: Grid) -> Grid:
 def _text_lines(path: Path, wanted: LayoutFlags, separators: str) -> tuple[list[Line], str, int | None]:
     """Return a text file's lines, the separator that makes the most sense of the first, and the header's position."""
     text, tops = read_text(path, wanted.encoding), {}
-    if stated := _STATED.match(text):
+    stated = _STATED.match(text)
+    if stated:
         text, separators = text[stated.end() :], stated[1]
     if not text.strip():
         return [], "", None
@@ -222,7 +223,8 @@ def _workbook_lines(path: Path, wanted: LayoutFlags, skipped: Skipped) -> list[L
 
     def count(cells: int) -> None:
         nonlocal made
-        limits.require_within(made := made + cells, limits.WORKBOOK_CELLS, path, "cells", "Save the table as CSV.")
+        made = made + cells
+        limits.require_within(made, limits.WORKBOOK_CELLS, path, "cells", "Save the table as CSV.")
 
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist() if member.filename.endswith(".xml"))

@@ -51,7 +51,8 @@ def same_classes(names: Iterable[Any], known: Iterable[Any]) -> dict[Any, Any]:
     found = {}
     for name in wanted - exact:
         unnumbered = {one for one in by_key.get(spelling_key(in_words(name)), ()) if not str(one)[:1].isdecimal()}
-        if len(meant := by_key.get(spelling_key(name)) or unnumbered) == 1:
+        meant = by_key.get(spelling_key(name)) or unnumbered
+        if len(meant) == 1:
             (found[name],) = meant
     uses = Counter(found.values())
     return {name: meant for name, meant in found.items() if uses[meant] == 1}

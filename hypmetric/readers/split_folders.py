@@ -22,7 +22,8 @@ def _by_any_name(siblings: list[Path]) -> dict[Path, str]:
 
 def _is_doubled(folder: Path) -> bool:
     """Return whether the folder holds only classes in a folder of its own name, as unpacking an archive leaves it."""
-    return subfolders(folder) == [inner := folder / folder.name] and bool(subfolders(inner)) and not tables_in(folder)
+    inner = folder / folder.name
+    return subfolders(folder) == [inner] and bool(subfolders(inner)) and not tables_in(folder)
 
 
 def split_folders(root: Path, flags: LayoutFlags) -> dict[Path, str]:

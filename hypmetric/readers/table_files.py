@@ -44,7 +44,8 @@ def candidate_tables(root: Path, images: Sequence[Path], homes: Collection[Path]
     files = tables_in(root)
     files += [] if any(map(split_of_file, files)) else _tables_apart(root, images)
     files = [path for path in files if os.access(path, os.R_OK)]
-    if guesses := [path for path in files if path.suffix.lower() in TEXT and written_by_classify(path)]:
+    guesses = [path for path in files if path.suffix.lower() in TEXT and written_by_classify(path)]
+    if guesses:
         log.warning("%s holds the answers of `classify`, and is not read. To use it, name it itself.", listing(guesses))
     of_arrays = [path for path in files if path.suffix.lower() in arrays.LOADERS and not arrays.is_label_file(path)]
     of_rows = [path for path in files if path.suffix.lower() not in arrays.LOADERS and path not in guesses]

@@ -118,7 +118,8 @@ def tables_in(folder: Path) -> list[Path]:
 
 def split_of_file(path: Path) -> str:
     """Return the split that a file's name states, as ``train.csv`` does, or ``base.json`` beside ``novel.json``."""
-    if (split := split_in(path.stem)) or not split_in(path.stem, ambiguous=True):
+    split = split_in(path.stem)
+    if split or not split_in(path.stem, ambiguous=True):
         return split
     return splits_among(other.stem for other in tables_in(path.parent) if other.suffix == path.suffix).get(
         path.stem, ""

@@ -31,7 +31,8 @@ def origin_for(features: NDArray[Any]) -> Origin | None:
 
     The mean is rounded to float32, unless the offset is so large that it needs float64.
     """
-    if (offset := offset_in_spreads(features)) < LARGE:
+    offset = offset_in_spreads(features)
+    if offset < LARGE:
         return None
     mean = features.mean(0, np.float64)
     return tuple((mean if offset > LOSSY else mean.astype(np.float32)).tolist())

@@ -45,7 +45,8 @@ def collected_warnings() -> Iterator[list[str]]:
         def emit(self, record: logging.LogRecord) -> None:
             warnings.append(record.getMessage())
 
-    log.addHandler(collector := Collector(logging.WARNING))
+    collector = Collector(logging.WARNING)
+    log.addHandler(collector)
     try:
         yield warnings
     finally:

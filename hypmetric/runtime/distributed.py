@@ -17,12 +17,14 @@ def _group() -> Any:
 
 def rank() -> int:
     """Return the number of this process, counted from 0."""
-    return int(group.get_rank()) if (group := _group()) else 0
+    group = _group()
+    return int(group.get_rank()) if group else 0
 
 
 def world_size() -> int:
     """Return how many processes share the run."""
-    return int(group.get_world_size()) if (group := _group()) else 1
+    group = _group()
+    return int(group.get_world_size()) if group else 1
 
 
 def on_all(step: Callable[[], T]) -> list[T]:
@@ -52,5 +54,6 @@ def on_first(step: Callable[[], T]) -> T:
 
 def take_from_first(tensors: Iterable[Any]) -> None:
     """Overwrite these tensors in every process with those of the first."""
-    for tensor in tensors if world_size() > 1 else ():
-        _group().broadcast(tensor, 0)
+    if world_size() > 1:
+        for tensor in tensors:
+            _group().broadcast(tensor, 0)

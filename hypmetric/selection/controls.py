@@ -183,7 +183,8 @@ def tune_controls(
         key = digest(code_digest(), data, name, tuner.grids[name], list(map(asdict, tuner.preparations)))
         key = digest(key, tuner.budget) if HEADS[name].trains else key
         folders[name] = cache_entry("controls", key, about=f"the tuned {name} control")
-        if stored := checkpoints.load_cached(folders[name] / "control.pt", "control"):
+        stored = checkpoints.load_cached(folders[name] / "control.pt", "control")
+        if stored:
             found[name] = Tuned(*(stored[field] for field in Tuned._fields))
     for costly in (False, True):
         missing = [name for name in names if name not in found and tuner.is_costly(name) == costly]

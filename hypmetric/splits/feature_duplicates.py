@@ -120,6 +120,7 @@ def _near_duplicates(members: Tensor, within: float, between: float, of_photos: 
     across = ACROSS * between if of_photos or len(members) <= FEW else min(ACROSS * between, WITHIN * farthest)
     reach = max(within * min(usual, between), across)
     are_near = distances <= reach
-    for rows in () if of_photos else chains(linked(are_near), distances, reach):
-        are_near[rows[:, None], rows] = False
+    if not of_photos:
+        for rows in chains(linked(are_near), distances, reach):
+            are_near[rows[:, None], rows] = False
     return linked(are_near)

@@ -45,7 +45,8 @@ class FreshFeatures:
         self._features = torch.empty(0, encoder.dim)
 
     def __call__(self, rows: Indices) -> Tensor:
-        if len(new := np.unique(rows[self._places[rows] < 0])):
+        new = np.unique(rows[self._places[rows] < 0])
+        if len(new):
             encoded = self._extractor.batches(new, lambda some: self.images(some).cpu(), name=self.corpus.name)
             known, self._features = len(self._features), torch.cat([self._features, *encoded])
             self._places[new] = known + np.arange(len(new))

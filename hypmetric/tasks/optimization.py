@@ -84,7 +84,8 @@ def _scheduled(schedule: LRScheduler, settings: ModelSettings, trainer: Trainer,
 def _what_it_counts(schedule: LRScheduler, epochs: int | None, steps: int | None) -> str:
     """Tell from its kind and its length whether a scheduler counts epochs or steps, or refuse it if that is unclear."""
     lengths = {name: length for name in LENGTHS if (length := getattr(schedule, name, None))}
-    if milestones := getattr(schedule, "milestones", None):
+    milestones = getattr(schedule, "milestones", None)
+    if milestones:
         lengths["milestones"] = min(milestones)
     name, length = next(iter(lengths.items()), ("", 0))
     if isinstance(schedule, CyclicLR) or (isinstance(schedule, OneCycleLR) and length != epochs):

@@ -1,5 +1,8 @@
 """The callbacks that count curvatures and hard queries."""
 
+import subprocess
+import sys
+
 import torch
 
 from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
@@ -14,3 +17,8 @@ def test_callbacks_count_without_reading_values_on_the_host():
         assert callback.count(outputs).tolist() == expected
         for _ in range(2):  # A meta tensor has no values, so any transfer would raise.
             callback.add("train", {name: tensor.to("meta") for name, tensor in outputs.items()})
+
+
+def test_the_package_gives_its_callbacks():
+    code = "import hypmetric; hypmetric.callbacks.HardPairRatio(), hypmetric.callbacks.CurvatureHistogram()"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -259,6 +259,19 @@ def test_a_classifier_and_an_encoder_of_format_4(cli):
     assert list(encoder.spec.trained_classes) == ["cat", "dog", "fox"]
 
 
+def test_a_run_with_the_former_name_of_the_hyperbolic_protonet(cli):
+    old = results_of(THREE / "protonet")["heads"]
+    renamed = {name.replace("protonet", "hyp_protonet"): pytest.approx(figures) for name, figures in old.items()}
+    assert set(renamed) >= {"hyp_protonet", "hyp_protonet_control"}
+    cli("test", f"--ckpt_path={THREE}/protonet", "--run_dir=tested")
+    assert results_of("tested")["heads"] == renamed
+    cli("run", THREE / "protonet/config.yaml", "--run_dir=again")
+    assert results_of("again")["heads"]["hyp_protonet"] == renamed["hyp_protonet"]
+    cli("report", THREE / "protonet", "again", "--output=both.html")
+    assert "Head: hyp_protonet." in Path("both.html").read_text()
+    cli("classify", samples.photos(Path("photos"), ["a", "b"], 2), "--support=photos", f"--model={THREE}/protonet")
+
+
 def test_a_maml_classifier_and_a_pretrained_encoder_of_format_3(cli):
     samples.photos(Path("photos"), ["cat", "dog", "fox"], 2, seed=1)
     cli("classify", "photos", f"--model={THREE}/maml.pt", "--top_k=2", "--output=new.csv")

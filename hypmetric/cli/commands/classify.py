@@ -110,7 +110,8 @@ def main(arguments: Sequence[str]) -> str:
         withdrawn = gathering.withdrawn_from(request.sources, predictor.support)
         write_review(options.review, predictor, guesses, encoded.features, withdrawn, listed=bool(options.support))
         flag = "--add" if options.model and not options.support else "--support"
-        flag += ", with --classes again" * bool(options.classes)
+        if options.classes:
+            flag += ", with --classes again"
         log.info("Open %s to check the labels, and give the manifest that it saves to %s.", options.review, flag)
     if options.support and not options.unlabelled:
         log.info("With few examples, learning from the photos themselves adds accuracy: give them as --unlabelled too.")

@@ -33,7 +33,8 @@ def main(arguments: Sequence[str]) -> str:
     made_from = [path for path in (options.model, *options.support, *options.add) if path]
     subject = {
         "data": [relative_path(path, folder) for path in options.labelled],
-        "classifier": [relative_path(path, folder) for path in made_from] + ["class names"] * bool(options.classes),
+        "classifier": [relative_path(path, folder) for path in made_from]
+        + (["class names"] if options.classes else []),
         "encoder": with_relative_paths(request.encoder.encoder.spec.name, folder),
     }
     trained_on = _trained_on(request.model_file, sources)

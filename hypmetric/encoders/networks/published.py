@@ -165,7 +165,9 @@ class TransformersNetwork(nn.Module):
 
     def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any, **kwargs: Any) -> None:
         """Rename stored weights to the names that the installed ``transformers`` uses, before PyTorch loads them."""
-        if stored := _taken(state_dict, prefix := f"{prefix}model."):
+        prefix = f"{prefix}model."
+        stored = _taken(state_dict, prefix)
+        if stored:
             state_dict |= {prefix + name: value for name, value in as_in_memory(self.model, stored).items()}
 
     def forward(self, pixels: Tensor) -> Tensor:

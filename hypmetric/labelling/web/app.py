@@ -132,7 +132,8 @@ class Endpoints:
         return _json({"nearest": near(key, examples, NEAREST), "similar": near(key, self.workspace.keys, SIMILAR)})
 
     def _file(self, key: str) -> Path:
-        if (file := self.workspace.album.files.get(key)) is None:
+        file = self.workspace.album.files.get(key)
+        if file is None:
             raise HTTPException(404)
         return file
 
@@ -147,7 +148,8 @@ class Endpoints:
             if "full" not in request.query_params:
                 data = small_jpeg(data, tone_mapping, THUMBNAIL)
             elif not data.startswith(b"\xff\xd8\xff"):  # Browsers cannot show most other formats, or their tones.
-                load_image(data, tone_mapping=tone_mapping).save(file := io.BytesIO(), "PNG", compress_level=1)
+                file = io.BytesIO()
+                load_image(data, tone_mapping=tone_mapping).save(file, "PNG", compress_level=1)
                 data, kind = file.getvalue(), "png"
         except UnreadableImage as error:
             raise HTTPException(404) from error
@@ -178,7 +180,8 @@ class Endpoints:
         if action == "audit":
             return _described(workspace.draw(AUDITED, seen))
         if action == "target":
-            require_target(target := float(asked["target"]))
+            target = float(asked["target"])
+            require_target(target)
             workspace.project.set_note("target", target)
             self._target = target
             return _json({})

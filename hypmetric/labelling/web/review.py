@@ -26,7 +26,8 @@ Example = tuple[str, str, Path]  # The key, the label and the file.
 
 def _nearest_examples(predictor: Predictor, features: Tensor) -> list[list[str]]:
     """Return, for each of the features ``[N, n]``, the keys of the nearest examples after the head's preparation."""
-    if (support := predictor.support) is None or not support.keys:
+    support = predictor.support
+    if support is None or not support.keys:
         return [[] for _ in features]
     prepare = predictor.head.preparation
     examples, count = prepare(support.features), min(NEAREST, len(support.labels))

@@ -240,10 +240,12 @@ def measure(
     measured, notes = given.without(seen | trained | given.unchecked), _notes_on_left_out(given, seen, trained, sources)
     require(bool(measured.labels), " ".join(["No photo is left to measure with.", *notes]))
     measured, own_groups = _without_own_groups(predictor, measured, notes)
-    if others := [name for name in measured.labels if name not in classes]:
+    others = [name for name in measured.labels if name not in classes]
+    if others:
         names = listing(sorted(set(others)))
         notes.append(f"{len(others)} photos are not in the accuracy, as the classifier lacks their classes: {names}.")
-    if unmeasured := sorted(classes.keys() - measured.labels):
+    unmeasured = sorted(classes.keys() - measured.labels)
+    if unmeasured:
         notes.append(f"No photo measures {listing(unmeasured)}.")
     score = _figures(predictor, measured, folder)
     for note in notes:

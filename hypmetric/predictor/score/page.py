@@ -29,7 +29,8 @@ def _summary(score: Score, nested: bool) -> list[str]:
         f"{score['precision']:.1f} and an F1 of {score['f1']:.1f}. The chosen class has a mean probability of "
         f"{score['mean_probability']:.1f}%, and the calibration error is {score['calibration_error']:.1f} points."
     ]
-    if (own := score["own_groups"]) and not own["are_all"]:
+    own = score["own_groups"]
+    if own and not own["are_all"]:
         low, high = own["interval"]
         lines.append(
             f"Apart from that, {own['accuracy']:.1f}% of {own['photos']:,} photos from the examples' own {own['kind']} "
@@ -40,7 +41,8 @@ def _summary(score: Score, nested: bool) -> list[str]:
             f"At confidence {group['confidence']}, the coarse answer is a class for {group['at_class']:.0f}% of the "
             f"photos and a group for {group['at_group']:.0f}%. Of those, {group['right']['accuracy']:.1f}% are right."
         )
-    if unknown := score["unknown"]:
+    unknown = score["unknown"]
+    if unknown:
         others = f", and {unknown['strangers_rejected']:.0f}% of the others" if score["strangers"] else ""
         lines.append(
             f"Called unknown: {unknown['known_rejected']:.0f}% of the photos of known classes{others}. For the share "
