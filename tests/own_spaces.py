@@ -86,3 +86,43 @@ class Partial(hypmetric.Head):
 
     def compare(self, queries, classes):
         return -torch.cdist(queries[..., self.columns], classes[..., self.columns])
+
+
+class Wrapping(ByHand):
+    """It calls ``embed`` through a container."""
+
+    def __init__(self, dim, width):
+        super().__init__(dim, width)
+        self.network = nn.Sequential(self.embed)
+
+    def _moved(self, points):
+        return self.network(points)
+
+
+class Reading(Plane):
+    """It names ``embed``, and does not call it."""
+
+    def compare(self, queries, classes):
+        return -torch.cdist(queries[..., : self.embed.out_features], classes)
+
+
+class Naming(hypmetric.Head):
+    """Its parts have the names that come to mind first, and its curvature is learned."""
+
+    def __init__(self, dim):
+        super().__init__()
+        self.pairs = self.nearness = self.embedded = self.embedding_map = nn.Identity()
+        self.log_c = nn.Parameter(torch.tensor(0.1))
+
+    @property
+    def embedding_space(self):
+        return hypmetric.Space(self.log_c.exp(), tangent=True)
+
+    def midpoint(self, support, c):
+        return geometry.tangent_midpoint(support, c)
+
+    def summarize(self, support):
+        return self.midpoint(self.embedded(self.embedding_map(support)), 1.0)
+
+    def compare(self, queries, classes):
+        return -self.nearness(geometry.pairwise_tangent_distance(self.pairs(queries), classes, self.log_c.exp()))

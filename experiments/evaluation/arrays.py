@@ -1,5 +1,6 @@
 """A run's embeddings, distances and curvatures as arrays, for the user's own figures."""
 
+from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,12 @@ def _prototypes(head: Head, points: Tensor, labels: Indices, keeps_classes: bool
     if stored is not None:
         return stored.flatten(0, 1), np.arange(len(stored)).repeat(stored.shape[1])
     present = np.unique(labels)
-    return torch.stack([head.midpoint(points[torch.from_numpy(labels == number)]) for number in present]), present
+    return torch.stack([head.stand_in_for(points[torch.from_numpy(labels == number)]) for number in present]), present
 
 
 def _pairs(head: Head, points: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
     """Compare embedded points ``[N, d]`` with prototypes ``[P, d]``, a few at a time. Each result is ``[N, P]``."""
-    parts = [head.pairs(some, prototypes) for some in points.split(QUERIES)]
+    parts = [head.measure_pairs(some, prototypes) for some in points.split(QUERIES)]
     return {name: torch.cat([part[name].cpu() for part in parts]) for name in parts[0]}
 
 
@@ -79,11 +80,11 @@ def run_arrays(
     head, classes, labels = head.to(where), np.array(splits.corpus.classes, dtype=str), splits.labels("test")
     keeps_classes = task.kind == "classification" and task.built.classes == splits.corpus.classes
     with torch.no_grad():
-        points = head.embedded(head.preparation(features(splits.rows["test"]).to(where))).flatten(1)
+        points = head.to_own_space(head.preparation(features(splits.rows["test"]).to(where))).flatten(1)
         prototypes, owners = _prototypes(head, points, labels, keeps_classes)
         tensors = {"embeddings": head.in_learned_space(points), "prototypes": head.in_learned_space(prototypes)}
         tensors |= _pairs(head, points, prototypes)
-    space = {name: np.array(value) for name, value in head.embedding_space._asdict().items()}
+    space = {name: np.array(value) for name, value in asdict(head.embedding_space).items()}
     names = np.array([splits.corpus.name(row) for row in splits.rows["test"]], dtype=str)
     text = {"names": names, "labels": classes[labels], "prototype_labels": classes[owners]}
     return text | {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()} | space

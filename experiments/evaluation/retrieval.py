@@ -108,9 +108,9 @@ def retrieval_rows(contest: Contest, scores: list[HeadScore]) -> Iterator[Retrie
         if prepare.steps is None:  # Far from the origin, the ball's distance would measure little but the norms.
             sample = features(rows[queries]).to(contest.device)
             prepare = FeaturePreparation().fit(Preparation(), sample, labels[queries].to(contest.device))
-        nearness = head.nearness if _compares_pairs(score) else partial(_in_its_space, head)
+        nearness = head.nearness_to_images if _compares_pairs(score) else partial(_in_its_space, head)
         return retrieved(
-            nearness, lambda at: head.embedded(prepare(features(rows[at]).to(contest.device))), labels, queries
+            nearness, lambda at: head.to_own_space(prepare(features(rows[at]).to(contest.device))), labels, queries
         )
 
     distances = [score for score in scores if _compares_pairs(score) or _has_a_space(score)]

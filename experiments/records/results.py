@@ -25,7 +25,7 @@ Results = dict[str, Any]
 
 def _narrowed(task: "HeadTask") -> list[str]:
     """Return a note if some controls see more dimensions than the head does."""
-    wide = [name for name, head in task.built.heads().items() if head.embedding_map is None]
+    wide = [name for name, head in task.built.heads().items() if head.embedding_dim_map is None]
     if task.settings.embedding_dim is None or not wide:
         return []
     untrained = f"These have nothing to train, and so keep all {task.built.dim} features: {listing(wide)}."

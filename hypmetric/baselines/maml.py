@@ -117,7 +117,7 @@ class MAML(Head):
     def _logits(self, network: nn.Module, images: Tensor, weights: Weights) -> Tensor:
         encoder_weights = {name: weight for name, weight in weights.items() if name != LAYER}
         features = functional_call(network, encoder_weights, images)
-        return self.compare(self.embedded(self.preparation(features)), weights[LAYER])
+        return self.compare(self.to_own_space(self.preparation(features)), weights[LAYER])
 
     def _episode(self, network: nn.Module, shown: Tensor, asked: Tensor, ways: int) -> Tensor:
         """Return logits ``[Q, P]``, for support images ``[P·S, 3, H, W]`` in the order of their classes."""
@@ -127,7 +127,9 @@ class MAML(Head):
                 start: Weights = {**dict(network.named_parameters()), LAYER: self._start(ways)}
                 weights = self.inner_loop(partial(self._logits, network, shown), start, labels)
             else:
-                weights = {LAYER: self._adapted_layer(self.embedded(self.preparation(network(shown))), labels, ways)}
+                weights = {
+                    LAYER: self._adapted_layer(self.to_own_space(self.preparation(network(shown))), labels, ways)
+                }
         with batch_statistics(network, tracked=self.training):  # A classifier will need running statistics.
             return self._logits(network, asked, weights)
 

@@ -76,7 +76,7 @@ def _count_intact_rows(path: Path, dim: int) -> int:
 class Images(Protocol):
     """What the cache needs of a data set: numbered images, and a ``fingerprint`` that hashes their contents.
 
-    ``tone_mapped`` says whether the set has images whose pixels depend on the rule in ``images/tones.py``.
+    ``tone_mapped`` says whether the set has images whose pixels depend on the rule in ``images/tone_mapping.py``.
     """
 
     root: Path | str | None

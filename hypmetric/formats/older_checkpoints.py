@@ -26,6 +26,8 @@ def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
         return checkpoint
     weights, task = upgraded_weights(checkpoint["state_dict"]), checkpoint["task"]
     task = _upgraded_task(task if "kind" in task else _task_from_format_1(task, weights))
+    if checkpoint.get("format", 1) < 4:  # There was no hook `embed`, so a head that has one has called it itself.
+        task["embeds_itself"] = True
 
     # Formats 1 and 2 kept the adaptive head's choices apart from its weights.
     chosen, usual = task.pop("choices", None), choices_of(task["settings"])

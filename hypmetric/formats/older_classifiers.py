@@ -21,6 +21,7 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         "encoder": stored["encoder"] and older_encoders.upgraded(stored["encoder"]),
         "calibration": {"head": head_in_words} | with_logit_scale(stored["calibration"]),
         "support": stored.get("support") and _upgraded_support(stored["support"]),
+        "embeds_itself": stored.get("embeds_itself", True),  # Before format 4 there was no hook `embed`.
         "grey_stack": stored.get("grey_stack", stored.get("format", 1) < 3),
     }
 

@@ -19,7 +19,8 @@ HEADS_IN_RESULTS = ("head", "heads", "gain", "gains", "controls", "preparation",
 def with_new_names(value: Any) -> Any:
     """Rename the heads in a name, or in the keys and values of lists and dictionaries that hold only heads' names."""
     if isinstance(value, dict):
-        return {with_new_names(key): with_new_names(inner) for key, inner in value.items()}
+        renamed = {with_new_names(key): with_new_names(inner) for key, inner in value.items()}
+        return renamed | {key: value[key] for key in value.keys() & {"options"}}  # Those may be the user's own.
     if isinstance(value, list):
         return list(map(with_new_names, value))
     return RENAMED_HEADS.get(value, value) if isinstance(value, str) else value
@@ -27,7 +28,13 @@ def with_new_names(value: Any) -> Any:
 
 def upgraded_settings(model: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return a ``model`` section, or flat keys that start with ``prefix``, with today's names for the heads."""
-    return model | {key: with_new_names(model[key]) for key in (f"{prefix}head", f"{prefix}controls") if key in model}
+
+    def renamed(entry: Any) -> Any:
+        if isinstance(entry, list):
+            return list(map(renamed, entry))
+        return RENAMED_HEADS.get(entry, entry) if isinstance(entry, str) else entry  # A dictionary is the user's own.
+
+    return model | {key: renamed(model[key]) for key in (f"{prefix}head", f"{prefix}controls") if key in model}
 
 
 def with_renamed_heads(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """The space in which a head's embeddings lie, which figures and arrays need in order to measure there."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from hypmetric.errors import require
 from hypmetric.geometry.ball import expmap0, logmap0
 from hypmetric.geometry.tangent import pairwise_tangent_distance, tangent_midpoint
 
 
-class Space(NamedTuple):
+@dataclass(frozen=True)
+class Space:
     """Euclidean space, or a Poincaré ball.
 
     Attributes:
@@ -19,6 +21,11 @@ class Space(NamedTuple):
 
     curvature: float = 0.0
     tangent: bool = False
+
+    def __post_init__(self) -> None:
+        given: object = self.curvature  # A learned one comes as a tensor.
+        object.__setattr__(self, "curvature", float(given.detach() if isinstance(given, Tensor) else self.curvature))
+        require(self.curvature >= 0, f"A Space of curvature -c takes c, which is 0 or more, not {self.curvature:g}.")
 
     @property
     def is_hyperbolic(self) -> bool:

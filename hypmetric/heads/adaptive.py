@@ -156,7 +156,7 @@ class AdaptiveHead(Head):
     def remoteness(self, traceable: bool = False) -> Callable[[Tensor], Tensor]:
         """Measure every query's adapted distances. Those of easy and hard queries could not be compared."""
         score = self.against(self.prototypes, mine=False, plan=batching.Dense if traceable else batching.Blocked)
-        return lambda points: -score(self.embedded(points)).logits.amax(-1) * self.log_temperature[1].exp()
+        return lambda points: -score(self.to_own_space(points)).logits.amax(-1) * self.log_temperature[1].exp()
 
     def compare(self, queries: Tensor, classes: Tensor) -> Scores:
         if queries.dim() == classes.dim() == 2:
@@ -184,22 +184,22 @@ class AdaptiveHead(Head):
 
     @property
     def has_own_space(self) -> bool:
-        return isinstance(self.map, SharedMap) or self.distance.shared is not None or self.embedding_map is not None
+        return isinstance(self.map, SharedMap) or self.distance.shared is not None or self.embedding_dim_map is not None
 
     def in_learned_space(self, points: Tensor) -> Tensor:
         return self.distance.turned(points)
 
-    def midpoint(self, points: Tensor) -> Tensor:
+    def stand_in_for(self, points: Tensor) -> Tensor:
         return self._midpoints(points)
 
     def stored_prototypes(self, width: int) -> Tensor:
         return self.prototypes
 
-    def pairs(self, queries: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
+    def measure_pairs(self, queries: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
         terms = self.distance.terms(queries, query=True), self.distance.terms(prototypes, query=False)
         return self.distance.between(*terms)._asdict() | {"fixed_distances": self.distance.fixed(queries, prototypes)}
 
-    def nearness(self, queries: Tensor, images: Tensor) -> Tensor:
+    def nearness_to_images(self, queries: Tensor, images: Tensor) -> Tensor:
         distances: Tensor = self.distance(queries, images)  # Mining is a matter of classes, so every pair is adapted.
         return -distances
 
@@ -207,12 +207,12 @@ class AdaptiveHead(Head):
 
     @property
     def learns_classes(self) -> bool:  # type: ignore[override]
-        return self.shift is not None or isinstance(self.map, SharedMap) or self.embedding_map is not None
+        return self.shift is not None or isinstance(self.map, SharedMap) or self.embedding_dim_map is not None
 
     @property
     def keeps_summaries(self) -> bool:  # type: ignore[override]
         """Learned prototypes keep their start, unless an embedding map moves the points too far for them to follow."""
-        return self.shift is not None and self.embedding_map is None
+        return self.shift is not None and self.embedding_dim_map is None
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:
         self.distance.base_curvature, self.restore_radius = curvature, restore_radius

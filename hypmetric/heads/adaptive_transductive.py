@@ -117,7 +117,7 @@ class AdaptiveTransductiveHead(TransductiveHead):
 
     @property
     def has_own_space(self) -> bool:
-        return self.inductive is not None or self.embedding_map is not None
+        return self.inductive is not None or self.embedding_dim_map is not None
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         learner = self._learner()

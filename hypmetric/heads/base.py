@@ -18,6 +18,7 @@ from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.mining import Miner
 from hypmetric.heads.preparation import FeaturePreparation
 from hypmetric.heads.scores import Scores, joined
+from hypmetric.runtime.console import log
 
 NUMBERS_LR = 1e-2  # The learning rate of single numbers, such as a temperature, which must travel far in few steps.
 
@@ -93,15 +94,16 @@ class Head(Fitted, ABC):
     learns_classes = True  # Whether training fits it to the classes of a classification, as in logistic regression.
     keeps_summaries = False  # Whether its stored summaries are only a start, which training must leave as they are.
     needs_images = False  # Whether it runs the encoder on each episode, in `on_images`.
+    embeds_itself: bool | None = None  # Whether `embed` is the head's own to call. `None` is yet to be found out.
     fixed_ways: int | None = None  # The ways of its training episodes, if its weights fit only so many.
     classes: Tensor
     miner: Miner | None  # Tells hard queries from easy ones, in a head that treats them differently.
-    embedding_map: EmbeddingMap | None  # The linear map of `model.embedding_dim`, which comes before `embed`.
+    embedding_dim_map: EmbeddingMap | None  # The linear map of `model.embedding_dim`, which comes before `embed`.
 
     def __init__(self, *buffers: str) -> None:
         super().__init__("classes", *buffers)
         self.preparation = FeaturePreparation()
-        self.miner, self.embedding_map = None, None
+        self.miner, self.embedding_dim_map = None, None
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -144,7 +146,7 @@ class Head(Fitted, ABC):
 
     def forward(self, support: Tensor, queries: Tensor) -> Tensor:
         """Return logits ``[..., Q, P]`` for unprepared features ``[..., P, S, n]`` and ``[..., Q, n]``."""
-        support, queries = (self.embedded(self.preparation(features)) for features in (support, queries))
+        support, queries = (self.to_own_space(self.preparation(features)) for features in (support, queries))
         return self.scores(queries, self.summarize(support)).logits
 
     def episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool = True) -> Scores:
@@ -152,13 +154,13 @@ class Head(Fitted, ABC):
 
         Without ``mine``, a head that has a miner treats every query as hard.
         """
-        embedded = self.embedded(points)
+        embedded = self.to_own_space(points)
         scores = self._episodes(embedded, support, queries, mine)
         return scores._replace(embeddings=chunks.take(embedded, queries)) if self.training else scores
 
     def classify(self, points: Tensor, mine: bool = True) -> Scores:
         """Score prepared features ``[Q, n]`` against the stored classes. ``mine`` is as in ``episodes``."""
-        embedded = self.embedded(points)
+        embedded = self.to_own_space(points)
         scores = self._classify(embedded, mine)
         return scores._replace(embeddings=embedded) if self.training else scores
 
@@ -168,12 +170,12 @@ class Head(Fitted, ABC):
         A ``traceable`` scorer has no loop or branch that depends on its input, so that it can be exported.
         """
         score = self._scorer(traceable)
-        return lambda points: score(self.embedded(points))
+        return lambda points: score(self.to_own_space(points))
 
     @torch.no_grad()
     def fit_classes(self, points: Tensor, labels: Tensor) -> Self:
         """Store a summary of each class, from prepared features ``[N, n]`` with labels ``0 … P-1``."""
-        self._fit_classes(self.embedded(points), labels)
+        self._fit_classes(self.to_own_space(points), labels)
         return self
 
     def remoteness(self, traceable: bool = False) -> Callable[[Tensor], Tensor]:
@@ -236,17 +238,26 @@ class Head(Fitted, ABC):
     @property
     def _has_embed_hook(self) -> bool:
         is_written = "embed" in vars(self) or type(self).embed is not Head.embed
-        return is_written and not calls_embed_itself(type(self))
+        return is_written and not self.embeds_itself
+
+    def find_who_embeds(self, like: Tensor) -> None:
+        """Leave ``embed`` to a head that calls it itself, on features ``like [..., n]``. This is found out once."""
+        if self.embeds_itself is None and self._has_embed_hook:
+            self.embeds_itself = calls_embed_itself(self, like)
+            if self.embeds_itself:
+                remedy = "Remove those calls, and figures and arrays will show its space."
+                log.warning("%s calls embed itself, so that is left to it. %s", type(self).__name__, remedy)
 
     @property
     def has_own_space(self) -> bool:
         """Whether it moves the prepared features before it compares them."""
-        return self._has_embed_hook or self.embedding_map is not None
+        return self._has_embed_hook or self.embedding_dim_map is not None
 
-    def embedded(self, points: Tensor) -> Tensor:
-        """Pass prepared features ``[..., n]`` through any ``embedding_map`` and then ``embed``, to ``[..., d]``."""
-        if self.embedding_map is not None:
-            points = self.embedding_map(points)
+    def to_own_space(self, points: Tensor) -> Tensor:
+        """Pass prepared features ``[..., n]`` through any ``embedding_dim_map`` and then ``embed``, to ``[..., d]``."""
+        if self.embedding_dim_map is not None:
+            points = self.embedding_dim_map(points)
+        self.find_who_embeds(points)
         if not self._has_embed_hook:
             return points
         rows = points.flatten(0, -2)
@@ -260,7 +271,7 @@ class Head(Fitted, ABC):
         """Return embedded points or prototypes ``[..., d]`` after any further step that all pairs share."""
         return points
 
-    def midpoint(self, points: Tensor) -> Tensor:
+    def stand_in_for(self, points: Tensor) -> Tensor:
         """Return one point ``[d]`` that stands for embedded points ``[N, d]``."""
         return self.embedding_space.midpoint(points)
 
@@ -268,11 +279,11 @@ class Head(Fitted, ABC):
         """Return the stored classes as ``K`` embedded points each, ``[P, K, width]``, if its summaries are such."""
         return self.classes[:, None] if self.classes.shape[1:] == (width,) else None
 
-    def pairs(self, queries: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
+    def measure_pairs(self, queries: Tensor, prototypes: Tensor) -> dict[str, Tensor]:
         """Return the ``distances`` of embedded points ``[Q, d]`` and ``[P, d]``, and perhaps more, each ``[Q, P]``."""
         return {"distances": self.embedding_space.distances(queries, prototypes)}
 
-    def nearness(self, queries: Tensor, images: Tensor) -> Tensor:
+    def nearness_to_images(self, queries: Tensor, images: Tensor) -> Tensor:
         """Return how near embedded queries ``[Q, d]`` are to images ``[N, d]``, each as a class of one example."""
         classes = self.summarize(images[:, None])
         return torch.cat([self.scores(some, classes).logits for some in chunks.query_chunks(queries, classes)])
@@ -285,13 +296,13 @@ class Head(Fitted, ABC):
         return next(self.parameters(), None) is not None
 
     def trainable_groups(self) -> list[dict[str, Any]]:
-        """Return ``parameter_groups`` and those of the ``embedding_map``, without the empty ones."""
-        of_map = set(self.embedding_map.parameters() if self.embedding_map else ())
+        """Return ``parameter_groups`` and those of the ``embedding_dim_map``, without the empty ones."""
+        of_map = set(self.embedding_dim_map.parameters() if self.embedding_dim_map else ())
         groups = [
             group | {"params": [weights for weights in group["params"] if weights not in of_map]}
             for group in self.parameter_groups()
         ]
-        groups += groups_by_size(self.embedding_map) if self.embedding_map else []
+        groups += groups_by_size(self.embedding_dim_map) if self.embedding_dim_map else []
         return [group for group in groups if group["params"]]
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:

@@ -26,8 +26,8 @@ class Objective(NamedTuple):
     def __call__(self, head: Head, scores: Scores, labels: Tensor) -> Tensor:
         if self.loss == "triplet":
             return triplet_loss(-scores.logits * self.temperature, labels, self.margin)
-        if head.embedding_map is not None and head.embedding_map.log_scale is not None:
-            scores = scores._replace(logits=head.embedding_map.log_scale.exp() * scores.logits)
+        if head.embedding_dim_map is not None and head.embedding_dim_map.log_scale is not None:
+            scores = scores._replace(logits=head.embedding_dim_map.log_scale.exp() * scores.logits)
         return head.loss(scores, labels, self.label_smoothing)
 
 

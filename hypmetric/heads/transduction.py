@@ -19,7 +19,9 @@ def mark_if_transductive(head: Head, batch: Batch) -> None:
     if not isinstance(batch, Episodes) or head.can.transductive or type(head).__module__.startswith("hypmetric."):
         return
     batch = batch.first(EPISODES)
-    support, queries = (head.embedded(head.preparation(batch.inputs[rows])) for rows in (batch.support, batch.queries))
+    support, queries = (
+        head.to_own_space(head.preparation(batch.inputs[rows])) for rows in (batch.support, batch.queries)
+    )
 
     def answers(asked: torch.Tensor) -> torch.Tensor:
         return head.scores(asked, head.summarize(support)).logits.float().nan_to_num(neginf=0)

@@ -1,4 +1,4 @@
-"""Decoding image files into upright 8-bit RGB. The module ``tones`` decides how deeper values are scaled."""
+"""Decoding image files into upright 8-bit RGB. The module ``tone_mapping`` decides how deeper values are scaled."""
 
 import io
 import struct

@@ -30,6 +30,7 @@ class StoredTask(NamedTuple):
     own_optimization: list[str] | None = None  # Which of `optimizer` and `lr_scheduler` the user has given.
     budget: dict[str, Any] | None = None  # Of Budget, for a task of episodes.
     training_classes: dict[str, Any] | None = None  # Of TrainingClasses, if the head has asked about them.
+    embeds_itself: bool | None = None  # As in Head.
 
 
 def stored_task(checkpoint: Mapping[str, Any]) -> StoredTask:

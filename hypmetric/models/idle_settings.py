@@ -38,7 +38,8 @@ def sample_head(settings: ModelSettings, episodic: bool, own: OwnHeads) -> Head 
 def _lacking(settings: ModelSettings, head: Head | None) -> IdleSettings:
     """Return the settings of other heads."""
     names = set(unused_keys(settings.head))
-    if settings.head == "hyperbolic" and not settings.head_args:  # It is tuned as the control is, which follows these.
+    is_tuned = not settings.head_args and settings.embedding_dim is None
+    if settings.head == "hyperbolic" and is_tuned:  # It is tuned as the control is, which follows these.
         names -= {"base_curvature", "restore_radius", *(["curvature"] if settings.curvature == "tuned" else [])}
     if settings.loss == "triplet":  # That loss reads the distances back from any head's logits.
         names -= {"temperature"}

@@ -124,7 +124,7 @@ class Model(nn.Module):
         if self.training_classes is not None:
             with seeded(0):
                 features = torch.randn(len(self.training_classes.names), 2, self.dim).to(head.classes.device)
-            support = head.embedded(head.preparation(features))
+            support = head.to_own_space(head.preparation(features))
             usual, reverse = (head.scores(support[:2, 0], head.summarize(s)).logits for s in (support, support.flip(0)))
             require(
                 bool((usual - reverse.flip(-1)).norm() <= (usual - reverse).norm()),
@@ -143,6 +143,7 @@ class Model(nn.Module):
             "classes": self.classes,
             "calibration": asdict(self.calibration),
             "training_classes": self.training_classes and self.training_classes._asdict(),
+            "embeds_itself": self.head.embeds_itself,
         }
 
 
@@ -164,6 +165,8 @@ def restored_model(stored: Stored, settings: ModelSettings, own: OwnHeads, encod
     training = _training_classes(stored.get("training_classes"))
     with seeded(0):
         head = settings.build_head(dim, learned, own, stored.get("options"), training)
+    if settings.head not in HEADS and stored.get("embeds_itself"):
+        head.embeds_itself = True
     try:
         head.load_state_dict(stored["head"])
     except RuntimeError as error:

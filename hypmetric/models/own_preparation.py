@@ -37,8 +37,8 @@ SAMPLE, BATCH, STEPS = 6400, 256, 100
 def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings) -> Head:
     rows = some_of_each_class(training.labels, SAMPLE)
     points, labels = training.preparation(training.features[rows]), training.labels[rows]
-    if head.embedding_map is not None:
-        head.embedding_map.start_from(points, labels)
+    if head.embedding_dim_map is not None:
+        head.embedding_dim_map.start_from(points, labels)
     head.fit_classes(points, labels).train().begin_training(seed=0)
 
     def batch() -> Examples:

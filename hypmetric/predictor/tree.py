@@ -10,8 +10,8 @@ class ClassTree(nn.Module):
     """Takes probabilities ``[B, P]`` to the deepest node that is probable enough and its probability, both ``[B]``.
 
     Attributes:
-        names: Each node's path, such as ``Fruit/Apple``: the root, which is empty, the groups, then the classes.
-        lineages: For each class, the nodes from its outermost group down to itself.
+        names: Each node's path, such as ``Fruit/Apple``: the root, which is empty, the inner nodes, then the classes.
+        lineages: For each class, the nodes from its outermost ancestor down to itself.
     """
 
     members: Tensor
@@ -22,26 +22,26 @@ class ClassTree(nn.Module):
         super().__init__()
         self.parents = [tuple(above) for above in parents]
         ancestors = [[above[:depth] for depth in range(1, len(above) + 1)] for above in self.parents]
-        groups = [(), *sorted({group for line in ancestors for group in line})]
-        number = {group: index for index, group in enumerate(groups)}
-        self.lineages = [[*map(number.__getitem__, line), len(groups) + leaf] for leaf, line in enumerate(ancestors)]
-        self.names = ["/".join(group) for group in groups] + list(map(class_path, self.parents, classes))
+        inner = [(), *sorted({node for line in ancestors for node in line})]
+        number = {node: index for index, node in enumerate(inner)}
+        self.lineages = [[*map(number.__getitem__, line), len(inner) + leaf] for leaf, line in enumerate(ancestors)]
+        self.names = ["/".join(node) for node in inner] + list(map(class_path, self.parents, classes))
 
-        members = torch.zeros(len(classes), len(groups))  # Whether each class lies under each group.
+        members = torch.zeros(len(classes), len(inner))  # Whether each class lies under each inner node.
         for leaf, lineage in enumerate(self.lineages):
             members[leaf, lineage[:-1]] = 1
         self.register_buffer("members", members, persistent=False)
-        depths = [*map(len, groups), *map(len, self.lineages)]
+        depths = [*map(len, inner), *map(len, self.lineages)]
         self.register_buffer("depths", torch.tensor(depths, dtype=torch.float32), persistent=False)
 
     @property
     def nested(self) -> bool:
-        """Whether there are any groups."""
+        """Whether there are any nodes between the root and the classes."""
         return any(self.parents)
 
     def forward(self, probabilities: Tensor, confidence: float) -> tuple[Tensor, Tensor]:
-        groups = [probabilities @ self.members[:, 1:]] if self.nested else []
-        of_nodes = torch.cat([torch.ones_like(probabilities[:, :1]), *groups, probabilities], 1)
+        inner = [probabilities @ self.members[:, 1:]] if self.nested else []
+        of_nodes = torch.cat([torch.ones_like(probabilities[:, :1]), *inner, probabilities], 1)
         # Depth decides, and among equally deep nodes the probability. The root always qualifies.
         chosen = torch.where(of_nodes >= confidence, self.depths + of_nodes / 2, -1).argmax(1)
         return chosen, of_nodes.gather(1, chosen[:, None])[:, 0]
@@ -49,5 +49,5 @@ class ClassTree(nn.Module):
 
 def class_path(above: tuple[str, ...], label: object) -> str:
     """Return a class's path, such as ``Fruit/Apple/Gala``. A name that has several parents is such a path already."""
-    prefix = "".join(f"{group}/" for group in above)
+    prefix = "".join(f"{node}/" for node in above)
     return prefix + str(label).removeprefix(prefix)

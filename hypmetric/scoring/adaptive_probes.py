@@ -74,7 +74,7 @@ def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[d
         if len(classes) < sample.ways:
             break
         chosen = torch.isin(sample.labels, classes).nonzero()[:, 0]
-        scores = head.against(competing)(head.embedded(sample.points[chosen]))
+        scores = head.against(competing)(head.to_own_space(sample.points[chosen]))
         assert scores.fixed is not None
         fixed, adapted = (-scores.fixed / head.log_temperature[0].exp()).softmax(-1), scores.logits.softmax(-1)
         before, after = (classes[p.argmax(-1)] == sample.labels[chosen] for p in (fixed, adapted))
@@ -96,11 +96,11 @@ def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[d
 
 def inside_adaptive_head(head: AdaptiveHead, sample: Sample) -> dict[str, Any]:
     """Return the data of every figure that this head's parts allow."""
-    distance, points = head.distance, head.embedded(sample.points)
+    distance, points = head.distance, head.to_own_space(sample.points)
     if sample.support is None:
         prototypes = head.prototypes[sample.classes]
     else:
-        prototypes = head.summarize(head.embedded(sample.support))[:, None]
+        prototypes = head.summarize(head.to_own_space(sample.support))[:, None]
     figures: dict[str, Any] = {"hard_cases": hard_cases(head, prototypes, sample)}
     centres = prototypes.mean(1)  # The figures below show one point for each class.
     if distance.hyperbolic and distance.dim > 2 and len(sample.classes) > 1:

@@ -61,7 +61,7 @@ def curvature_by_tree_distance(
 
 def embeddings(head: Head, points: Tensor) -> Tensor:
     """Return prepared features ``[N, n]`` as points ``[N, d]`` of the head's ``embedding_space``."""
-    return head.in_learned_space(head.embedded(points)).flatten(1)
+    return head.in_learned_space(head.to_own_space(points)).flatten(1)
 
 
 def _class_points(head: Head, sample: Sample, queries: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ def _scores(head: Head, sample: Sample, rows: Tensor) -> tuple[Scores, Tensor]:
     """Return the head's scores for some queries, and the classes that it chose among: in episodes, the first few."""
     if sample.support is None:
         return head.classify(sample.points[rows]), torch.arange(len(sample.names))
-    support, queries = head.embedded(sample.support[: sample.ways]), head.embedded(sample.points[rows])
+    support, queries = head.to_own_space(sample.support[: sample.ways]), head.to_own_space(sample.points[rows])
     scores = head.scores(queries[None], head.summarize(support[None]))
     return Scores(*(field if field is None else field[0] for field in scores)), sample.classes[: sample.ways]  # type: ignore[arg-type]
 

@@ -1,9 +1,13 @@
 """Making a head from its name and options, whether it is a row of the table or the user's own."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
+from hypmetric.errors import InputError, listing, require
 from hypmetric.heads.base import Head
 from hypmetric.heads.embedding_map import EmbeddingMap
 from hypmetric.runtime.own_code import OwnCode
@@ -42,6 +46,19 @@ def _own_head(code: OwnCode, options: Options, dim: int, training: TrainingClass
     return code.build(Head, **offered)  # type: ignore[type-abstract]
 
 
+def _require_takes(head: Head, width: int) -> None:
+    """Refuse a head that the user has built for another width than that of ``model.embedding_dim``."""
+    trial = copy.deepcopy(head).cpu().eval()
+    trial.embedding_dim_map = None
+    try:
+        with torch.no_grad():
+            support = trial.to_own_space(torch.ones(2, 2, width))
+            trial.compare(support[:, 0], trial.summarize(support))
+    except RuntimeError as error:
+        remedy = "Build it for that width, or pass its class."
+        raise InputError(f"With model.embedding_dim, {type(head).__name__} gets {width} features. {remedy}") from error
+
+
 def build_head(
     name: str,
     options: Options,
@@ -66,11 +83,16 @@ def build_head(
         if HEADS[name].trains:
             arguments = {key: value for key, value in arguments.items() if key not in OF_TRAINING}
         head = OwnCode(name, arguments, HEADS[name].head).build(Head, dim=width or dim, classes=classes)  # type: ignore[type-abstract]
+        head.embeds_itself = False
     else:
-        head = _own_head((own or {})[class_path_of(name)], arguments, width or dim, training)
+        code = (own or {})[class_path_of(name)]
+        head = _own_head(code, arguments, width or dim, training)
+        head.find_who_embeds(next(head.parameters(), torch.empty(0)).new_empty(0, width or dim, dtype=torch.float32))
+        if code.built and width is not None:
+            _require_takes(head, width)
     if width is not None:
-        head.embedding_map = None  # A head that the user has built may have one from an earlier use.
-        head.embedding_map = EmbeddingMap(dim, width, scales_logits=not head.has_weights)
+        head.embedding_dim_map = None  # A head that the user has built may have one from an earlier use.
+        head.embedding_dim_map = EmbeddingMap(dim, width, scales_logits=not head.has_weights)
     return head
 
 
@@ -97,10 +119,14 @@ def method_of(
     grid = [marked(control.init_args | options) for options in control.grid]
     with seeded(0):
         head = build_head(name, grid[0], dim, own=own, training=training)
-    if head.has_weights:  # As for the table's heads, the usual rates are tried under the likeliest options.
-        left_open = [key for key in of_training if f"model.{key}" not in grid[0]]
-        usual = [{f"model.{key}": rates[key] for key in left_open} for rates in TRAINING]
-        tries = [usual[0] | options for options in grid] + [rates | grid[0] for rates in usual[1:]]
+    given = [key for key in of_training if any(f"model.{key}" in options for options in grid)]
+    remedy = f"Drop {listing(given)}."
+    require(head.has_weights or not given, f"{control.code.class_path} has no weights to train. {remedy}")
+    if head.has_weights:
+        first, *others = ({f"model.{key}": rates[key] for key in of_training} for rates in TRAINING)
+        tries = [first | options for options in grid]
+        if not given:  # As for the table's heads, the usual rates are tried under the likeliest options.
+            tries += [rates | grid[0] for rates in others]
         grid = [options for place, options in enumerate(tries) if options not in tries[:place]]
     return Method(type(head), "your own", "your own", grid=grid, trains=head.has_weights)
 

@@ -103,9 +103,9 @@ def _prepare_plainly(model: Model, features: FeatureProvider) -> None:
 
 
 def _start_embedding_map(head: Head, features: Tensor, labels: Tensor) -> None:
-    if head.embedding_map is not None:
+    if head.embedding_dim_map is not None:
         device = head.classes.device
-        head.embedding_map.start_from(head.preparation(features.to(device)), labels.to(device))
+        head.embedding_dim_map.start_from(head.preparation(features.to(device)), labels.to(device))
 
 
 def begin_encoder_training(model: Model, features: FeatureProvider) -> None:

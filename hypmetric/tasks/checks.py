@@ -27,7 +27,7 @@ def require_usable(request: TaskRequest, data: Data, actors: Iterable[object]) -
     head, may_train = sample_head(settings, data.episodic, request.own), may_train_encoder(request, actors)
     idle = idle_model_settings(settings, head, data.episodic, may_train, list(request.optimization))
     if on_features:
-        idle |= idle_on_features(request.wanted.settings.name)
+        idle |= idle_on_features(request.encoder_request.settings.name)
     refuse_idle(request.asked_among(idle))
     settings.require_suits(feature_width(data.corpus, request.encoder_for(on_features)))
     if any("tree_distances" in arguments_of(code) for code in request.own.values()):

@@ -51,7 +51,7 @@ class ClassificationTask(HeadTask):
         head, moves, self._summarises_each_step = self.head, False, False
         if len(head.classes) and not head.keeps_summaries:
             with evaluating(head), torch.enable_grad():
-                probe = head.embedded(torch.ones(1, 2, self.built.dim, device=self.device))
+                probe = head.to_own_space(torch.ones(1, 2, self.built.dim, device=self.device))
                 self._summarises_each_step = head.summarize(probe).requires_grad
             moves = probe.requires_grad or self._summarises_each_step
         self._moving = TrainingPoints(head, self.features.validation_fold()) if moves else None
@@ -61,7 +61,7 @@ class ClassificationTask(HeadTask):
         if self._moving is None or not self._summarises_each_step:
             return super().training_scores(batch, points)
         examples = feature_dropout(self._moving.support().to(self.device), self.settings.dropout)
-        support, queries = self.head.embedded(examples), self.head.embedded(points)
+        support, queries = self.head.to_own_space(examples), self.head.to_own_space(points)
         scores = self.head.against_support(queries, support, self.settings.mine_in_training)
         return with_all_classes(scores._replace(embeddings=queries))
 

@@ -146,28 +146,38 @@ class HeadTask(RestorableTask):
 
     def prepare_model(self) -> None:
         """Build the model if there is none, and get it ready for the Trainer's data. Doing so twice changes nothing."""
-        data, fitting = self.data, self.trainer.state.fn == "fit"
+        data, fitting, is_new = self.data, self.trainer.state.fn == "fit", self.model is None
+        callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
         if fitting:
-            trainer_settings.require_right_way_up(self.trainer.callbacks)  # type: ignore[attr-defined]
-        if self.model is None:
-            require_usable(self.request, data, [self, *self.trainer.callbacks])  # type: ignore[attr-defined]
-            self.seen = self.seen or seen_in_pretraining(self.request.wanted.settings)
+            trainer_settings.require_right_way_up(callbacks)
+        if is_new:
+            require_usable(self.request, data, [self, *callbacks])
+            self.seen = self.seen or seen_in_pretraining(self.request.encoder_request.settings)
         if fitting and self.settings.train_encoder:
             self._unfroze |= encoder_training.unfreeze(self.encoder, data.holds_features())
-        learns = fitting or self.model is None
-        data.leave_out(self.seen, learns)
-        if learns:
-            self.seen = remembered(self.seen, data.splits, data.settings.dataset)
-        if self.model is None:
+        self._keep_seen_images_apart(data, learns=fitting or is_new)
+        if is_new:
             self._build_model(data)
         features = self.provide_features(data, self.trainer.strategy.root_device)
         building.name_numbered_classes(self.built, features, self.provenance.get("inputs"))
         data.serve(features, self.head.fixed_ways if fitting else None)
         if fitting:
-            building.require_trainable_on(self.built, data)
-            trainer_settings.count_interval_across_epochs(self.trainer, data.one_epoch())
-            building.change_budget(self.built, self._budget())
+            self._plan_training(data)
         building.adapt_to(self.built, features, self.request.own, moving=fitting and self.encoder.trains)
+        self._warn_of_leakage()
+
+    def _keep_seen_images_apart(self, data: Data, learns: bool) -> None:
+        """Keep what the model has learned from out of the test, and remember what it is about to learn from."""
+        data.leave_out(self.seen, learns)
+        if learns:
+            self.seen = remembered(self.seen, data.splits, data.settings.dataset)
+
+    def _plan_training(self, data: Data) -> None:
+        building.require_trainable_on(self.built, data)
+        trainer_settings.count_interval_across_epochs(self.trainer, data.one_epoch())
+        building.change_budget(self.built, self._budget())
+
+    def _warn_of_leakage(self) -> None:
         leak = self.leakage()
         if leak not in (None, self._leak_told):
             log.warning("%s", leak)

@@ -56,12 +56,14 @@ class TaskRequest:
             other = [name for name, value in encoding.items() if value is not None and built.get(name, value) != value]
             require(not other, f"The encoder is built already, with another {', '.join(other)}. Drop that.")
             self.encoder, encoder = encoder, None
-        self.wanted = encoder_request(encoder, encoding if encoder is not None or not self.names_encoder else {})
+        self.encoder_request = encoder_request(
+            encoder, encoding if encoder is not None or not self.names_encoder else {}
+        )
 
     @property
     def has_default_encoder(self) -> bool:
         """Whether the user has left both the network and its weights to us."""
-        wanted = self.wanted.settings
+        wanted = self.encoder_request.settings
         is_usual = wanted.name == EncoderSettings.name and wanted.checkpoint is None and wanted.pretrained is not False
         return is_usual and not (self.names_encoder or self._names_a_name)
 
@@ -83,4 +85,4 @@ class TaskRequest:
     @cached_property
     def encoder(self) -> Encoder:
         """Build the encoder, downloading its weights if need be. A task that is restored from a file never asks."""
-        return self.wanted.build()
+        return self.encoder_request.build()

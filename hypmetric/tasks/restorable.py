@@ -153,6 +153,7 @@ class RestorableTask(LightningModule):
             own_optimization=list(self.request.optimization),
             budget=model.budget._asdict(),
             training_classes=model.training_classes and model.training_classes._asdict(),
+            embeds_itself=model.head.embeds_itself,
         )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -207,6 +208,8 @@ class RestorableTask(LightningModule):
         stored, changes = stored_task(checkpoint), {key: given[key] for key in given.keys() & MODEL_KEYS}
         before = ModelSettings(**stored.settings)
         settings, own = with_changes(before, changes)
+        if "head" in changes and settings.head_args == {}:  # A class that is named again keeps its stored options.
+            settings = replace(settings, head_args=before.head_args)
 
         def stored_encoder(named_again: Any) -> Encoder:
             return Encoder.from_stored(stored_model(checkpoint)["encoder"], named_again, trust_code)
@@ -219,7 +222,7 @@ class RestorableTask(LightningModule):
         task = cls(**had | {key: value for key, value in given.items() if key in had or key not in changes})
         task.seed, task.request.own = given.get("seed", stored.seed), task.request.own | own
         task._take_settings(settings)
-        network = had.get("encoder") or stored_encoder(encoder or task.request.wanted.own)
+        network = had.get("encoder") or stored_encoder(encoder or task.request.encoder_request.own)
         if task.request.has_built_encoder:
             unfreeze_like(network, task.request.encoder)
         task.model = task._restored_model(checkpoint, network, trust_code)

@@ -168,7 +168,7 @@ def test_the_novelty_of_a_runs_head_is_exported(cli):
 def test_unknowns_and_groups_are_exported_on_request(cli):
     Path("examples/pets").mkdir()
     Path("examples/猫").rename("examples/pets/猫")
-    flags = ["--support=examples", "--unlabelled=photos", *PLAIN, "--unknown_above=0.95", "--confidence=0.4"]
+    flags = ["--support=examples", "--unlabelled=photos", *PLAIN, "--unknown_above=0.95", "--confidence=0.35"]
     cli("classify", *flags, "--save=model.pt")
     cli("export", "model.pt")
     outputs = check_export(Path("export"), Predictor.load(Path("model.pt")))

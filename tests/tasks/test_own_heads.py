@@ -18,6 +18,8 @@ from torch.testing import assert_close
 
 import hypmetric
 from hypmetric import ClassificationData, ClassificationTask, EpisodicData, EpisodicTask, InputError
+from hypmetric.runtime.own_code import OwnCode
+from hypmetric.selection.making import method_of
 from hypmetric.selection.table import HEADS
 
 TREE = ["folder", "--data.root=tree.npz", *QUICK, "--model.controls=[cosine]"]
@@ -67,6 +69,40 @@ def test_a_head_that_calls_embed_itself_gets_the_same_results(cli, flags):
     hook, hand = (torch.load(f"{name}/checkpoints/last.ckpt")["state_dict"] for name in ("hook", "hand"))
     assert_close(hook["model.head.embed.weight"], hand["model.head.embed.weight"], atol=1e-4, rtol=0)
     assert results_of("hook")["heads"]["spaces.Plane"] == results_of("hand")["heads"]["spaces.ByHand"]
+
+
+def test_embed_is_applied_once_whoever_calls_it(spaces):
+    support, queries = torch.randn(3, 2, 6), torch.randn(4, 6)
+    for kind in (spaces.Wrapping, spaces.Reading):
+        head = kind(6, width=6)
+        expected = -torch.cdist(head.embed(queries), head.embed(support).mean(-2))
+        assert_close(head(support, queries), expected)
+        assert head.has_own_space == (kind is spaces.Reading)
+
+
+def test_a_stored_head_of_an_earlier_format_is_never_embedded_for(cli, spaces):
+    cli("fit", *TREE, "--model.head=spaces.Plane", "--model.head.init_args.width=12", "--run_dir=run")
+    torch.save(torch.load("run/checkpoints/best.ckpt") | {"format": 3}, "old.ckpt")
+    points = torch.randn(5, 12)
+    old, new = (ClassificationTask.load_from_checkpoint(path, head=spaces.Plane).head for path in ("old.ckpt", "run"))
+    assert torch.equal(old.to_own_space(points), points)
+    assert_close(new.to_own_space(points), new.embed(points))
+
+
+def test_a_head_may_call_its_own_parts_what_it_likes(cli):
+    cli("run", *TREE, "--model.head=spaces.Naming", "--analysis=true", "--run_dir=run")
+    arrays = hypmetric.run_arrays("run", trust_code=True)
+    assert arrays["curvature"] != 1  # It is learned.
+    assert results_of("run")["heads"]["spaces.Naming"]["accuracy"] > 50
+
+
+def test_a_negative_curvature_and_a_head_built_for_another_width_are_refused(spaces, refused):
+    with pytest.raises(InputError, match="0 or more"):
+        hypmetric.Space(-1)
+    with pytest.raises(InputError, match="Build it for that width"):
+        fitted(ClassificationTask(head=spaces.Plane(12), embedding_dim=2), ClassificationData("tree.npz"))
+    narrow = ["--model.head=hyperbolic", "--model.embedding_dim=2"]
+    assert "no effect" in refused("run", *TREE, *narrow, "--model.base_curvature=2")
 
 
 @BOTH
@@ -311,7 +347,7 @@ def test_every_head_trains_behind_the_embedding_map(cli, name):
     flags = [*(TREE if classifies else IN_EPISODES), f"--model.head={name}", "--model.embedding_dim=3"]
     cli("run", *flags, "--run_dir=run")
     assert hypmetric.run_arrays("run", trust_code=True)["embeddings"].shape[1] == (10 if name == "busemann" else 3)
-    last = torch.load("run/checkpoints/last.ckpt")["state_dict"]["model.head.embedding_map.weight"]
+    last = torch.load("run/checkpoints/last.ckpt")["state_dict"]["model.head.embedding_dim_map.weight"]
     assert last.shape == (3, 12)
     assert last.isfinite().all()
     assert not torch.allclose(last @ last.T, torch.eye(3), atol=1e-5)  # It starts with orthonormal rows.
@@ -337,3 +373,15 @@ def test_trained_rivals_get_the_runs_width_and_the_others_are_said_to_keep_their
     assert feat == pytest.approx(results_of("run")["heads"]["feat"]["accuracy"], abs=1e-3)
     assert "above the number of features, 12" in refused("run", *TREE, "--model.embedding_dim=13")
     assert "above 0" in refused("run", *TREE, "--model.embedding_dim=0")
+
+
+def test_a_grid_that_names_a_rate_is_all_that_is_tried(spaces, refused):
+    def tried(grid):
+        entry = {"class_path": "spaces.Plane", "grid": grid}
+        own = {"spaces.Plane": OwnCode.of("spaces.Plane")}
+        return method_of("spaces.Plane", {"controls": [entry]}, 12, own, None).grid
+
+    assert tried({"lr": [0.001]}) == [{"model.lr": 0.001, "model.dropout": 0.3}]
+    assert len(tried({"width": [2, 3]})) == 8
+    idle = "--model.controls=[{class_path: spaces.Partial, grid: {lr: [1]}}]"
+    assert "no weights to train" in refused("run", *IN_EPISODES, idle)

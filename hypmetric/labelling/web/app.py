@@ -1,6 +1,6 @@
 """The web application behind the page of ``hypmetric label``. It turns requests into calls of a ``Workspace``.
 
-Photos are named by their keys alone, so no request can name a file. ``label_server`` decides who may ask.
+Photos are named by their keys alone, so no request can name a file. ``server`` decides who may ask.
 """
 
 import hashlib
