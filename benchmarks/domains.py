@@ -134,11 +134,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--encoder", default=PHOTO_ENCODER)
     parser.add_argument("--fit", default=PHOTO_FIT)
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--only", choices=["plain", "sure"], help="stop before, or after, the first unlabelled photos")
     options = parser.parse_args()
     process.prepare()
     warnings.filterwarnings("ignore", "The number of unique classes")  # scikit-learn's doubt at one shot.
-    encoder = PhotoEncoder(encoder_request(options.encoder, {"fit": options.fit}).build())
+    encoder = PhotoEncoder(
+        encoder_request(options.encoder, {"fit": options.fit, "precision": options.precision}).build()
+    )
     domains = sorted(path for path in options.folder.iterdir() if path.is_dir())
     files = {domain: class_files(domain) for domain in domains}
     samples = {domain: [path for paths in files[domain] for path in paths[-3:]] for domain in domains}

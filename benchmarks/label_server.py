@@ -28,7 +28,7 @@ PHOTOS, CLASSES, ROUNDS = 20_000, 20, 8
 def _encoded_photos(folder: Path) -> dict[str, str]:
     """Write the photos, put their features and those of their closer views in the cache, and return their classes."""
     encoder = encoder_request(PHOTO_ENCODER, {"fit": PHOTO_FIT}).build()
-    cache, centres, classes = PhotoCache(encoder), 0.3 * torch.randn(CLASSES, encoder.dim), {}
+    cache, centres, classes = PhotoCache(encoder, torch.device("cpu")), 0.3 * torch.randn(CLASSES, encoder.dim), {}
     folder.mkdir()
     for start in range(0, PHOTOS, 1000):
         rows = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder, join
 from hypmetric.encoders.encoder import Encoder, EncoderSpec
 from hypmetric.encoders.encoding import Extractor
-from hypmetric.encoders.feature_cache import CachedFeatures, encode, pack_rows
+from hypmetric.encoders.feature_cache import CachedFeatures, pack_rows
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.networks.published import TransformersNetwork
 from hypmetric.encoders.settings import EncoderSettings
@@ -40,7 +41,8 @@ from hypmetric.images.preprocessing import Preprocessing
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
 from hypmetric.splits.episodes import EpisodeSampler
 
-EPISODES, IMAGES, SIZE = 10_000, 512, 112
+EPISODES, IMAGES = 10_000, 384
+NETWORKS = {"resnet18": 112, "convnext_tiny": 96, "vit_small_patch16_224": 128}
 
 
 def _easyfsl_seconds(features: torch.Tensor, labels: list[int], device: torch.device) -> float:
@@ -109,26 +111,36 @@ def adaptive_episodes(device: torch.device) -> Iterator[Line]:
         yield compare("10,000 5-shot episodes, the default head / the fixed one", *works)
 
 
-def extraction(device: torch.device) -> Iterator[Line]:
-    """Time the ResNet-18 on 32 px PNG files that are enlarged to 112 px, as for CIFAR."""
-    encoder = build_encoder(EncoderSettings("resnet18", SIZE, pretrained=False))
-    plain = timm.create_model("resnet18", num_classes=0).eval().to(device)
-    steps = encoder.spec.preprocessing
-    resize = transforms.Resize(SIZE, transforms.InterpolationMode.BICUBIC)
+def _extraction(name: str, size: int, folder: str, device: torch.device) -> Line:
+    encoder = build_encoder(EncoderSettings(name, size, pretrained=False))
+    plain, steps = timm.create_model(name, num_classes=0, **encoder.spec.options), encoder.spec.preprocessing
+    resize = transforms.Resize(size, transforms.InterpolationMode.BICUBIC)
     transform = transforms.Compose([resize, transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)])
+    corpus, loader = load_corpus(DataSettings("folder", folder)), DataLoader(ImageFolder(folder, transform), 64)
+    extractor, load = Extractor(encoder, device), partial(corpus.inputs, preprocessing=steps)
+    plain.eval().to(device)
+    return compare(
+        f"Extraction, {name} at {size} px, {extractor.precision} / a timm loop",
+        lambda: list(extractor.batches(np.arange(IMAGES), load)),
+        lambda: [plain(images.to(device)).cpu() for images, _ in loader],
+        seconds=12,
+    )
+
+
+def extraction(device: torch.device) -> Iterator[Line]:
+    """Time three networks on 32 px PNG files that are enlarged, as for CIFAR, against a plain loop in float32.
+
+    Neither side's time includes building the network. For ours that is also compiling it, which takes about a second.
+    """
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "class").mkdir()
-        for number, pixels in enumerate(
-            np.random.default_rng(0).integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8)
-        ):
+        images = np.random.default_rng(0).integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8)
+        for number, pixels in enumerate(images):
             Image.fromarray(pixels).save(Path(folder, "class", f"{number}.png"))
-        corpus, loader = load_corpus(DataSettings("folder", folder)), DataLoader(ImageFolder(folder, transform), 64)
-        yield compare(
-            f"Extraction of {IMAGES} images / a plain timm loop",
-            lambda: list(encode(corpus, np.arange(IMAGES), encoder, device, workers=0)),
-            lambda: [plain(images.to(device)).cpu() for images, _ in loader],
-            seconds=20,
-        )
+        lines = [_extraction(name, size, folder, device) for name, size in NETWORKS.items()]
+    yield from lines
+    ours, theirs = (geometric_mean(times) for times in zip(*((line.ours, line.theirs) for line in lines), strict=True))
+    yield Line("  their geometric mean", ours, theirs)
 
 
 def photo_encoder(device: torch.device) -> Iterator[Line]:

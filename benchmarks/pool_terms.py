@@ -26,7 +26,6 @@ SWITCHED_OFF: dict[str, Any] = {
     "merges_duplicates": False,
     "graph.least_chance": 0,
     "clustering.step": 1,
-    "clustering.anchor": 0,
     "clustering.confidence_power": 0,
     "clustering.reach_power": 0,
     "clustering.example_weight": 1,

@@ -65,7 +65,7 @@ def large_cache(divisor: int, episodes: int) -> float:
     collection = Collection(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
     corpus = Corpus(Found("generated", [collection]), list(map(str, range(first))))
     encoder, centres = build_encoder(EncoderSettings("resnet12", pretrained=False)), torch.randn(first, N)
-    with (entry_folder(corpus, encoder) / "features.f32").open("wb") as file:
+    with (entry_folder(corpus, encoder, torch.device("cpu")) / "features.f32").open("wb") as file:
         for start in range(0, len(labels), 8192):
             means = 0.3 * centres[labels[start : start + 8192]]
             file.write(pack_rows((means + torch.randn_like(means)).numpy(), start))

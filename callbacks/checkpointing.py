@@ -8,8 +8,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, WeightAveraging
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from hypmetric.callbacks.counting import log_now
 from hypmetric.callbacks.csv_logger import MetricsFile
+from hypmetric.callbacks.metrics import log_now
 from hypmetric.formats import checkpoints
 
 

@@ -7,12 +7,6 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 
-def log_now(trainer: Trainer, metrics: dict[str, float]) -> None:
-    """Send metrics to every logger at the current step, also before training has begun."""
-    for logger in trainer.loggers:
-        logger.log_metrics(metrics, step=trainer.global_step)
-
-
 def _stage(trainer: Trainer) -> str:
     """Return the prefix for metrics logged now. ``val`` is for validation during ``fit``, and ``validate`` after it."""
     if trainer.state.fn == "fit":

@@ -1,17 +1,21 @@
-"""The share of queries that mining calls hard (Eq. 8 of the paper)."""
+"""The share of queries that mining calls hard (Eq. 8 of the paper), and the accuracy on those and on the others."""
 
 import torch
 from lightning import Trainer
 from torch import Tensor
 
-from hypmetric.callbacks.counting import CountingCallback, log_now
+from hypmetric.callbacks.counting import CountingCallback
+from hypmetric.callbacks.metrics import log_figures, log_now
 
 
 class HardPairRatio(CountingCallback):
     """Logs the share of hard queries as ``<stage>/hard_ratio``, from 0 to 1, once an epoch.
 
-    A hard query is paired with every prototype, so this is also the share of hard pairs. It reads the tensor
-    ``hard`` from the dictionary that a step returns, which for a task is the head's ``Scores.hard``.
+    That is the share which the present threshold calls hard, even while training adapts every query. A hard query is
+    paired with every prototype, so it is also the share of hard pairs. ``<stage>/easy_accuracy`` and
+    ``<stage>/hard_accuracy`` are in percent, and are left out if there is no such query.
+
+    A task brings one to its Trainer. In a module of your own, return the masks ``hard`` and ``correct`` from each step:
 
     ```python
     trainer = lightning.Trainer(callbacks=[hypmetric.callbacks.HardPairRatio()])
@@ -19,11 +23,21 @@ class HardPairRatio(CountingCallback):
     """
 
     def count(self, outputs: dict[str, Tensor]) -> Tensor | None:
-        hard = outputs.get("hard")
-        return None if hard is None else torch.stack([hard.sum(), torch.ones_like(hard).sum()])
+        """Return the numbers of hard and of easy queries, and then of the correct ones among each, if that is known."""
+        if "hard" not in outputs:
+            return None
+        hard = outputs["hard"].bool()
+        masks = [hard, ~hard]
+        if "correct" in outputs:
+            masks += [mask & outputs["correct"] for mask in masks]
+        return torch.stack([mask.sum() for mask in masks])
 
     def report(self, trainer: Trainer, stage: str, totals: list[float]) -> None:
-        name, ratio = f"{stage}/hard_ratio", totals[0] / totals[1]
-        trainer.lightning_module.log(name, ratio, sync_dist=True, logger=stage != "train")
-        if stage == "train":  # Lightning would pass it on only after the epoch's checkpoint has been written.
-            log_now(trainer, {name: ratio})
+        hard, easy, *correct = totals
+        figures = {"hard_ratio": hard / (hard + easy)}
+        for kind, queries, right in zip(("hard", "easy"), (hard, easy), correct, strict=False):
+            if queries:
+                figures[f"{kind}_accuracy"] = 100 * right / queries
+        log_figures(trainer.lightning_module, stage, figures, to_loggers=stage != "train")
+        if stage == "train":  # Lightning would pass them on only after the epoch's checkpoint has been written.
+            log_now(trainer, {f"train/{name}": value for name, value in figures.items()})

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import Encoded, PhotoEncoder, for_examples
 from hypmetric.encoders.request import photo_encoder
+from hypmetric.encoders.settings import Precision
 from hypmetric.errors import InputError, require
 from hypmetric.files.destinations import require_outside_results
 from hypmetric.files.paths import with_relative_paths
@@ -71,6 +72,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             that is named here needs no examples. With these, the default encoder gives way to ``accurate``.
         image_size: The encoder's input size. By default, its own.
         image_fit: How a photo becomes square: ``squash``, ``pad``, or ``crop``, which cuts off its edges.
+        precision: The encoder's arithmetic. ``auto`` is ``bfloat16`` where the device has that, and else ``float32``.
         model: A run folder, checkpoint or saved classifier whose encoder and trained head to use.
         train_generator: Whether to train the generator on the support set. By default it is tried where there
             are more examples than features, and kept if it helps. It has no effect with ``model``.
@@ -100,6 +102,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes: ClassList | None = None
     image_size: int | None = None
     image_fit: Literal["crop", "squash", "pad"] = PHOTO_FIT
+    precision: Precision = "auto"
     model: FilePath | None = None
     train_generator: bool | None = None
     random_state: int | np.random.RandomState | None = 0
@@ -151,7 +154,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Encode the examples and the class names."""
         encoder, photos = None if trained is None else trained.encoder, examples.photos
         if photos is not None and trained is None:
-            named = photo_encoder(self.encoder, self.image_size, self.image_fit, bool(described))
+            named = photo_encoder(self.encoder, self.image_size, self.image_fit, self.precision, bool(described))
             encoder = for_examples(named, photos)
         self._photos = None if encoder is None else PhotoEncoder(encoder, self.device)
         self._took_grey_stack, self._origin = examples.is_grey_stack, trained.origin if trained else None

@@ -9,6 +9,7 @@ learned_curvature: {learn_prototypes: false, projection: false, shared_projectio
 shared_only: {learn_prototypes: false, projection: false, shared_projection: true, shared_map: null, curvature: fixed}
 no_map: {shared_map: null}
 with_projection: {projection: true}
+no_projection: {projection: false}
 no_generator: {projection: false, curvature: fixed}
 euclidean: {geometry: euclidean}
 no_residual: {residual: false}

@@ -1,13 +1,12 @@
-# CIFAR-100 | ImageNet ResNet-18, classification | 12 min
+# CIFAR-100 | ImageNet-22k ConvNeXt-T, classification | 5 min
 extends: _classification
 data:
   dataset: cifar100
 encoder:
-  name: resnet18_stages
-  size: 112
+  name: convnext_tiny.fb_in22k[out, 2=0.7]
+  size: 96
 model:
   shared_map: 1024
-  own_preparation: true
-  projection: false  # Behind the map, the pairs' projections do not earn their time on validation data.
+  prototypes_per_class: 1  # Behind the map, more do not earn their time on validation data.
 trainer:
-  max_epochs: 8
+  max_epochs: 6

@@ -83,6 +83,8 @@ def run_arrays(
         points = head.to_own_space(head.preparation(features(splits.rows["test"]).to(where))).flatten(1)
         prototypes, owners = _prototypes(head, points, labels, keeps_classes)
         tensors = {"embeddings": head.in_learned_space(points), "prototypes": head.in_learned_space(prototypes)}
+        remedy = "If they are tangent vectors, declare Space(c, tangent=True)."
+        require(head.embedding_space.holds(points), f"The head's embeddings lie outside its ball. {remedy}")
         tensors |= _pairs(head, points, prototypes)
     space = {name: np.array(value) for name, value in asdict(head.embedding_space).items()}
     names = np.array([splits.corpus.name(row) for row in splits.rows["test"]], dtype=str)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,6 +44,7 @@ class Entry(NamedTuple):
     Attributes:
         name: The head's name in the table of heads, or its import path.
         learned: Whether it rests on the weights that its method's run has trained.
+        options: What validation has chosen for it.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Entry(NamedTuple):
     tuned_on: str
     role: Role = Role.RIVAL
     learned: bool = False
+    options: dict[str, Any] | None = None
 
 
 class HeadScore(NamedTuple):

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     methods: Lineup
     encoder: str | None
     size: int | None
+    precision: str | None
     against: str | None
     published: list[Path]
     retrieval: bool
@@ -60,7 +61,7 @@ def _lone_encoder(request: Request, targets: list[Target]) -> Encoder:
         return encoder_request("identity", {}).build()
     untrained = request.encoder in NETWORKS and request.encoder != "identity"
     require(not untrained, f"{request.encoder} has no published weights. Give a run that pretrained it as --model.")
-    return encoder_request(request.encoder, {"size": request.size}).build()
+    return encoder_request(request.encoder, {"size": request.size, "precision": request.precision or "auto"}).build()
 
 
 def in_flags(error: InputError) -> str:

@@ -10,13 +10,15 @@ from hypmetric.errors import listing
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore
 from hypmetric.experiments.evaluation.latex import latex
-from hypmetric.experiments.evaluation.page import answer, tables
+from hypmetric.experiments.evaluation.leaders import Race, answer, leaders_table, margins, standings_table
+from hypmetric.experiments.evaluation.page import tables
 from hypmetric.experiments.evaluation.retrieval import Retrieval
-from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, Setting, pooled
-from hypmetric.experiments.reports.report import write_page
+from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, Setting, behind_the_leader, pooled
+from hypmetric.experiments.reports.page import Section, write_page
 from hypmetric.files.outputs import write_outputs, written_in
 from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.spreadsheet import csv_file
+from hypmetric.scoring.noise import Difference
 
 FILES = ("report.html", "table.csv", "table.tex", "episodes.csv", "retrieval.csv")
 
@@ -43,6 +45,7 @@ class Findings:
         quoted: The rows that are quoted from papers.
         rows: The measured rows.
         hits: For each setting and row, the share of each episode's queries that is right, ``[E]``.
+        behind: For each of the ``rows``, its difference from the leader of its setting and kind.
         notes: The caveats.
         warnings: The caveats that belong in a table's caption too.
     """
@@ -50,6 +53,7 @@ class Findings:
     quoted: list[Row]
     rows: list[Row] = field(default_factory=list)
     hits: dict[Setting, dict[str, Tensor]] = field(default_factory=dict)
+    behind: list[Difference] = field(default_factory=list)
     retrievals: list[Retrieval] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -67,12 +71,22 @@ class Findings:
         if against is not None and against not in hits:
             self.notes.append(f"{setting} has no row {against}, so it has no paired differences.")
         self.rows += rows
+        self.behind += behind_the_leader(rows, scores).values()
         self.hits[setting] = hits
 
     @property
     def said(self) -> list[str]:
         """The warnings and the notes, each once."""
         return list(dict.fromkeys([*self.warnings, *self.notes]))
+
+    def _races(self, rows: list[Row]) -> list[Race]:
+        """Sort the measured ``rows``, which may have been renamed, into their settings and kinds."""
+        entries: dict[tuple[Setting, bool], list[tuple[Row, Difference]]] = {}
+        for row, behind in zip(rows, self.behind, strict=False):
+            entries.setdefault((row.setting, row.transductive), []).append((row, behind))
+        has_both_kinds = len({kind for _, kind in entries}) > 1
+        ranked = (sorted(some, key=lambda entry: -entry[0].accuracy) for some in entries.values())
+        return [Race([row for row, _ in some], [found for _, found in some], has_both_kinds) for some in ranked]
 
     def _episodes(self, labels: list[str]) -> Iterator[list[object]]:
         for setting, hits in self.hits.items():
@@ -97,10 +111,20 @@ class Findings:
         datasets = listing(dict.fromkeys(row.dataset for row in rows if not row.quoted))
         about = f"Tested on {datasets}. Each figure is over {captions.protocol(rows[0])}. {captions.encoders(rows)}"
         about += f" Runs: {listing(relative_path(run, folder) for run in runs)}." if runs else " No run was given."
-        text = {"title": "Evaluation", "answer": answer(rows), "about": about, "notes": notes}
-        write_page(folder / "report.html", tables(rows, retrievals), (), (), **text)
+        races = {f"race_{number}": race for number, race in enumerate(self._races(rows), 1)}
+        leaders = leaders_table(list(races.values()))
+        standings = [standings_table(name, race) for name, race in races.items()]
+        plots = (picture for name, race in races.items() for picture in margins(f"{name}_margins", race))
+        layout = [Section(["leaders"]), *(Section([name, f"{name}_*"], race.title) for name, race in races.items())]
+        layout.append(Section(["data_*"], "All figures"))
+        text = {"title": "Evaluation", "answer": answer(list(races.values())), "about": about, "notes": notes}
+        write_page(folder / "report.html", [leaders, *standings, *tables(rows, retrievals)], plots, layout, **text)
 
     def plain(self) -> list[str]:
         """Return the tables and the notes for a terminal."""
         shown = [f"{table.title}\n{table.plain()}\n" for table in tables(self.rows + self.quoted, self.retrievals)]
-        return [*shown, *(f"note: {note}" for note in self.said)]
+        return [
+            *shown,
+            f"Leaders\n{leaders_table(self._races(self.rows)).plain()}\n",
+            *(f"note: {note}" for note in self.said),
+        ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,7 +108,7 @@ class _Rivals:
         names = [name for name in names if name not in scored or name in transductive]
         if not names:
             return []
-        rows = self._rows(names)
+        rows, options = self._rows(names), dict[str, Any]()
         if self.fold is None:
             heads, tuned_on, preparing = self._at_defaults(rows), DEFAULTS, contest.by_support(method)
         else:
@@ -115,8 +116,10 @@ class _Rivals:
             validated = {name: controls.tuned[name]["validation"] for name in transductive}
             self.best_transductive = max(validated, key=validated.__getitem__, default=None)
             heads, tuned_on, preparing = controls.heads(), contest.tuned_on(method), None
+            options = {name: tuned["options"] for name, tuned in controls.tuned.items()}
+        roles = dict.fromkeys(heads, Role.RIVAL) | {OURS: Role.OURS}
         entries = [
-            Entry(name, head, of_control(name, method), tuned_on, Role.OURS if name == OURS else Role.RIVAL)
+            Entry(name, head, of_control(name, method), tuned_on, roles[name], options=options.get(name))
             for name, head in heads.items()
             if name not in scored
         ]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore, Role
 from hypmetric.experiments.evaluation.naming import Naming
-from hypmetric.experiments.records.pooling import untrained_mark
+from hypmetric.experiments.records.pooling import described, untrained_mark
 from hypmetric.scoring.intervals import interval, wilson_interval
 from hypmetric.scoring.noise import Difference, RunScore, difference
 from hypmetric.scoring.summary import as_run
@@ -65,6 +65,8 @@ class Row(NamedTuple):
     quoted: bool = False
     leakage: bool | None = None  # Whether the encoder or the head was trained on classes of the test.
     counts_training: bool | None = None  # Whether the intervals of its gain and difference count training's noise.
+    precision: str = ""  # The arithmetic in which its encoder has made the features.
+    options: str = ""  # Those that validation has chosen for a control or a method.
     severity: float | None = None  # Where there is a class tree, the mean height of its mistakes in that,
     levels: tuple[float, ...] = ()  # and the accuracy at each level above the classes. Each has a column.
 
@@ -125,6 +127,8 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         images_low=100 * low,
         images_high=100 * high,
         leakage=any(contest.target.leaks(score.method.encoder, score.method.origin) for score in runs),
+        precision="" if contest.data.holds_features() else method.encoder.precision_on(contest.device),
+        options="; ".join(dict.fromkeys(described(score.entry.options or {}) for score in runs)),
         severity=fmean(severities) if severities else None,
         levels=tuple(map(fmean, zip(*(score.levels for score in runs), strict=True))),
     )
@@ -145,6 +149,16 @@ def _minus(ours: list[HeadScore], theirs: list[HeadScore]) -> Difference:
         return [as_run(torch.stack([score.hits for score in side]).mean(0))]
 
     return difference(runs(ours), runs(theirs))
+
+
+def behind_the_leader(rows: list[Row], scores: list[HeadScore]) -> dict[str, Difference]:
+    """Return, by its label, each row's difference from the most accurate row of its kind."""
+    runs = {naming.label: some for naming, some in grouped(scores).items()}
+    found = {}
+    for row in rows:
+        leader = max((other for other in rows if other.transductive == row.transductive), key=lambda one: one.accuracy)
+        found[row.head] = _minus(runs[row.head], runs[leader.head])
+    return found
 
 
 def pooled(contest: Contest, scores: list[HeadScore], against: str | None) -> tuple[list[Row], dict[str, Tensor]]:

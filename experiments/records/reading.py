@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypmetric.callbacks.csv_logger import read_metrics
-from hypmetric.errors import reading
+from hypmetric.errors import listing, reading
 from hypmetric.experiments.configs.layers import Config, read_run_config
-from hypmetric.experiments.records.pooling import Provenance, differences, told_apart, untrained_mark
+from hypmetric.experiments.records.pooling import Provenance, described, differences, told_apart, untrained_mark
 from hypmetric.experiments.records.results import Results, kept_untrained, protocol, read_results, shown_name
 from hypmetric.experiments.records.run_folder import identity
 from hypmetric.files.paths import relative_path, with_relative_paths
@@ -151,6 +151,27 @@ def group(records: list[Record], keys: list[str] | None = None) -> list[Setting]
         setting = Setting(parameters, [], label or str(record.results["experiment"]))
         settings.setdefault(repr(parameters), setting).runs.append(record)
     return list(settings.values())
+
+
+def named_by_folders(settings: list[Setting]) -> list[Setting]:
+    """Call each setting by its run's folder, or by the folder that holds just its seeds, or else by all their names."""
+    every = [run.folder for setting in settings for run in setting.runs]
+
+    def places(setting: Setting) -> list[Path]:
+        folders = [run.folder for run in setting.runs]
+        parent = folders[0].parent
+        holds_them_alone = [folder for folder in every if folder.parent == parent] == folders
+        return [parent] if len(folders) > 1 and holds_them_alone and parent.name not in ("", "..") else folders
+
+    uses = Counter(place.name for setting in settings for place in places(setting))
+
+    def name(setting: Setting) -> str:
+        trial = setting.runs[0].results.get("trial")
+        if trial and trial["setting"]:  # A trial's folder has only a hash for a name.
+            return f"{trial['sweep']}: {described(trial['setting'])}"
+        return listing((one.name if uses[one.name] == 1 and one.name else one.as_posix() for one in places(setting)), 3)
+
+    return [setting._replace(name=name(setting)) for setting in settings]
 
 
 def tests_of(runs: list[Results]) -> list[str]:

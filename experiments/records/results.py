@@ -93,7 +93,8 @@ def build_results(
             "unreadable": found.unreadable,
         },
         "encoder": {
-            **{key: spec[key] for key in ("name", "weights", "precision", "mirror")},
+            **{key: spec[key] for key in ("name", "weights", "mirror")},
+            "precision": task.encoder.precision_on(task.trainer.strategy.root_device),
             "dim": task.built.dim,
             "fingerprint": fingerprint_of(task.encoder),
             **trained,

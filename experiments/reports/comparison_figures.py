@@ -9,6 +9,7 @@ from hypmetric.experiments.records.reading import Setting, by_test
 from hypmetric.experiments.reports.comparison_tables import ranked
 from hypmetric.experiments.reports.drawing import Picture, interval_rows, legend_below, panels, wrapped
 
+MOST_TICKS = 24
 MEASURES = {"test accuracy (%)": "head.accuracy", "time (ms)": "cost.ms_per_unit", "memory (MB)": "cost.memory_mb"}
 
 
@@ -34,13 +35,17 @@ def _against(key: str, settings: list[Setting], ending: str, place: str) -> Pict
     values = [setting.parameters[key] for setting in ordered]
     places = [sorted(set(values)).index(value) for value in values]
     labels = [label.rpartition("=")[2] for label in told_apart([{key: value} for value in values], least=4)]
-    fitting = 40 // (max(map(len, labels)) + 2)  # So many ticks can be labelled.
-    line, every = "o" if others else "o-", math.ceil(len(places) / fitting)
-    figure, axes = panels(1.7, 1.4, 1.6)
+    ticks = dict(zip(places, labels, strict=True))
+    are_upright = len(ticks) * (max(map(len, labels)) + 2) > 40  # They would not fit side by side.
+    line, every = "o" if others else "o-", math.ceil(len(ticks) / MOST_TICKS)
+    figure, axes = panels(1.6, 1.2, 1.8)
     for axis, (label, path) in zip(axes, MEASURES.items(), strict=True):
         errors = [setting.mean("head.ci95") for setting in ordered] if path == "head.accuracy" else None
         axis.errorbar(places, [setting.mean(path) for setting in ordered], errors, fmt=line, markersize=4)
-        axis.set(ylabel=label, xticks=places[::every], xticklabels=labels[::every])
+        axis.set(ylabel=label, xticks=list(ticks)[::every], xticklabels=[])
+    for axis in axes[1:]:  # A cost is drawn from 0, so that noise in it does not look like a trend.
+        axis.set_ylim(0, 1.1 * axis.get_ylim()[1])
+    axes[-1].set_xticklabels(list(ticks.values())[::every], rotation=90 if are_upright else 0)
     axes[-1].set(xlabel=wrapped(key, 44))
     name = key.rpartition(".")[2]
     caption = "The values tried are spaced evenly. Time and memory are as in the table of costs."

@@ -1,12 +1,11 @@
 """The tables that compare the settings of a sweep, or of several runs."""
 
-import os
 from collections.abc import Iterator
 from statistics import fmean, stdev
-from urllib.parse import quote
 
+from hypmetric.experiments.records.pooling import told_apart
 from hypmetric.experiments.records.reading import Setting, by_test, ranks
-from hypmetric.experiments.reports.tables import SEVERITY, Cell, Link, Table
+from hypmetric.experiments.reports.tables import SEVERITY, Cell, Link, Table, link_to
 from hypmetric.scoring.noise import ONE_RUN, Difference
 
 
@@ -16,6 +15,12 @@ def _ranking_row(setting: Setting) -> list[Cell]:
     gain = setting.gain()
     controls = " / ".join(sorted({run.results["gain"]["over"] for run in setting.runs}))
     return [setting.name + setting.mark, len(setting.runs), *accuracies, spread, gain.points, gain.ci95, controls]
+
+
+def _severity(setting: Setting) -> list[Cell]:
+    """Return the mean severity, and its standard deviation over the seeds."""
+    values = setting.values("head.severity")
+    return [setting.mean("head.severity"), stdev(values) if len(values) > 1 else None]
 
 
 def ranked(settings: list[Setting]) -> list[Setting]:
@@ -35,7 +40,7 @@ def ranking_table(settings: list[Setting]) -> Table:
     apart, nested = len(blocks) > 1, any(setting.values("head.severity") for setting in settings)
     within = ", within each test" if apart else ""
     rows = [
-        [*_ranking_row(setting), *([test] if apart else []), rank, *([setting.mean("head.severity")] if nested else [])]
+        [*_ranking_row(setting), *([test] if apart else []), rank, *(_severity(setting) if nested else [])]
         for test, block in blocks.items()
         for rank, setting in with_ranks(block)
     ]
@@ -48,16 +53,13 @@ def ranking_table(settings: list[Setting]) -> Table:
     header = ["setting", "seeds", "validation (%)", "test (%)", "±", "s.d. over seeds", "gain (points)", "± gain"]
     header += ["over", "tested on", "rank"] if apart else ["over", "rank"]
     if nested:
-        header, caption = [*header, "severity"], f"{caption} {SEVERITY}"
+        header, caption = [*header, "severity", "its s.d."], f"{caption} {SEVERITY}"
     return Table("comparison", "Settings", caption, header, rows)
 
 
 def _links(setting: Setting) -> tuple[Link, ...]:
-    """Return a link to each run's report. Starting with ``./``, no folder's name can pass for a scheme."""
-    runs = [(run.folder.as_posix(), run.results["seed"]) for run in setting.runs]
-    return tuple(
-        Link(f"{folder} (seed {seed})", f"./{quote(os.fsencode(folder))}/report.html") for folder, seed in runs
-    )
+    """Return a link to each run's report."""
+    return tuple(link_to(f"{run.folder.as_posix()} (seed {run.results['seed']})", run.folder) for run in setting.runs)
 
 
 def _verdict(found: Difference) -> str:
@@ -96,12 +98,12 @@ def _cost_row(setting: Setting) -> list[Cell]:
 
 
 def _cost_table(settings: list[Setting]) -> Table:
-    caption = (
-        "Accuracy (%) by the queries' difficulty. Time is the head's, for one episode or image. Memory is its weights "
-        "and its work on one episode or 256 images."
-    )
+    caption = "Time is the head's, for one episode or image. "
+    caption += "Memory is its weights and its work on one episode or 256 images."
+    mines = any(setting.values("mining.all.fixed") for setting in settings)
+    caption = f"Accuracy (%) by the queries' difficulty. {caption}" if mines else caption
     header = ["setting", "hard (%)", "easy", "hard, fixed", "hard, adapted", "all, fixed", "all, adapted", "ms", "MB"]
-    return Table("cost", "Mining and cost", caption, header, list(map(_cost_row, settings)))
+    return Table("cost", "Mining and cost" if mines else "Cost", caption, header, list(map(_cost_row, settings)))
 
 
 def _level(setting: Setting, number: int) -> float:
@@ -109,10 +111,22 @@ def _level(setting: Setting, number: int) -> float:
     return fmean(run.results["levels"][number]["heads"][run.results["head"]]["accuracy"] for run in setting.runs)
 
 
-def comparison_tables(settings: list[Setting]) -> Iterator[Table]:
-    """Yield the differences, the ranking, the costs and, for the deepest class tree, the accuracy at each level."""
+def _settings_table(settings: list[Setting]) -> Table:
+    labels = told_apart([setting.parameters for setting in settings])
+    rows: list[list[Cell]] = [[setting.name, label] for setting, label in zip(settings, labels, strict=True)]
+    return Table("settings", "What sets them apart", "Everything in which the runs differ.", ["run", "settings"], rows)
+
+
+def comparison_tables(settings: list[Setting], by_folders: bool) -> Iterator[Table]:
+    """Yield the differences, the ranking, the costs and, for the deepest class tree, the accuracy at each level.
+
+    Settings that are named ``by_folders`` also get a table of what those stand for.
+    """
     yield _differences_table(settings)
     yield ranking_table(settings)
+    settings = [setting for block in by_test(settings).values() for setting in ranked(block)]
+    if by_folders and len(settings) > 1:
+        yield _settings_table(settings)
     yield _cost_table(settings)
     depth = max(len(run.results.get("levels", ())) for setting in settings for run in setting.runs)
     deep = [s for s in settings if depth and all(len(r.results.get("levels", ())) == depth for r in s.runs)]

@@ -6,6 +6,14 @@ from typing import Any
 from hypmetric.errors import extra_needed
 
 SWEPT = ("variant", "model.projection", "model.curvature", "model.rank", "model.threshold", "model.head")
+CURVES = (
+    *("train/loss", "val/accuracy", "train/hard_ratio", "val/hard_ratio"),
+    *("val/easy_accuracy", "val/hard_accuracy", "val/curvature"),
+)
+FIGURES = (  # Those of a run's page, in its order.
+    *("gains", "hard_ratio", "curvature", "curvature_training", "curvature_tree", "low_rank", "hard_cases"),
+    *("wrong", "disk", "training", *(f"tsne_level_{level}" for level in range(4)), "tsne"),
+)
 
 
 def workspace(entity: str, project: str) -> Any:
@@ -22,14 +30,12 @@ def workspace(entity: str, project: str) -> Any:
     bars = [panels.BarPlot(title=name, metrics=[name]) for name in ("validate/accuracy", "test/accuracy", "test/gain")]
     columns = [*map(panels.Config, SWEPT), panels.SummaryMetric("validate/accuracy")]
     parallel = panels.ParallelCoordinatesPlot(columns=[panels.ParallelCoordinatesPlotColumn(metric=c) for c in columns])
-    curves = ("train/loss", "val/accuracy", "val/hard_ratio", "val/curvature")
-    figures = ("figures/disk", "figures/hard_cases", "figures/curvature")
     sections = {
         "Ablations": [*bars, parallel, panels.WeavePanelSummaryTable(table_name="heads")],
         "Rank": against("model.rank"),
         "Threshold": against("model.threshold"),
-        "Training": [panels.LinePlot(title=name, x="trainer/global_step", y=[name]) for name in curves],
-        "Figures": [panels.MediaBrowser(media_keys=[name]) for name in figures],
+        "Training": [panels.LinePlot(title=name, x="trainer/global_step", y=[name]) for name in CURVES],
+        "Figures": [panels.MediaBrowser(media_keys=[f"figures/{name}"]) for name in FIGURES],
     }
     shown = [views.Section(name=name, panels=contents, is_open=True) for name, contents in sections.items()]
     return views.Workspace(entity=entity, project=project, name="hypmetric ablations", sections=shown)

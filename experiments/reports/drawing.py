@@ -61,7 +61,10 @@ def panels(*heights: float, columns: int = 1, blank: bool = False) -> tuple[Figu
 
 def wrapped(name: str, width: int) -> str:
     """Break a name into lines of at most ``width`` characters. Nothing is cut, so no two names look the same."""
-    return "\n".join(textwrap.wrap(name, width if name.isascii() else 2 * width // 3))  # Many scripts run wider.
+    width = width if name.isascii() else 2 * width // 3  # Many scripts run wider.
+    if " " in name or len(name) <= width:
+        return "\n".join(textwrap.wrap(name, width))
+    return "\n".join(textwrap.wrap(name.replace("_", "_ "), width)).replace("_ ", "_")  # It breaks after an underscore.
 
 
 def height_of(labels: Iterable[str]) -> float:
@@ -77,8 +80,16 @@ def legend_below(figure: Figure, marks: Sequence[Any], names: Sequence[str], col
     figure.legend(marks, labels, loc="outside lower left", ncols=columns, fontsize=8.5)
 
 
-def interval_rows(names: Sequence[str], label: str) -> tuple[Figure, Any]:
-    """Return a figure and its axis, with a row at each of 0, 1, 2 and so on from the top, named above the row."""
+def interval_rows(names: Sequence[str], label: str, beside: bool = False) -> tuple[Figure, Any]:
+    """Return a figure and its axis, with a row at each of 0, 1, 2 and so on from the top.
+
+    The names stand above their rows, or ``beside`` them, which suits many short ones.
+    """
+    if beside:
+        labels = [wrapped(name, 22) for name in names]
+        figure, (axis,) = panels(0.6 + max(height_of([text]) for text in labels) * len(names))
+        axis.set(yticks=range(len(names)), yticklabels=labels, ylim=(len(names) - 0.5, -0.5), xlabel=label)
+        return figure, axis
     labels = [wrapped(name, 48) for name in names]
     step = 0.22 + max(height_of([text]) for text in labels)
     figure, (axis,) = panels(0.6 + step * len(names))

@@ -1,31 +1,39 @@
 """Assembling ``report.html`` from the tables and figures of one run, several runs or a sweep."""
 
-import base64
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from hypmetric.errors import listing, reading, require
 from hypmetric.experiments.records.code_record import code_hashes
 from hypmetric.experiments.records.pooling import described, without_repeats
-from hypmetric.experiments.records.reading import Record, Setting, by_test, group, read_record, read_trial
+from hypmetric.experiments.records.reading import (
+    Record,
+    Setting,
+    by_test,
+    group,
+    named_by_folders,
+    read_record,
+    read_trial,
+)
 from hypmetric.experiments.records.results import UNTRAINED, best_control, kept_untrained, protocol, standing
 from hypmetric.experiments.records.run_folder import run_folders
 from hypmetric.experiments.reports.comparison_figures import comparison_pictures
 from hypmetric.experiments.reports.comparison_tables import comparison_tables, ranked, with_ranks
-from hypmetric.experiments.reports.drawing import Picture, style
+from hypmetric.experiments.reports.mining_figures import (
+    CURVATURE,
+    has_curvatures,
+    what_adapting_earns,
+    what_curvature_does,
+    what_is_hard,
+)
+from hypmetric.experiments.reports.page import Section, write_page
 from hypmetric.experiments.reports.run_figures import run_pictures
 from hypmetric.experiments.reports.run_tables import run_tables
-from hypmetric.experiments.reports.tables import Table, shown
-from hypmetric.files.outputs import Contents, numbered, write_output, write_outputs, written_in
+from hypmetric.experiments.reports.tables import link_to
 from hypmetric.files.paths import with_relative_paths
-from hypmetric.files.spreadsheet import csv_file
-from hypmetric.pages.templates import html
 from hypmetric.runtime.console import log
 from hypmetric.scoring.noise import ONE_RUN, Difference
 
@@ -40,75 +48,37 @@ STANDINGS = (
 PROVENANCE = ("seed", "source", "data", "encoder", "preprocessing", "hardware", "timings", "versions", "code")
 
 
-# The sections of a page, each as patterns of the names of its figures and tables. What is not named comes last.
-Layout = Sequence[tuple[str, ...]]
-RUN_LAYOUT: Layout = (
-    ("gains", "heads"),
-    ("curvature",),
-    ("hard_ratio", "mining"),
-    ("wrong",),
-    ("confusions", "classes"),
-    ("hard_cases",),
-    ("tsne_level_0", "levels"),
-    ("tsne*",),
-    ("disk", "hyperbolicity"),
-    ("training", "low_rank"),
-)
-COMPARISON_LAYOUT: Layout = (
-    ("accuracy*", "differences"),
-    ("comparison",),
-    ("against*", "cost"),
-    ("training", "levels"),
+COMPARISON_LAYOUT = (
+    Section(["accuracy*", "differences"]),
+    Section(["comparison", "settings"]),
+    Section(["against*", "training"]),
+    Section(["cost", "levels"]),
 )
 
 
-def _sections(pictures: list[tuple[Picture, str]], tables: list[Table], layout: Layout) -> list[tuple[Any, Any]]:
-    """Return each section's figures, which come with their SVG, and its tables."""
-
-    def place(name: str) -> tuple[int, int]:
-        places = ((section, nth, one) for section, some in enumerate(layout) for nth, one in enumerate(some))
-        matching = ((section, nth) for section, nth, pattern in places if fnmatchcase(name, pattern))
-        return next(matching, (len(layout), 0))
-
-    sections: dict[int, tuple[list[tuple[Picture, str]], list[Table]]] = defaultdict(lambda: ([], []))
-    for drawn in sorted(pictures, key=lambda drawn: place(drawn[0].name)):
-        sections[place(drawn[0].name)[0]][0].append(drawn)
-    for number, table in enumerate(sorted(tables, key=lambda table: place(table.name))):
-        section = place(table.name)[0]
-        sections[section if section < len(layout) else section + number][1].append(table)
-    return [sections[number] for number in sorted(sections)]
-
-
-def write_page(
-    path: Path, tables: Iterable[Table], pictures: Iterable[Picture], layout: Layout = (), **text: object
-) -> dict[str, bytes]:
-    """Write a report, and a folder beside it with each table as CSV and LaTeX and each figure as PDF.
-
-    ``text`` holds the page's ``title``, its ``answer`` in one sentence, what it is ``about``, its ``notes`` and,
-    optionally, ``details``. The figures are returned as PNG bytes, by name.
-    """
-    folder = numbered(path.with_name(f"{path.stem}.x"), "_files").with_suffix("")
-    tables, embedded, pngs = list(tables), [], {}
-    parts: dict[str, Contents] = {}
-    for table in tables:
-        parts |= {f"{table.name}.csv": csv_file(table.text()), f"{table.name}.tex": table.latex()}
-    with style():
-        for picture in pictures:
-            pngs[picture.name] = picture.render("png")
-            embedded.append((picture, base64.b64encode(picture.render("svg")).decode()))
-            parts[f"{picture.name}.pdf"] = picture.render("pdf")
-    write_outputs(folder, parts, stale=written_in(folder))
-    sections = _sections(embedded, tables, layout)
-    write_output(path, html(__package__, "page.html.jinja", sections=sections, shown=shown, folder=folder.name, **text))
-    return pngs
+def _run_layout(run: Record) -> list[Section]:
+    """Return the sections of a run's page. That on the method says what its words mean, and what to conclude."""
+    explained = []
+    if run.results["hard_ratio"] is not None:
+        explained.append(f"{what_is_hard(run)} {what_adapting_earns(run)}")
+    if has_curvatures(run) and not kept_untrained(run.results):
+        explained.append(f"{CURVATURE} {what_curvature_does(run)}")
+    method = ["hard_ratio", "curvature", "mining", "curvature_*", "low_rank", "hard_cases"]
+    return [
+        Section(["gains", "heads"]),
+        Section(method, "What the head does with hard queries" if explained else "", explained),
+        Section(["wrong", "confusions", "classes", "levels"], "Mistakes"),
+        Section(["disk", "hyperbolicity", "training", "tsne_level_*", "tsne"], "The space and its training"),
+    ]
 
 
 def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict[str, bytes]:
     """Write the report of one run, and return its figures as PNG bytes, by name."""
     experiment, own_data = run.results["experiment"], run.results["data"]["dataset"] == "folder"
     title = Path(run.data_name).absolute().name if experiment == "folder" and own_data else experiment
-    name, run = run.folder.resolve().name, run.seen_from(path.parent)
-    results, gain = run.results, run.results["gain"]
+    name, in_sweep = run.folder.resolve().name, (run.folder.resolve().parent.parent / "sweep.json").exists()
+    run = run.seen_from(path.parent)
+    results, gain, trial = run.results, run.results["gain"], run.results.get("trial")
     head, untrained = results["heads"][results["head"]], kept_untrained(results)
     called = f"untrained {results['head']}" if untrained else results["head"]
     answer = (
@@ -116,9 +86,12 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
         f"and is {standing(gain)} {best_control(results)}, {gain['over']} "
         f"({gain['points']:+z.2f} ± {gain['ci95']:.2f} points)."
     )
+    subject = f"the run {name}"
+    if trial:
+        subject = f"the trial {described(trial['setting']) or name} of the sweep {trial['sweep']},"
     about = (
-        f"This is the run {name} with the seed {results['seed']}. It was tested on "
-        f"{run.data_name}, {protocol(results)}, with the encoder {results['encoder']['name']}. {ONE_RUN}"
+        f"This is {subject} with the seed {results['seed']}. It was tested on {run.data_name}, {protocol(results)}, "
+        f"with the encoder {results['encoder']['name']}. {ONE_RUN}"
     )
     if untrained:
         about = f"{UNTRAINED} {about}"
@@ -126,7 +99,9 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
     text = {"title": title, "answer": answer, "about": about, "notes": results["notes"], "details": details}
-    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), RUN_LAYOUT, **text)
+    if in_sweep:
+        text["link"] = link_to("All trials of the sweep", run.folder / ".." / "..")
+    return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), _run_layout(run), **text)
 
 
 def _answer(settings: list[Setting]) -> str:
@@ -148,7 +123,8 @@ def _answer(settings: list[Setting]) -> str:
         words.format("all" if counts[words] == len(others) else counts[words]) for words in STANDINGS if counts[words]
     )
     noise = "noise is" if all(found.counts_training for found in differences) else "the test's noise alone is"
-    return f"{name}{first.mark} {best} and {scores}, which is {standings} of the other settings, once {noise} counted."
+    rest = f"{standings} of the other settings" if len(others) > 1 else next(iter(counts)).format("the other setting")
+    return f"{name}{first.mark} {best} and {scores}, which is {rest}, once {noise} counted."
 
 
 def _standing(found: Difference) -> str:
@@ -163,7 +139,7 @@ def _standing(found: Difference) -> str:
 def _write_comparison(path: Path, title: str, runs: list[Record], keys: list[str] | None, notes: list[str]) -> None:
     """Write the report of several runs, grouped by the settings in ``keys``, or else by all that differ."""
     runs = [run.seen_from(path.parent) for run in runs]
-    settings = group(runs, keys)
+    settings = group(runs, keys) if keys is not None else named_by_folders(group(runs))
     tested = list(dict.fromkeys(f"{run.data_name}, {protocol(run.results)}" for run in runs))
     notes = with_relative_paths(notes, path.parent)
     if len(by_test(settings)) > 1:
@@ -182,7 +158,9 @@ def _write_comparison(path: Path, title: str, runs: list[Record], keys: list[str
         f"Head: {listing(dict.fromkeys(heads))}. Encoder: {listing(dict.fromkeys(encoders))}."
     )
     text = {"title": title, "answer": _answer(settings), "about": about, "notes": notes}
-    write_page(path, comparison_tables(settings), comparison_pictures(settings), COMPARISON_LAYOUT, **text)
+    write_page(
+        path, comparison_tables(settings, keys is None), comparison_pictures(settings), COMPARISON_LAYOUT, **text
+    )
 
 
 def _is_tested(folder: Path) -> bool:

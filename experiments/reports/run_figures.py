@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +10,10 @@ from PIL import Image
 
 from hypmetric.experiments.records.reading import Record
 from hypmetric.experiments.records.results import Results, kept_untrained, shown_name, standing
-from hypmetric.experiments.reports import space_figures
+from hypmetric.experiments.reports import mining_figures, space_figures
 from hypmetric.experiments.reports.drawing import Picture, height_of, interval_rows, legend_below, panels, wrapped
 
+LIKELIEST = 3  # The classes that are shown for a hard case.
 STANDING_COLOURS = {"ahead of": "C2", "level with": "0.45", "behind": "C3"}
 
 
@@ -27,27 +27,6 @@ def _gains(results: Results) -> Picture:
         axis.errorbar(gain["points"], place, xerr=gain["ci95"], fmt="o", color=STANDING_COLOURS[standing(gain)])
     caption = "Paired on the same test, with 95% intervals. A grey one includes 0, so that gain is within noise."
     return Picture("gains", "Gain over each control", caption, figure)
-
-
-def _hard_ratio(run: Record) -> Picture:
-    """Draw the share of hard queries over training, if logged, and the accuracy on the easy and the hard ones."""
-    steps, ratios = run.series("val/hard_ratio")
-    figure, axes = panels(*[1.9] * (2 if steps else 1))
-    if steps:
-        axes[0].plot(steps, 100 * np.array(ratios), marker="o", markersize=3, clip_on=False)
-        axes[0].set(xlabel="step", ylabel="hard validation\nqueries (%)", ylim=(0, 104))
-    shares = {"easy": 1 - run.results["hard_ratio"], "hard": run.results["hard_ratio"]}
-    kinds = {kind: run.results["mining"][kind] for kind in shares if run.results["mining"][kind]["fixed"] is not None}
-    bars = []
-    for shift, distance, colour in ((-0.2, "fixed", "silver"), (0.2, "adapted", "C0")):
-        accuracies = [figures[distance] for figures in kinds.values()]
-        bars.append(axes[-1].barh(np.arange(len(kinds)) + shift, accuracies, 0.4, color=colour))
-        axes[-1].bar_label(bars[-1], fmt="%.1f", padding=2)
-    axes[-1].set(yticks=range(len(kinds)), yticklabels=[f"{kind}\n{shares[kind]:.0%}" for kind in kinds])
-    axes[-1].set(xlabel="test accuracy (%)", xlim=(0, 115), xticks=range(0, 101, 25), ylim=(len(kinds) - 0.5, -0.5))
-    legend_below(figure, bars, ["fixed distance", "this head"], 2)
-    caption = "Only the hard queries' pairs get a curvature and a projection of their own."
-    return Picture("hard_ratio", "Hard-pair ratio", caption, figure)
 
 
 def _training(run: Record) -> Picture:
@@ -68,66 +47,45 @@ def _show(axis: Any, png: str | None) -> None:
         axis.imshow(Image.open(io.BytesIO(base64.b64decode(png))))
 
 
-def _wrong_images(wrong: list[dict[str, Any]], count: int | None) -> Picture:
-    """Draw misclassified test images, four in a row, under their numbers in the table of the same name."""
-    figure, axes = panels(*[1.2] * math.ceil(len(wrong) / 4), columns=4, blank=True)
-    for number, (axis, case) in enumerate(zip(axes, wrong, strict=False), 1):
+def _wrong_images(wrong: list[dict[str, Any]], results: Results) -> Picture:
+    """Draw misclassified test images, three in a row, each under its true class and what it was taken for."""
+    titles = [f"{wrapped(case['truth'], 18)}\n→ {wrapped(case['predicted'], 16)}" for case in wrong]
+    heights = [
+        1.0 + max(height_of([title]) for title in titles[start : start + 3]) for start in range(0, len(wrong), 3)
+    ]
+    figure, axes = panels(*heights, columns=3, blank=True)
+    for axis, case, title in zip(axes, wrong, titles, strict=False):
         _show(axis, case["image"])
-        axis.set_title(str(number), fontsize=9, pad=2)
-    among = f" of the {count:,} test images that the head gets wrong" if count else " wrong test images"
-    caption = f"{len(wrong)}{among}, from its most frequent confusions. The table has their names."
+        axis.set_title(title, fontsize=8.5, pad=2)
+    share, kind = 100 - results["heads"][results["head"]]["accuracy"], "queries" if results["episodes"] else "images"
+    caption = (
+        f"The head gets {share:.1f}% of the test {kind} wrong. These are from its most frequent confusions, each under "
+        "its true class and what it was taken for."
+    )
     return Picture("wrong", "Wrong images", caption, figure, has_photos=True)
 
 
 def _hard_cases(cases: list[dict[str, Any]]) -> Picture:
     """Draw hard queries, each beside its class probabilities before and after adaptation."""
+    cases = [case | {key: case[key][:LIKELIEST] for key in ("classes", "fixed", "adapted")} for case in cases]
     labels = [[wrapped(name, 28) for name in case["classes"]] for case in cases]
     steps = [0.2 + max(height_of([label]) for label in some) for some in labels]
     heights = [0.3 + step * len(some) for step, some in zip(steps, labels, strict=True)]
     figure, axes = panels(*heights, columns=2, blank=True)
     axes[0].get_gridspec().set_width_ratios([1, 2])
-    for number, (case, names, picture, bars) in enumerate(zip(cases, labels, axes[::2], axes[1::2], strict=True), 1):
+    for case, names, picture, bars in zip(cases, labels, axes[::2], axes[1::2], strict=True):
         _show(picture, case["image"])
-        picture.set_title(f"{number}: {case['outcome']}", fontsize=9)
+        picture.set_title(f"{case['outcome']}:\n{wrapped(case['truth'], 18)}", fontsize=8.5)
         places = np.arange(len(names))
         bars.set_axis_on()
-        fixed = bars.barh(places - 0.1, case["fixed"], 0.18, color="silver")
+        fixed = bars.barh(places - 0.1, case["fixed"], 0.18, color="0.6")
         adapted = bars.barh(places + 0.1, case["adapted"], 0.18, color="C0")
         bars.set(yticks=[], xlim=(0, 1), ylim=(len(names) - 0.7, -0.8))
         for place, name in enumerate(names):
             bars.text(0.01, place - 0.21, name, va="bottom", fontsize=8.5)
     legend_below(figure, [fixed, adapted], ["fixed probability", "adapted probability"], 2)
-    caption = (
-        "Hard test queries whose prediction adaptation changes, for the better and for the worse. They are not typical."
-    )
+    caption = "Hard test queries whose answer changes by adapting, each under its true class. They are not typical."
     return Picture("hard_cases", "Hard cases", caption, figure, has_photos=True)
-
-
-def _curvature(run: Record) -> Picture:
-    """Draw the generated curvature: its histogram over training, if logged, and its quantiles by tree distance."""
-    bins = sorted({name for row in run.metrics.values() for name in row if name.startswith("val/curvature_bin_")})
-    tree = run.analysis["tree"]
-    figure, axes = panels(*[2.1] * (2 if bins else 1))
-    if bins:
-        steps, counts = run.series(bins[0])[0], np.array([run.series(name)[1] for name in bins])
-        shares = counts / np.maximum(counts.sum(0), 1)  # An epoch with no hard pair would divide by zero.
-        extent = (-0.5, len(steps) - 0.5, *run.config.get("model.curvature_range", (0, 1)))
-        # Before training every pair has the same curvature. That one bin would leave all later ones pale.
-        later = shares[:, np.array(steps) > 0]
-        look = {"cmap": "Blues", "interpolation": "nearest", "vmin": 0, "vmax": later.max(initial=0) or 1}
-        image = axes[0].imshow(shares, origin="lower", aspect="auto", extent=extent, **look)
-        every = max(math.ceil(len(steps) / 5), 1)
-        axes[0].set(xticks=range(0, len(steps), every), xticklabels=steps[::every], xlabel="step", ylabel="curvature c")
-        figure.colorbar(image, ax=axes[0], label="share of pairs")
-    keys = ("whislo", "q1", "med", "q3", "whishi")
-    boxes = [{"label": str(level["steps"]), **dict(zip(keys, level["quantiles"], strict=True))} for level in tree]
-    axes[-1].bxp(boxes, showfliers=False)
-    axes[-1].set(xlabel="levels between the classes (0: the same)", ylabel="curvature c")
-    caption = (
-        "The generated curvature over training, and for test pairs by their distance in the class tree. Boxes are "
-        "quartiles, and whiskers the 5th and 95th percentiles."
-    )
-    return Picture("curvature", "Curvature", caption, figure)
 
 
 def _low_rank(errors: list[dict[str, float]]) -> Picture:
@@ -150,11 +108,11 @@ def run_pictures(run: Record) -> Iterator[Picture]:
     analysis, trained = run.analysis, not kept_untrained(run.results)
     yield _gains(run.results)
     if "mining" in run.results:
-        yield _hard_ratio(run)
+        yield mining_figures.hard_ratio(run)
     if run.series("val/accuracy")[0]:
         yield _training(run)
     if analysis.get("wrong"):
-        yield _wrong_images(analysis["wrong"], analysis.get("wrong_count"))
+        yield _wrong_images(analysis["wrong"], run.results)
     if "whole_space" in analysis:
         yield space_figures.as_it_is(analysis["whole_space"])
     if "disk" in analysis:
@@ -166,7 +124,10 @@ def run_pictures(run: Record) -> Iterator[Picture]:
         yield _hard_cases(analysis["hard_cases"])
     if analysis.get("tsne"):
         yield from space_figures.tsnes(analysis["tsne"])
-    if trained and analysis.get("tree"):
-        yield _curvature(run)
+    if trained and mining_figures.has_curvatures(run):
+        yield mining_figures.curvature(run)
+        yield from filter(None, [mining_figures.curvature_in_training(run)])
+    if trained and analysis.get("tree") and "levels" in run.results:
+        yield mining_figures.curvature_by_tree(run)
     if trained and "low_rank" in analysis:
         yield _low_rank(analysis["low_rank"])

@@ -35,7 +35,7 @@ def _heads(results: Results) -> Table:
     state = "untrained" if kept_untrained(results) else "trained"
     header = ["head", "accuracy (%)", "±", "gain (points)", "± gain", "preparation", f"the {state} head is", "severity"]
     if "levels" in results:
-        caption += f" {SEVERITY}"
+        caption += f" {SEVERITY} Here it can be at most {len(results['levels'])}."
     return Table("heads", "Heads", caption, header, rows)
 
 
@@ -46,7 +46,7 @@ def _mining(results: Results) -> Table:
     threshold = results["threshold"]
     if threshold:
         caption = f"A query is hard when the ratio of its two nearest fixed distances exceeds {threshold:.4f}."
-    caption += " The fixed distance here is this head's own, with the generator off."
+    caption += " The fixed distance here is this head's own, with nothing adapted."
     control = results["heads"]["hyperbolic"]["accuracy"]
     if abs(results["mining"]["all"]["fixed"] - control) >= 0.005:
         caption += (
@@ -91,7 +91,7 @@ def _hyperbolicity(delta: dict[str, Any]) -> Table:
     if "embedded" in delta:
         caption += " Embedded points are measured in the head's own space, by its distance."
     kinds = [name for name in ("encoded", "prepared", "embedded") if name in delta]
-    rows: list[list[Cell]] = [[name, fmean(delta[name]), pstdev(delta[name])] for name in kinds]
+    rows: list[list[Cell]] = [[name, fmean(delta[name]), round(pstdev(delta[name]), 2)] for name in kinds]
     header = ["features", "relative δ", "standard deviation"]
     return Table("hyperbolicity", "Relative δ-hyperbolicity", caption, header, rows)
 
@@ -108,26 +108,26 @@ def _hard_cases(cases: list[dict[str, Any]]) -> Table:
         [case["name"], case["truth"], _choice(case, "fixed"), _choice(case, "adapted"), number]
         for number, case in enumerate(cases, 1)
     ]
-    return Table("hard_cases", "Their names and classes", caption, header, rows)
+    return Table("hard_cases", "The hard cases' files", caption, header, rows, 0)
 
 
 def _curvatures(tree: list[dict[str, Any]]) -> Table:
     header = ["levels apart", "lower quartile", "median", "upper quartile"]
     rows: list[list[Cell]] = [[level["steps"], *level["quantiles"][1:4]] for level in tree]
-    return Table("curvature", "Curvature by distance in the tree", "The curvature c of test pairs.", header, rows)
+    return Table("curvature", "Quartiles by distance in the tree", "The curvature c of test pairs.", header, rows, 0)
 
 
 def _wrong(wrong: list[dict[str, Any]]) -> Table:
     rows = [[case["name"], case["truth"], case["predicted"], number] for number, case in enumerate(wrong, 1)]
     header = ["image", "true class", "taken for", "in the figure"]
-    return Table("wrong", "Their names and classes", "The images of the figure of wrong images.", header, rows)
+    return Table("wrong", "The wrong images' files", "In the order of the figure of wrong images.", header, rows, 0)
 
 
 def run_tables(run: Record) -> Iterator[Table]:
     """Yield every table for which the run has the data."""
     results, analysis = run.results, run.analysis
     yield _heads(results)
-    if analysis.get("tree") and not kept_untrained(results):
+    if analysis.get("tree") and "levels" in results and not kept_untrained(results):
         yield _curvatures(analysis["tree"])
     if "mining" in results:
         yield _mining(results)

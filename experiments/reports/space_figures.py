@@ -14,7 +14,8 @@ from hypmetric.experiments.reports.drawing import Picture, legend_below, panels
 
 Array = NDArray[Any]
 
-PALETTE = [*colormaps["tab20"](np.arange(0, 20, 2)), *colormaps["tab20"](np.arange(1, 20, 2))]
+# Ten strong colours, in two shapes. Pale ones would vanish in dark mode.
+PALETTE = [(colour, shape) for shape in "o^" for colour in colormaps["tab10"](np.arange(10))]
 MARGIN = 1.02  # So that points at the edge are not cut.
 DISK, PLANE = "The Poincaré disk", "The head's plane"
 
@@ -78,13 +79,14 @@ def flattened(disk: dict[str, Any], has_generator: bool, adapts: bool) -> Pictur
 
 
 def _scatter_by_node(axis: Axes, points: Array, nodes: Array, shown: Array, **look: Any) -> list[Any]:
-    """Draw points ``[N, 2]`` in the colours of their ``nodes [N]``, and pale unless those are among the ``shown``."""
-    axis.scatter(*points[~np.isin(nodes, shown)].T, color="0.88", **look)
-    return [axis.scatter(*points[nodes == node].T, color=c, **look) for node, c in zip(shown, PALETTE, strict=False)]
+    """Draw points ``[N, 2]`` in the colours of their ``nodes [N]``, and grey unless those are among the ``shown``."""
+    axis.scatter(*points[~np.isin(nodes, shown)].T, color="0.75", **look)
+    looks: list[dict[str, Any]] = [{"color": colour, "marker": shape} | look for colour, shape in PALETTE]
+    return [axis.scatter(*points[nodes == node].T, **one) for node, one in zip(shown, looks, strict=False)]
 
 
 def _about_colours(count: int) -> str:
-    return f"Those past the first {len(PALETTE)} are pale." if count > len(PALETTE) else ""
+    return f"Those past the first {len(PALETTE)} are grey." if count > len(PALETTE) else ""
 
 
 def as_it_is(space: dict[str, Any]) -> Picture:
@@ -94,7 +96,7 @@ def as_it_is(space: dict[str, Any]) -> Picture:
     nodes = np.unique(space["nodes"])
     shown = nodes[: len(PALETTE)]
     _frame(axis, np.concatenate([points, prototypes]), is_disk)
-    dots = _scatter_by_node(axis, points, np.array(space["nodes"]), shown, s=9, linewidths=0)
+    dots = _scatter_by_node(axis, points, np.array(space["nodes"]), shown, s=12, linewidths=0)
     star = {"s": 70, "marker": "*", "edgecolors": "black", "linewidths": 0.4}
     _scatter_by_node(axis, prototypes, np.array(space["prototype_nodes"]), shown, **star)
     names = {str(node): name for node, name in space["names"].items()}
@@ -115,7 +117,7 @@ def tsnes(tsne: dict[str, Any]) -> Iterator[Picture]:
     for level, nodes in enumerate(map(np.array, tsne["levels"])):
         figure, (axis,) = panels(3.2, blank=True)
         numbers, names = np.unique(nodes), tsne.get("names", [{}] * count)[level]
-        drawn = _scatter_by_node(axis, points, nodes, numbers[: len(PALETTE)], s=9, linewidths=0, rasterized=True)
+        drawn = _scatter_by_node(axis, points, nodes, numbers[: len(PALETTE)], s=12, linewidths=0, rasterized=True)
         legend_below(figure, drawn, [names.get(str(n), f"group {n}") for n in numbers[: len(drawn)]], 2)
         caption = (
             f"A t-SNE of {what}, coloured by the {len(numbers)} groups of this level. {_about_colours(len(numbers))}"

@@ -1,6 +1,10 @@
 """A table of a report, which can be written as HTML, CSV, LaTeX or plain text."""
 
+import os
+from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from hypmetric.experiments.reports.tex import latex_file, latex_text
 
@@ -19,6 +23,11 @@ class Link(NamedTuple):
     address: str
 
 
+def link_to(words: str, folder: Path) -> Link:
+    """Return a link to a folder's report. Starting with ``./``, no folder's name can pass for a scheme."""
+    return Link(words, f"./{quote(os.fsencode(folder.as_posix()))}/report.html")
+
+
 Cell = str | int | float | tuple[Link, ...] | None
 
 
@@ -31,7 +40,7 @@ def aligned(rows: list[list[str]]) -> str:
 class Table(NamedTuple):
     """A table with its title and caption. It is saved as ``NAME.csv`` and ``NAME.tex``.
 
-    On the page, the rows past ``folded_after`` are shown only on request.
+    On the page, the rows past ``folded_after`` are shown only on request, and the ``bold`` rows stand out.
     """
 
     name: str
@@ -40,6 +49,13 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[Cell]]
     folded_after: int | None = None
+    bold: Collection[int] = ()
+
+    @property
+    def is_broad(self) -> bool:
+        """Whether it needs more than one of the page's columns. On a phone, each of its rows then becomes a card."""
+        columns = self.filled()
+        return self.folded_after != 0 and len(columns) + sum(map(self.is_text, columns)) > 6
 
     def is_text(self, column: int) -> bool:
         """Return whether a column holds words, which are aligned to the left."""

@@ -84,7 +84,6 @@ def _mistakes(task: HeadTask, data: Data, control: str) -> dict[str, Any]:
         "classes": mistakes.by_class(truth, predicted, rival, names),
         "confusions": mistakes.confusions(truth, predicted, names),
         "wrong": [case | _shown(data, case["row"]) for case in wrong],
-        "wrong_count": len(rows[truth != predicted].unique()),
     }
 
 

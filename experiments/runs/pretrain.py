@@ -16,7 +16,7 @@ from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.pretraining import PretrainingData
 from hypmetric.datamodules.seen import Records, remembered
 from hypmetric.encoders.build import build_encoder, join, resolved, seen_in_pretraining
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.encoder import PUBLISHERS, Encoder
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.join_names import is_joined, part_names
 from hypmetric.encoders.request import EncoderRequest
@@ -30,6 +30,7 @@ from hypmetric.models.checkpoint import weights_under
 from hypmetric.pretraining.task import PretrainingTask, PretrainSettings
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
+from hypmetric.runtime.devices import has_bfloat16
 
 
 def obtain_encoder(request: EncoderRequest, pretraining: PretrainSettings, data: Data, hardware: Hardware) -> Encoder:
@@ -83,7 +84,8 @@ def _pretrained(
         best = checkpoints.load(folder / "best.ckpt", "checkpoint")
         origin = f"{pretraining.epochs} epochs on {data.settings.dataset} from {start.spec.weights}"
         parts = {"weights": weights_under("network.", best), "projector": weights_under("projector.", best)}
-        spec = trained_on(replace(start.spec, weights=origin), data.settings.dataset, data.splits)
+        usual = "auto" if start.spec.library in PUBLISHERS else "float32"
+        spec = trained_on(replace(start.spec, weights=origin, precision=usual), data.settings.dataset, data.splits)
         records = remembered(seen, data.splits, data.settings.dataset)
         checkpoints.save({"spec": asdict(spec), "seen": records, **parts}, path, "encoder")
         for used in folder.glob("*.ckpt"):
@@ -123,10 +125,9 @@ def _as_trained(encoder: Encoder, pretraining: PretrainSettings) -> Encoder:
 
 def _mixed_precision(device: torch.device) -> str:
     """Choose half precision where the hardware has it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if native else "32-true"
+    if has_bfloat16(device):
+        return "bf16-mixed"
+    return "16-mixed" if device.type == "cuda" else "32-true"
 
 
 def _train(start: Encoder, pretraining: PretrainSettings, data: Data, folder: Path, hardware: Hardware) -> None:

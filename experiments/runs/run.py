@@ -8,8 +8,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lightning import Trainer
+
+from hypmetric.callbacks import CurvatureHistogram
 from hypmetric.callbacks.checkpointing import BestAndLast, SafeCheckpointIO
-from hypmetric.callbacks.counting import log_now
+from hypmetric.callbacks.metrics import log_now
 from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
@@ -41,10 +44,20 @@ from hypmetric.tasks.trainer_settings import require_right_way_up
 
 
 class InSweep(NamedTuple):
-    """What a trial takes from its sweep: the folder, and the code as it was when the sweep's process started."""
+    """What a trial takes from its sweep: the folder, and the code as it was when the sweep's process started.
+
+    ``trial`` has the ``sweep``'s name and this trial's ``setting``, for its results.
+    """
 
     folder: Path
     code: Code
+    trial: dict[str, Any] | None = None
+
+
+def _histogram_bounds(trainer: Trainer) -> tuple[float, float] | None:
+    """Return the outermost edges of the bins in ``curvature.csv``."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return next((callback.bounds for callback in callbacks if isinstance(callback, CurvatureHistogram)), None)
 
 
 class Run:
@@ -90,7 +103,7 @@ class Run:
             self.code |= {} if then == now else {"trained_with": digest(then)}
         provenance = {"config": self.config, "recipe": cli.from_files, "inputs": inputs, "code": self.code}
         self.io = SafeCheckpointIO(provenance, sweep.folder / "encoders" if sweep and not trains_encoder else None)
-        self.kept, self._in_sweep = cli.checkpoint, sweep is not None  # The checkpoint whose weights the task has.
+        self.kept, self._sweep = cli.checkpoint, sweep  # The checkpoint whose weights the task has.
         self.keeper = BestAndLast(self.folder / "checkpoints")
         self.wandb = stack.enter_context(
             wandb_logger(settings.wandb, self.folder, self.config, listed(settings.trainer.logger))
@@ -189,6 +202,8 @@ class Run:
         results = build_results(self.task, self.data, self.config, step, steps_trained(self.kept) - step, self.seconds)
         results["source"] = self.origin and self.origin.record_if_other(self.config["data"])
         results["code"], results["finished"] = self.code, not self.unfinished
+        results["trial"] = self._sweep and self._sweep.trial
+        results["curvature_bounds"] = _histogram_bounds(self.trainer)
         results["untrained"] = kept_untrained(results)
         results["cost"]["memory_mb"] = head_memory(self.task, self.data)
         log_now(self.trainer, {f"cost/{key}": value for key, value in results["cost"].items()})
@@ -203,7 +218,7 @@ class Run:
             if self.wandb is not None:
                 is_private = self.data.settings.dataset == "folder" and not self.cli.config_init.wandb.photos
                 log_report(self.wandb, results, pictures, is_private)
-            if self._in_sweep and not self.cli.trains:
+            if self._sweep and not self.cli.trains:
                 self._store_as_tested()
             write_json(self.folder / "results.json", results)
 

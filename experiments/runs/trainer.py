@@ -17,7 +17,6 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
-from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
 from hypmetric.callbacks.checkpointing import SafeCheckpointIO
 from hypmetric.callbacks.csv_logger import MetricsFile
 from hypmetric.errors import InputError, listing
@@ -95,11 +94,10 @@ def make_trainer(
     given, metrics = cli.config_init.trainer, MetricsFile(folder)
     own_bar = any(isinstance(callback, ProgressBar) for callback in listed(given.callbacks))
     bar = given.enable_progress_bar if given.enable_progress_bar is not None else own_bar or sys.stderr.isatty()
-    ours = [keeper, HardPairRatio(), CurvatureHistogram(*cli.config_init.model.curvature_bounds)]
     with _trainer_settings():
         trainer = cli.instantiate_trainer(
             logger=list(dict.fromkeys([metrics, *listed(wandb), *listed(given.logger)])),
-            callbacks=[*ours, *(progress_bar() if bar and not own_bar else []), *listed(given.callbacks)],
+            callbacks=[keeper, *(progress_bar() if bar and not own_bar else []), *listed(given.callbacks)],
             plugins=[io, *listed(given.plugins)],
             enable_checkpointing=True,  # The best weights have to be kept at least until they are tested.
             enable_progress_bar=bar,

@@ -12,7 +12,6 @@ command:
   - cifar100
   - --variant=fixed  # One linear map, and then the distance to each class's midpoint.
   - --analysis=false
-  - --model.own_preparation=false
   - --model.controls=[logistic]
   - --model.threshold=0
   - --model.temperature=0.2

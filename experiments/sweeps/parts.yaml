@@ -14,4 +14,4 @@ command:
   - ${args}
 parameters:
   variant:
-    values: [adaptive, no_map, no_generator, with_projection]
+    values: [adaptive, no_map, no_projection, projection_only, no_generator]

@@ -148,7 +148,9 @@ class Sweep:
         return setting
 
     def _execute(self, command: str, parameters: Config, *flags: str) -> None:
-        execute(command, [*self.file.logging, *self.arguments, *_flags(parameters), *flags], self._context)
+        setting = {name: value for name, value in parameters.items() if name in self.varied}
+        context = self._context._replace(trial={"sweep": self.file.name, "setting": setting})
+        execute(command, [*self.file.logging, *self.arguments, *_flags(parameters), *flags], context)
 
     def _score(self, setting: Config) -> float | None:
         """Run a setting with every seed. Return its mean validation accuracy, or ``None`` if any seed failed."""

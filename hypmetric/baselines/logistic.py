@@ -18,7 +18,7 @@ from torch import Tensor
 
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision, without_autocast
-from hypmetric.geometry.products import inner_products
+from hypmetric.geometry.products import coarse_products, inner_products
 from hypmetric.heads import chunks
 from hypmetric.heads.base import Head
 from hypmetric.heads.prototypes import products
@@ -87,6 +87,8 @@ def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | No
     conditioning = Spectrum(sample).whitening(steepness / len(sample)) if len(sample) > len(mean) else sample[:0]
     start = points.new_zeros(classes, len(mean) + 1) if start is None else start
 
+    multiplied = coarse_products if len(points) >= MANY else inner_products  # Rounding averages out over many.
+
     def layer_at(place: NDArray[np.float64]) -> Tensor:
         step = torch.from_numpy(place).to(points).view(classes, -1)
         slopes = whitened(step[:, :-1], conditioning)
@@ -97,10 +99,10 @@ def _fit_all(points: Tensor, labels: Tensor, weights: Tensor, start: Tensor | No
         slopes, intercepts = layer[:, :-1].contiguous(), layer[:, -1].contiguous()
         loss, by_slopes, by_intercepts = float(slopes.square().sum()) / 2, slopes.clone(), torch.zeros_like(intercepts)
         for x, y, weight in zip(*(values.split(ROWS) for values in (points, labels[:, None], weights)), strict=True):
-            logs = inner_products(x, slopes, intercepts).log_softmax(-1)
+            logs = multiplied(x, slopes, intercepts).log_softmax(-1)
             loss -= float(weight @ logs.gather(1, y)[:, 0])
             errors = logs.exp_().scatter_add_(1, y, logs.new_full(y.shape, -1)).mul_(weight[:, None])
-            by_slopes, by_intercepts = by_slopes.addmm_(errors.mT, x), by_intercepts + errors.sum(0)
+            by_slopes, by_intercepts = by_slopes + multiplied(errors.mT, x.mT), by_intercepts + errors.sum(0)
         by_step = whitened(by_slopes - by_intercepts[:, None] * mean, conditioning), by_intercepts / steepness**0.5
         return loss, torch.column_stack(by_step).flatten().cpu().double().numpy()
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from hypmetric.errors import require
-from hypmetric.geometry.products import inner_products
+from hypmetric.geometry.products import coarse_products
 from hypmetric.heads.base import Capabilities, Head
 from hypmetric.heads.prototypes import products
 
@@ -56,8 +56,8 @@ class MLPHead(Head):
         with torch.enable_grad():
             for _ in range(steps):
                 rows = torch.randint(len(points), (min(BATCH, len(points)),), generator=generator, device=points.device)
-                units = inner_products(dropped(gain * points[rows]), *hidden).relu()
-                logits = inner_products(dropped(units), *output)
+                units = coarse_products(dropped(gain * points[rows]), *hidden).relu()
+                logits = coarse_products(dropped(units), *output)
                 optimizer.zero_grad()
                 cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
                 optimizer.step()

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from hypmetric.cli.shared_flags import Add, add_column_flags, add_trust_flag, trusts_code
+from hypmetric.cli.shared_flags import Add, add_column_flags, add_precision_flag, add_trust_flag, trusts_code
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER, PHOTO_FIT
 from hypmetric.encoders.photos import PhotoEncoder, for_examples
@@ -47,6 +47,7 @@ def add_encoder_flags(add: Add) -> None:
     add("--encoder", help=f"a timm or Hugging Face model, or several joined; {default}")
     add("--size", type=int, help="the encoder's input size; by default its own")
     add("--fit", choices=["crop", "squash", "pad"], help=f"how a photo becomes square; by default {PHOTO_FIT}")
+    add_precision_flag(add)
     add("--device", default="auto", help="where photos are encoded: cpu, cuda or mps; by default a GPU if there is one")
     add("--seed", type=int, default=0, help="seed of the cross-validation and other random choices")
 
@@ -60,9 +61,8 @@ def require_text_model(options: argparse.Namespace) -> None:
 def encoder_of_flags(options: argparse.Namespace) -> Encoder:
     """Build the encoder that those flags ask for."""
     require_text_model(options)
-    return photo_encoder(
-        options.encoder or PHOTO_ENCODER, options.size, options.fit or PHOTO_FIT, bool(options.classes)
-    )
+    name, fit, precision = options.encoder or PHOTO_ENCODER, options.fit or PHOTO_FIT, options.precision or "auto"
+    return photo_encoder(name, options.size, fit, precision, bool(options.classes))
 
 
 def add_classifier_flags(parser: argparse.ArgumentParser) -> None:
@@ -123,8 +123,9 @@ class Request:
         self.options, model = options, options.model
         require(bool(model or options.support or options.classes), NO_CLASSES)
         require(
-            model is None or (options.encoder is None and options.size is None and options.fit is None),
-            "A trained model brings its own encoder. Drop --encoder, --size and --fit.",
+            model is None
+            or all(one is None for one in (options.encoder, options.size, options.fit, options.precision)),
+            "A trained model brings its own encoder. Drop --encoder, --size, --fit and --precision.",
         )
         require(
             not options.add or (model is not None and not options.support),
@@ -163,7 +164,7 @@ class Request:
         fitting = [examples, pool, options.encoder, options.size, options.fit, options.seed]
         fitting += [(key, one.no_class) for source in self.sources for key, one in sorted(source.withdrawn.items())]
         groups = [file.group for source in self.sources for file in source.files]
-        fitting += [part for part in (self.described, groups) if any(part)]
+        fitting += [part for part in (self.described, groups, [options.precision]) if any(part)]
         policy = [options.unknown, options.unknown_share, options.unknown_above]
         return classifier_identity(self.model_file, fitting if self.needs_fitting else [], policy)
 

@@ -20,6 +20,12 @@ def add_switch(add: Add, flag: str, meaning: str) -> None:
     add(flag, type=str.lower, nargs="?", const="true", choices=["true", "false"], help=meaning)
 
 
+def add_precision_flag(add: Add) -> None:
+    """Add ``--precision``, which is ``None`` if it is not given."""
+    meaning = "the encoder's arithmetic; by default auto, which is bfloat16 where the device has that natively"
+    add("--precision", choices=["auto", "float32", "bfloat16"], help=meaning)
+
+
 def add_trust_data_flag(add: Add) -> None:
     """Add ``--trust_data``."""
     add_switch(add, "--trust_data", TRUST_DATA)

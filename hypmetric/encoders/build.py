@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from hypmetric.encoders.encoder import NETWORKS, Encoder, EncoderSpec, OwnNetwork
+from hypmetric.encoders.encoder import NETWORKS, PUBLISHERS, Encoder, EncoderSpec, OwnNetwork
 from hypmetric.encoders.fingerprint import require_steady
 from hypmetric.encoders.join_names import (
     NAMED,
@@ -54,10 +54,11 @@ def build_encoder(settings: EncoderSettings, will_pretrain: bool = False, own: O
     else:
         spec, network = _from_preset(Path(settings.checkpoint).expanduser(), settings.preset)
     preprocessing = _preprocessing(settings, spec.preprocessing)
-    spec = replace(spec, preprocessing=preprocessing, precision=settings.precision, mirror=settings.mirror)
+    precision = spec.precision if settings.precision == "auto" else settings.precision  # A stored one keeps its own.
+    spec = replace(spec, preprocessing=preprocessing, precision=precision, mirror=settings.mirror)
     encoder = Encoder(spec, network)
     # A user's own network is checked later, when it is first given images.
-    if spec.library in ("timm", "transformers"):
+    if spec.library in PUBLISHERS:
         require_steady(encoder)
     return encoder
 
@@ -176,10 +177,11 @@ def join(settings: EncoderSettings, encoders: list[Encoder], file: Path | None =
     shared = replace(shared, fit=first.fit, tones=tone_mapping.RULE, value_range=first.value_range)
     origins = " + ".join(dict.fromkeys(spec.weights for spec in specs))
     supervised = any(spec.imagenet_labels for spec in specs)
+    precisions = {spec.precision for spec in specs}
     spec = EncoderSpec(settings.name, "joined", shared, {"parts": parts}, weights=origins, imagenet_labels=supervised)
     spec = replace(
         spec,
-        precision=settings.precision,
+        precision=precisions.pop() if len(precisions) == 1 else "float32",
         mirror=settings.mirror,
         trained_sets=tuple(name for part in specs for name in part.trained_sets),
         trained_classes=tuple(name for part in specs for name in part.trained_classes),
@@ -205,7 +207,7 @@ def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[
     options |= {"small_stem": True} if settings.small_stem else {}
     if fixed_size and settings.size is not None:
         options["img_size"] = settings.size
-    spec = EncoderSpec(name, "timm", preprocessing, options)
+    spec = EncoderSpec(name, "timm", preprocessing, options, precision="auto")
     if pretrained:
         log.info("Loading %s.", name)
         spec = replace(spec, weights="published", imagenet_labels=supervised)
@@ -215,7 +217,7 @@ def _from_timm(name: str, settings: EncoderSettings, pretrained: bool) -> tuple[
 def _from_transformers(name: str, pretrained: bool) -> tuple[EncoderSpec, nn.Module]:
     log.info("Loading %s.", name)
     network, config, preprocessing, supervised = published.load_transformers(name)
-    spec = EncoderSpec(name, "transformers", preprocessing, config)
+    spec = EncoderSpec(name, "transformers", preprocessing, config, precision="auto")
     if not pretrained:
         return spec, spec.network()
     return replace(spec, weights="published", imagenet_labels=supervised), network

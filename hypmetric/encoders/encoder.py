@@ -16,7 +16,7 @@ from hypmetric.errors import InputError, require
 from hypmetric.heads.preparation import Blocks
 from hypmetric.images.preprocessing import Levels, Preprocessing
 from hypmetric.images.tone_mapping import FITTED_RULE
-from hypmetric.runtime.devices import true_float32
+from hypmetric.runtime.devices import has_bfloat16, true_float32
 from hypmetric.runtime.own_code import stored_code
 from hypmetric.runtime.randomness import seeded
 
@@ -31,6 +31,7 @@ NETWORKS: dict[str, tuple[Callable[..., nn.Module], int]] = {
     "identity": (nn.Flatten, 32),
 }
 
+PUBLISHERS = ("timm", "transformers")  # The libraries of published networks.
 USUAL_SIDES = (224, 84, 32, 28, 64, 96, 128, 256, 299, 384, 16, 8)  # Tried on a user's network that fails on its own.
 NETWORK_ERRORS = (RuntimeError, AssertionError, ValueError, IndexError, TypeError)
 
@@ -45,7 +46,7 @@ class EncoderSpec:
             user's code.
         preprocessing: How an image becomes the network's input.
         options: What that library needs to build the network, such as a Hugging Face config.
-        precision: The arithmetic of extraction, ``float32`` or ``bfloat16``.
+        precision: The arithmetic of extraction: ``float32``, ``bfloat16``, or ``auto`` for the faster on each device.
         weights: Where the weights came from, in words.
         imagenet_labels: Whether the weights were trained with ImageNet's labels.
         mirror: Whether the features are averaged over each image and its mirror image.
@@ -162,11 +163,17 @@ class Encoder(nn.Module):
         """Whether any of its weights has been unfrozen, so that the features can change."""
         return any(weight.requires_grad for weight in self.parameters())
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def precision_on(self, device: torch.device) -> str:
+        """Return the arithmetic in which its features are extracted on a device, ``float32`` or ``bfloat16``."""
+        if self.spec.precision != "auto":
+            return self.spec.precision
+        return "bfloat16" if has_bfloat16(device) and not self.trains else "float32"
+
+    def forward(self, inputs: Tensor, precision: str | None = None) -> Tensor:
+        """Encode in this ``precision``, or else in the spec's. ``auto`` is float32 here, and left to extraction."""
         if inputs.dim() == 2:
             return inputs.float()
-        # The spec sets the precision, whatever the trainer's, so that cached features agree with fresh ones.
-        halved = self.spec.precision == "bfloat16"
+        halved = (precision or self.spec.precision) == "bfloat16"  # Whatever a Trainer's precision is.
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=halved), true_float32(inputs.device):
             return self.of_images(inputs)
 

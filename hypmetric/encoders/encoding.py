@@ -1,50 +1,87 @@
 """The one loop that turns images into features. ``feature_cache`` stores what it makes."""
 
+import copy
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hypmetric.encoders.acceleration import accelerated
+from hypmetric.encoders.compiling import Encode, compiled
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import progress
+from hypmetric.runtime.devices import has_bfloat16
 from hypmetric.runtime.loading import Indices, checked, make_loader, workers_for
 
 BATCH = 64
 # A CPU encodes about this many pixels at a time, so that the feature maps stay in its cache from layer to layer.
 CPU_PIXELS = 16 * 224**2
+# Compiling takes about as long as it saves on so many pixels. A caller who has come back more often will go on.
+PIXELS_TO_COMPILE, JOBS_TO_COMPILE = 48 * 224**2, 4
 
 
 class Extractor:
     """Runs an encoder over many images on one device.
 
-    The encoder is copied, optimised and moved to the device on first use, and that copy serves all later calls.
+    On a CPU the encoder is compiled for OpenVINO, as soon as there is enough work to repay that. Until then, on other
+    devices, and if it is the user's own code, it runs on PyTorch.
 
     Args:
-        encoder: The encoder to run.
+        encoder: The encoder to run. A copy is taken on first use, and serves all later calls.
         device: Where to run it.
         workers: How many processes load the images, or ``None`` to choose by their number.
         shared: Whether the processes of a distributed run take the batches in turn. Each still receives them all.
+
+    Attributes:
+        precision: The arithmetic, ``float32`` or ``bfloat16``.
     """
 
     def __init__(self, encoder: Encoder, device: torch.device, workers: int | None = 0, shared: bool = False) -> None:
         self.encoder, self.device, self.workers, self.shared = encoder, device, workers, shared
+        self.precision = encoder.precision_on(device)
+        self._jobs = self._pixels = 0  # How much it has been asked for so far.
+
+    def expect(self, images: int) -> None:
+        """Take note of a job of so many images."""
+        self._jobs += 1
+        self._pixels += images * self.encoder.spec.preprocessing.size**2
+
+    @property
+    def _at_a_time(self) -> int:
+        """How many images go through the network together. It divides a batch, and even very large images are four."""
+        if self.device.type != "cpu":
+            return BATCH
+        fitting = CPU_PIXELS // self.encoder.spec.preprocessing.size**2
+        return next((count for count in (BATCH, 32, 16, 8) if count <= fitting), 4)
 
     @cached_property
-    def _fast(self) -> Encoder:
-        return accelerated(self.encoder).to(self.device)
+    def _copy(self) -> Encoder:
+        encoder = copy.deepcopy(self.encoder).to(self.device).requires_grad_(False)
+        if encoder.spec.library != "own":  # A user's code may not survive a change of layout.
+            for weights in encoder.parameters():
+                if weights.dim() == 4:
+                    weights.data = weights.data.contiguous(memory_format=torch.channels_last)
+        return encoder
+
+    @cached_property
+    def _compiled(self) -> Encode | None:
+        is_native = self.precision == "float32" or has_bfloat16(self.device)
+        is_traceable = self.encoder.spec.library != "own" and next(self.encoder.parameters(), None) is not None
+        if self.device.type == "cpu" and is_native and is_traceable:
+            return compiled(copy.deepcopy(self.encoder).cpu().requires_grad_(False), self.precision, self._at_a_time)
+        return None
 
     @torch.no_grad()
-    def _features(self, pixels: Tensor) -> Tensor:
-        # The floor keeps very large images from going through the network one by one.
-        step = max(CPU_PIXELS // pixels.shape[-1] ** 2, 4) if self.device.type == "cpu" else BATCH
-        parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(step)
-        return torch.cat([self._fast(part) for part in parts]).cpu()
+    def features(self, pixels: Tensor) -> Tensor:
+        """Return the features ``[B, n]`` of uint8 images ``[B, 3, size, size]``, on the CPU."""
+        repays = self._pixels >= PIXELS_TO_COMPILE or self._jobs > JOBS_TO_COMPILE
+        encode = (repays and self._compiled) or partial(self._copy, precision=self.precision)
+        parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(self._at_a_time)
+        return torch.cat([encode(part) for part in parts]).cpu()
 
     def batches(
         self, rows: Indices, load: Callable[[Any], Tensor], what: str | None = None, name: Callable[[int], object] = str
@@ -60,13 +97,14 @@ class Extractor:
         Raises:
             InputError: An image's features contain NaN or infinity.
         """
+        self.expect(len(rows))
         rank, world = (distributed.rank(), distributed.world_size()) if self.shared else (0, 1)
         batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
         mine = iter(make_loader(lambda: batches[rank::world], load, workers_for(len(rows), self.workers), self.device))
 
         def step() -> list[Tensor]:
             pixels = next(mine, None)  # In the last round, some processes may have no batch left.
-            return [] if pixels is None else [self._features(checked(pixels))]
+            return [] if pixels is None else [self.features(checked(pixels))]
 
         rounds = range(0, len(batches), world)
         for first in rounds if what is None else progress(rounds, f"Encoding {what}"):

@@ -36,9 +36,9 @@ FINISHED = "features.f32"
 DATABASE = "features.sqlite"
 
 
-def _entry_key(encoder: Encoder, tone_mapped: bool, *images: str) -> str:
+def _entry_key(encoder: Encoder, device: torch.device, tone_mapped: bool, *images: str) -> str:
     """Hash all that decides an entry's features. A data set passes its fingerprint as ``images``."""
-    return digest(VERSION, *images, fingerprint_of(encoder, tone_mapped))
+    return digest(VERSION, *images, fingerprint_of(encoder, tone_mapped, device=device))
 
 
 def _about(encoder: Encoder, images: object) -> str:
@@ -114,18 +114,20 @@ def encode(
 ) -> Iterator[Tensor]:
     """Yield the features of some rows in batches ``[B, n]``, without the cache. All processes share the work."""
     load = partial(corpus.inputs, preprocessing=encoder.spec.preprocessing)
-    return Extractor(encoder, device, workers, shared=True).batches(rows, load, "images", corpus.name)
+    extractor = Extractor(encoder, device, workers, shared=True)
+    extractor.expect(len(corpus))  # So that a few rows get the features that they would get among all.
+    return extractor.batches(rows, load, "images", corpus.name)
 
 
-def entry_folder(corpus: Images, encoder: Encoder) -> Path:
+def entry_folder(corpus: Images, encoder: Encoder, device: torch.device) -> Path:
     """Return the folder that keeps this encoder's features of this data set."""
-    key = _entry_key(encoder, corpus.tone_mapped, corpus.fingerprint)
+    key = _entry_key(encoder, device, corpus.tone_mapped, corpus.fingerprint)
     return cache_entry("features", key, _about(encoder, corpus.root or "digits"))
 
 
-def is_cached(corpus: Images, encoder: Encoder) -> bool:
+def is_cached(corpus: Images, encoder: Encoder, device: torch.device) -> bool:
     """Return whether this encoder has encoded the whole data set."""
-    return (entry_folder(corpus, encoder) / FINISHED).exists()
+    return (entry_folder(corpus, encoder, device) / FINISHED).exists()
 
 
 def cached_features(corpus: Images, encoder: Encoder, device: torch.device, workers: int | None) -> CachedFeatures:
@@ -133,7 +135,7 @@ def cached_features(corpus: Images, encoder: Encoder, device: torch.device, work
 
     In a distributed run every process must call this. All of them encode, and only the first one writes.
     """
-    folder, dim = entry_folder(corpus, encoder), encoder.dim
+    folder, dim = entry_folder(corpus, encoder, device), encoder.dim
     final, unfinished = folder / FINISHED, folder / "features.partial"
 
     def resume_point() -> int:
@@ -151,7 +153,8 @@ def cached_features(corpus: Images, encoder: Encoder, device: torch.device, work
         hold_together(folder, stack)
         rows = np.arange(distributed.on_first(resume_point), len(corpus))
         if len(rows):
-            log.info("Encoding %s images with %s.", f"{len(rows):,}", encoder.spec.name)
+            precision = encoder.precision_on(device)
+            log.info("Encoding %s images with %s, in %s.", f"{len(rows):,}", encoder.spec.name, precision)
             try:
                 for row, features in zip(rows[::BATCH], encode(corpus, rows, encoder, device, workers), strict=True):
                     if distributed.rank() == 0:
@@ -187,8 +190,8 @@ class PhotoCache:
     This cache only saves time, so it never raises. If it cannot be read or written, it warns once and acts as if empty.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self._key, self._warned = encoder, _entry_key(encoder, tone_mapped=True), False
+    def __init__(self, encoder: Encoder, device: torch.device) -> None:
+        self.encoder, self._key, self._warned = encoder, _entry_key(encoder, device, tone_mapped=True), False
 
     def read(self, keys: Iterable[str]) -> dict[str, CachedPhoto]:
         """Return the photos that are stored and intact, by key."""

@@ -28,7 +28,9 @@ def _sample_of_output(encoder: Encoder) -> list[str]:
 
 
 @torch.no_grad()
-def fingerprint_of(encoder: Encoder, tone_mapped: bool = False, weights: str | None = None) -> str:
+def fingerprint_of(
+    encoder: Encoder, tone_mapped: bool = False, weights: str | None = None, device: torch.device | None = None
+) -> str:
     """Return the hash.
 
     Args:
@@ -36,6 +38,8 @@ def fingerprint_of(encoder: Encoder, tone_mapped: bool = False, weights: str | N
         tone_mapped: Whether to include the rule that decodes unusual images, such as 16-bit ones. Ordinary images do
             not depend on it.
         weights: A hash of the weights to use in the place of today's, as an older file has it.
+        device: Where the features are made, if the hash is to tell the precisions of ``auto`` apart. A run is the same
+            run on every machine, but its cached features are not.
     """
     spec, extras = encoder.spec, []
     transformers = [part for part in encoder.modules() if isinstance(part, TransformersNetwork)]
@@ -54,4 +58,5 @@ def fingerprint_of(encoder: Encoder, tone_mapped: bool = False, weights: str | N
         state = canonical_keys(encoder, encoder.state_dict())
         # Whether a transformer's tables of indices are among its weights depends on the version.
         weights = weights_digest(v for v in state.values() if not transformers or v.is_floating_point())
-    return digest(spec.name, spec.preprocessing.identity(), spec.precision, weights, *extras)
+    precision = spec.precision if device is None else encoder.precision_on(device)
+    return digest(spec.name, spec.preprocessing.identity(), precision, weights, *extras)

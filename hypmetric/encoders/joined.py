@@ -83,7 +83,7 @@ class Part(nn.Module):
     def forward(self, pixels: Tensor) -> list[Tensor]:
         images = self.normalizer(pixels)
         if self.shrink is not None:
-            images = self.shrink @ images.contiguous() @ self.shrink.mT
+            images = self.shrink @ images.contiguous() @ self.shrink.t()  # OpenVINO lacks `mT`.
         usual, maps = self.stages(images)
         numbered = sorted((stage for stage in self.weights if stage.isdigit()), key=int)
         pooled = {OUTPUT: usual} | {stage: _mean(values) for stage, values in zip(numbered, maps, strict=True)}

@@ -103,11 +103,16 @@ class PhotoEncoder:
 
     @cached_property
     def _cache(self) -> PhotoCache:
-        return PhotoCache(self.encoder)
+        return PhotoCache(self.encoder, self._extractor.device)
 
     @cached_property
     def _extractor(self) -> Extractor:
         return Extractor(self.encoder, choose_device(self.device))
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic that it encodes in, ``float32`` or ``bfloat16``."""
+        return self._extractor.precision
 
     def __call__(
         self, photos: Sequence[Any], what: str | None = None, view: View | None = None, keyed: bool = True

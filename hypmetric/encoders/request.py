@@ -49,10 +49,10 @@ def encoder_request(given: Any, changes: dict[str, Any]) -> EncoderRequest:
     return EncoderRequest(EncoderSettings(**changes), None if given is None else OwnCode.of(given))
 
 
-def photo_encoder(given: Any, size: int | None, fit: str, for_names: bool) -> Encoder:
+def photo_encoder(given: Any, size: int | None, fit: str, precision: str, for_names: bool) -> Encoder:
     """Build the encoder for a user's photos. For class names, the default gives way to one that can read them."""
     name = ACCURATE if for_names and given == PHOTO_ENCODER else given
-    encoder = encoder_request(name, {"size": size, "fit": fit}).build()
+    encoder = encoder_request(name, {"size": size, "fit": fit, "precision": precision}).build()
     if for_names:
         text_model_of(encoder)  # If there is none, this says so before any photo is encoded.
     return encoder

@@ -7,6 +7,8 @@ from hypmetric.errors import require, require_choices
 from hypmetric.runtime import limits
 from hypmetric.runtime.idle import IdleSettings, idle
 
+Precision = Literal["auto", "float32", "bfloat16"]
+
 
 @dataclass(frozen=True)
 class EncoderSettings:
@@ -27,7 +29,8 @@ class EncoderSettings:
             rfs_cifar or meta_baseline.
         small_stem: Give a timm ResNet the 3x3 stem without pooling that is usual for 32 px images.
         mirror: Average the features of each image and of its mirror image. Extraction takes twice as long.
-        precision: Arithmetic for extracting features. bfloat16 is faster where the processor has it.
+        precision: Arithmetic for extracting features. auto gives a timm or Hugging Face model bfloat16 where the
+            processor or the GPU has that natively, and is float32 otherwise.
         fit: How an image becomes square: crop its centre, squash it, or pad it. By default as the model was published.
     """
 
@@ -39,7 +42,7 @@ class EncoderSettings:
     preset: str | None = None
     small_stem: bool = False
     mirror: bool = False
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Precision = "auto"
     fit: Literal["crop", "squash", "pad"] | None = None
 
     def __post_init__(self) -> None:

@@ -72,7 +72,7 @@ def caption_vectors(encoder: Encoder, captions: Sequence[str]) -> dict[str, Tens
     The model's own logit for a photo is the product of its normalised image features ``[d]`` with the vector's first
     ``d`` values, plus the last value.
     """
-    name, cache = text_model_of(encoder).name, PhotoCache(encoder)
+    name, cache = text_model_of(encoder).name, PhotoCache(encoder, torch.device("cpu"))
     known = cache.read(captions)  # A caption cannot be mistaken for a photo's hash.
     new = [text for text in dict.fromkeys(captions) if text not in known]
     if new:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from hypmetric.runtime.devices import has_bfloat16
+
 LARGE = 2**23  # With fewer multiplications than this, changing kernels costs more than it saves.
 
 
@@ -59,3 +61,13 @@ def inner_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
         rows: Tensor = _OnOneDNN.apply(x.reshape(-1, x.shape[-1]), y, bias)
         return rows.view(*x.shape[:-1], len(y))
     return linear(x, y, bias)
+
+
+def coarse_products(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return ``inner_products`` for ``y [P, n]``, in bfloat16 if they are large and the processor has that.
+
+    It is for training, where dropout or the draw of the data adds far more noise than this rounding does.
+    """
+    if not (eager_on_cpu(x) and x.dtype == torch.float32 and x.numel() * len(y) >= LARGE and has_bfloat16(x.device)):
+        return inner_products(x, y, bias)
+    return linear(x.bfloat16(), y.bfloat16(), None if bias is None else bias.bfloat16()).float()

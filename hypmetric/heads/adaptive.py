@@ -103,6 +103,8 @@ class AdaptiveHead(Head):
     ) -> None:
         super().__init__()
         self.distance = AdaptiveDistance(dim, curvature="fixed" if curvature == "tuned" else curvature, **distance)
+        generator = self.distance.curvature_generator
+        self.curvature_bounds = None if generator is None else (generator.low, generator.high)
         self.miner, self.shortlist = Miner(threshold), shortlist
         self.restore_radius = 1.0 if restore_radius is None else restore_radius
         self.temperature_lr = 0 if loss == "triplet" else NUMBERS_LR

@@ -84,12 +84,15 @@ class Head(Fitted, ABC):
         can: What the head can be used for. A subclass narrows it, as in ``can = Head.can._replace(export=False)``.
         embedding_space: The ``Space`` of the points that ``embed`` returns, for figures and arrays. By default it is
             Euclidean. For a learned curvature, make it a property.
+        curvature_bounds: The least and the greatest ``Scores.curvature``, for ``CurvatureHistogram``. By default they
+            are 0 and 1, or 0 and twice a space's curvature of 1 or more.
         preparation: The centring, whitening and normalising that features get first. It is fitted for you.
         classes: In classification, the summary of every class, ``[P, *]``.
     """
 
     can: Capabilities = Capabilities()
     embedding_space: Space = Space()
+    curvature_bounds: tuple[float, float] | None = None
     iterates = False  # Whether an episode takes it many steps. As a control, it is then tuned on fewer episodes.
     learns_classes = True  # Whether training fits it to the classes of a classification, as in logistic regression.
     keeps_summaries = False  # Whether its stored summaries are only a start, which training must leave as they are.

@@ -48,11 +48,15 @@ class Miner(nn.Module):
         self.threshold, self.share = threshold_for(ratios, share), share
 
     def choose(self, ratios: Tensor, fixed_hits: Tensor, adapted_hits: Tensor, shares: Sequence[float]) -> Tensor:
-        """Calibrate to the first of the shares that get most queries right, and return its hits.
+        """Calibrate to the smallest share that is within one standard error of the best, and return its hits.
 
-        The tensors have one entry for each validation query: its ambiguity, and whether each distance was right.
+        That is the rule of Breiman et al. (1984) for taking the cheaper model. The tensors are ``[units, Q]``, for
+        episodes or single images, and hold each query's ambiguity and whether each distance was right.
         """
         hits = {s: adapted_hits.where(is_hard(ratios, threshold_for(ratios, s)), fixed_hits) for s in shares}
-        best = max(shares, key=lambda share: float(hits[share].sum()))
-        self.calibrate(ratios, best)
-        return hits[best]
+        of_units = {share: some.double().mean(-1) for share, some in hits.items()}
+        best = max(of_units.values(), key=lambda some: float(some.mean()))
+        enough = best.mean() - best.std(correction=0) / len(best) ** 0.5
+        chosen = min(share for share in shares if of_units[share].mean() >= enough)
+        self.calibrate(ratios, chosen)
+        return hits[chosen]

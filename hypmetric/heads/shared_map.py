@@ -3,11 +3,12 @@
 Among many classes, a distance to prototypes draws boundaries that are nearly flat. The map lets them bend.
 """
 
+import torch
 from torch import Tensor, nn
 
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import with_norms_of
-from hypmetric.heads.generators import Linear
+from hypmetric.geometry.products import coarse_products, inner_products
 from hypmetric.runtime import limits
 
 DROPOUT = 0.3  # The share of the hidden units that training drops.
@@ -21,11 +22,13 @@ class SharedMap(nn.Module):
         require(width >= 1, f"shared_map is the width of a hidden layer, so it must be at least 1, not {width}.")
         limits.require_at_most("shared_map × the feature width, a layer's weights,", width * dim, limits.HEAD_WEIGHTS)
         self.root_width = dim**0.5
-        self.hidden, self.dropout, self.output = Linear(dim, width), nn.Dropout(DROPOUT), Linear(width, dim, bias=False)
+        self.hidden, self.output = nn.Linear(dim, width), nn.Linear(width, dim, bias=False)
+        self.dropout = nn.Dropout(DROPOUT)
         nn.init.zeros_(self.output.weight)
 
     def forward(self, points: Tensor) -> Tensor:
         """Move prepared features ``[..., n]``, keeping their shape and their norms."""
         # The layers work on entries of about size 1, while prepared features have about norm 1.
-        units = self.dropout(self.hidden(points * self.root_width).relu())
-        return with_norms_of(points, points + self.output(units).to(points.dtype) / self.root_width)
+        layer = coarse_products if self.training and torch.is_grad_enabled() else inner_products
+        units = self.dropout(layer(points * self.root_width, self.hidden.weight, self.hidden.bias).relu())
+        return with_norms_of(points, points + layer(units, self.output.weight).to(points.dtype) / self.root_width)

@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import nn
 
+from hypmetric.encoders.settings import Precision
 from hypmetric.errors import require
 from hypmetric.files.decisions import NO_CLASS
 from hypmetric.images.identity import photo_keys
@@ -49,6 +50,7 @@ class LabellingSession:
         encoder: A timm or Hugging Face model, several joined, or your own network. By default, that of ``classify``.
         image_size: The encoder's input size. By default, its own.
         image_fit: How a photo becomes square: ``squash``, which is the default, ``pad`` or ``crop``.
+        precision: The encoder's arithmetic: ``auto``, which is the default, ``float32`` or ``bfloat16``.
         device: Where photos are encoded: cpu, cuda or mps. By default a GPU if there is one.
         random_state: Seed of the classifier's folds and of the audits. By default 0.
     """
@@ -64,6 +66,7 @@ class LabellingSession:
         encoder: str | nn.Module | None = None,
         image_size: int | None = None,
         image_fit: Literal["crop", "squash", "pad"] | None = None,
+        precision: Precision | None = None,
         device: str | torch.device | None = None,
         random_state: int | None = None,
     ) -> None:
@@ -72,7 +75,7 @@ class LabellingSession:
         folder = None if project is None else Path(project).absolute()
         paths = photos_to_label(roots, folder)
         seed = None if random_state is None else int(random_state)
-        given = Setup(encoder, image_size, image_fit, seed, described=described_classes(classes))
+        given = Setup(encoder, image_size, image_fit, seed, described=described_classes(classes), precision=precision)
         columns = LayoutFlags(group_level=group_level)
         self._project = open_project(project_folder(roots, folder))
         self._workspace = start(roots, paths, self._project, _paths(support), columns, given, chosen)

@@ -27,6 +27,7 @@ class Setup(NamedTuple):
         seed: The seed of the folds and the audits.
         group_level: The level of the photos' folders that names their groups.
         described: The classes whose names are read, with their descriptions.
+        precision: The encoder's arithmetic.
     """
 
     encoder: Any = None
@@ -35,6 +36,7 @@ class Setup(NamedTuple):
     seed: int | None = None
     group_level: int | None = None
     described: Mapping[str, str] = {}
+    precision: str | None = None
 
     def plain(self) -> dict[str, Any]:
         """Return it as the project keeps it. A model's folder gets its absolute path."""
@@ -56,7 +58,7 @@ def resumed(project: Project, given: Setup) -> tuple[Setup, Encoder]:
     require(setup.encoder != OWN, f"This project was labelled with {OWN}. Pass it again, or name another encoder.")
     for_names = bool(given.described if is_another else setup.described)
     name = PHOTO_ENCODER if setup.encoder is None else setup.encoder
-    encoder = photo_encoder(name, setup.size, setup.fit or PHOTO_FIT, for_names)
+    encoder = photo_encoder(name, setup.size, setup.fit or PHOTO_FIT, setup.precision or "auto", for_names)
     if setup.described and not _reads_names(encoder):
         log.warning("%s has no text model, so the names of the classes are no longer read.", encoder.spec.name)
         setup = setup._replace(described={})

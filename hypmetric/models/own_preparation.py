@@ -17,13 +17,7 @@ from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Weighting, fit_logit_scale
-from hypmetric.selection.controls import (
-    SCREENING_STEPS,
-    code_digest,
-    data_digest,
-    some_of_each_class,
-    with_few_episodes,
-)
+from hypmetric.selection.controls import SCREENING_STEPS, code_digest, data_digest, with_few_episodes
 from hypmetric.selection.making import OwnHeads
 from hypmetric.selection.search import Candidate, Training, Trial, search
 from hypmetric.selection.table import HEADS
@@ -35,8 +29,7 @@ SAMPLE, BATCH, STEPS = 6400, 256, 100
 
 
 def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings) -> Head:
-    rows = some_of_each_class(training.labels, SAMPLE)
-    points, labels = training.preparation(training.features[rows]), training.labels[rows]
+    points, labels = training.sample(SAMPLE)
     if head.embedding_dim_map is not None:
         head.embedding_dim_map.start_from(points, labels)
     head.fit_classes(points, labels).train().begin_training(seed=0)

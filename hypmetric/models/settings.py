@@ -71,7 +71,7 @@ class ModelSettings:
         prototypes_per_class: How many learned prototypes a class has. Its distance is the soft minimum of theirs.
         threshold: A query is hard when its two nearest distances have a ratio above this. 0 turns mining off.
         hard_share: The share of validation queries that should be hard, turned into a stored threshold.
-            With neither, the share that validates best is taken.
+            With neither, the smallest share that validates within noise of the best is taken.
         mine_in_training: Train the generator on hard queries only, as the paper does.
         shortlist: In classification, adapt a hard query against only this many nearest classes.
         power: Raise feature values to this power. null, here and in the next three, is chosen on validation.

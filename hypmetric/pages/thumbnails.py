@@ -23,22 +23,19 @@ def small_jpeg(source: Path | bytes, tone_mapping: ToneMapping, side: int = THUM
     return file.getvalue()
 
 
-def _thumbnail(path: Path | None, tone_mapping: ToneMapping) -> str:
+def _thumbnail(path: Path | None, tone_mapping: ToneMapping, side: int) -> str:
+    if path is None:
+        return ""
     try:
-        return (
-            ""
-            if path is None
-            else f"data:image/jpeg;base64,{base64.b64encode(small_jpeg(path, tone_mapping)).decode()}"
-        )
+        return f"data:image/jpeg;base64,{base64.b64encode(small_jpeg(path, tone_mapping, side)).decode()}"
     except UnreadableImage:
         return ""
 
 
-def thumbnails(paths: Sequence[Path | None], tone_mapping: ToneMapping) -> list[str]:
+def thumbnails(paths: Sequence[Path | None], tone_mapping: ToneMapping, side: int = THUMBNAIL) -> list[str]:
     """Return a ``data:`` URL for each photo.
 
     The URL is empty for a photo that cannot be read, and for a path of ``None``.
     """
-    return list(
-        progress(in_threads(partial(_thumbnail, tone_mapping=tone_mapping), paths), "Making thumbnails", len(paths))
-    )
+    made = in_threads(partial(_thumbnail, tone_mapping=tone_mapping, side=side), paths)
+    return list(progress(made, "Making thumbnails", len(paths)))

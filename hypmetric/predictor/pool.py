@@ -64,7 +64,6 @@ class _Clustering(NamedTuple):
     photos: Tensor  # [F, n]
     examples: Tensor  # [N, n]
     labels: Tensor  # [N]
-    anchor: Tensor  # [F, P], the cosines by the examples alone.
     reach: Tensor  # [F, P], 1 for the class that a photo is best connected to.
     belonging: float
     settings: Clustering
@@ -78,13 +77,13 @@ class _Clustering(NamedTuple):
         """Label the photos by soft k-means in which each example has the given weight, ``[F, P]``."""
         points, members, settings = prepare(self.photos), one_hot(self.labels).to(self.examples), self.settings
         of_examples = weight * members.sum(0)[:, None] * normalize(members.mT @ prepare(self.examples))
-        shares = probabilities = torch.zeros_like(self.anchor)
+        shares = probabilities = torch.zeros_like(self.reach)
         for _ in range(settings.rounds):
             totals = of_examples + shares.mT @ points  # [P, n]
             products = points @ totals.mT
             if settings.leaves_one_out:
                 products = products - shares  # A point has norm 1, so that is its own part of each product.
-            votes = _standardised(products / norm(totals).mT).lerp(_standardised(self.anchor), settings.anchor)
+            votes = _standardised(products / norm(totals).mT)
             probabilities = (settings.logit_scale * votes).softmax(1)
             shares = shares.lerp(self.shares(probabilities), settings.step)
         return probabilities
@@ -123,9 +122,7 @@ class Pool:
         photos, settings = self.photos[is_familiar], self.settings.clustering
         chances = chances[is_familiar] + TINY**2  # So that a photo that meets no class is equally near to all.
         reach = (chances / chances.amax(1, keepdim=True)) ** settings.reach_power
-        alone = FeaturePreparation().fit(self.usual, features, labels)
-        cosines = alone(photos) @ normalize(one_hot(labels).to(features).mT @ alone(features)).mT
-        return _Clustering(photos, features[:examples], labels[:examples], cosines, reach, belonging, settings)
+        return _Clustering(photos, features[:examples], labels[:examples], reach, belonging, settings)
 
     def quality(self, features: Tensor, labels: Tensor, examples: int) -> Quality:
         """Return how far the pool can be trusted, given examples and then their views, ``[N + V, n]``."""
@@ -162,7 +159,7 @@ class Pool:
 
     def _followed(self, clustering: _Clustering, quality: Quality) -> Unlabelled:
         """Return the photos with how far the centre moves to their mean, and how far their main directions shrink."""
-        (photos, classes), settings = clustering.anchor.shape, self.settings.following
+        (photos, classes), settings = clustering.reach.shape, self.settings.following
         enough = self.settings.trust.photos_per_example * len(clustering.labels)
         reliance = quality.trust * photos / max(photos, enough)
         centring = reliance * float(np.interp(quality.evenness, *settings.centring))

@@ -36,8 +36,6 @@ class Clustering:
         rounds: How often the photos are labelled.
         logit_scale: The factor on cosines that have a standard deviation of 1.
         step: The share of the way to its new labels that a round goes. With whole steps, two photos can swap for ever.
-        anchor: The share of each vote that stays with the examples alone, so that a class cannot drift away. It is the
-            clamping factor of label spreading (Zhou et al. 2004).
         confidence_power: A photo counts by this power of its highest probability, so a doubtful one counts for
             little. BD-CSPN (Liu et al. 2020) likewise adopts only sure queries.
         reach_power: A photo counts for a class by this power of its walk's chance of meeting that class. Ours.
@@ -51,7 +49,6 @@ class Clustering:
     rounds: int = 8
     logit_scale: float = 3.0
     step: float = 0.5
-    anchor: float = 0.12
     confidence_power: float = 1.0
     reach_power: float = 0.3
     example_weight: float = 0.45

@@ -1,11 +1,14 @@
 """Choosing a device, and handling the few things that differ between devices."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
 from hypmetric.errors import InputError, first_line
+
+BEFORE_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")  # Of oneDNN.
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -38,6 +41,14 @@ def describe(device: torch.device) -> str:
     if device.type == "cpu":
         return f"cpu (threads: {torch.get_num_threads()})"
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the device computes in bfloat16 natively. Emulated, that is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()  # Both PyTorch and OpenVINO obey it.
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and cap not in BEFORE_BFLOAT16
 
 
 def synchronize(device: torch.device) -> None:

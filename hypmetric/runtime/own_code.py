@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
-from hypmetric.errors import InputError, listing, require
+from hypmetric.errors import InputError, listing, require, suggestion
 from hypmetric.runtime.console import log
 
 T = TypeVar("T")
@@ -83,11 +83,19 @@ class OwnCode(NamedTuple):
         try:
             signature.bind(**arguments)
         except TypeError as error:
-            remedy = f"{unseen}, so pass a built one." if unseen else "Check its init_args."
+            remedy = f"{unseen}, so pass a built one." if unseen else _about_arguments(signature, arguments, offered)
             raise InputError(f"Cannot build {self.class_path}: {error}. {remedy}") from error
         if unseen and set(signature.parameters) - set(arguments) - {"buffers"}:
             log.warning("%s, so it gets its defaults. If it had others, pass a built one.", unseen)
         return factory(**arguments)
+
+
+def _about_arguments(signature: inspect.Signature, given: dict[str, Any], offered: dict[str, Any]) -> str:
+    """Say which arguments a constructor has, and which of ours one that is lacking may have meant."""
+    lacking = [name for name, one in signature.parameters.items() if one.default is one.empty and name not in given]
+    hints = "".join(suggestion(name, [*offered, "tree_distances"]) for name in lacking)
+    options = [name for name in signature.parameters if name not in offered]
+    return f"Check its init_args, which may be: {listing(options) or 'none'}.{hints}"
 
 
 def stored_code(what: str, path: str, init_args: dict[str, Any] | None, named_again: Any, trust_code: bool) -> OwnCode:

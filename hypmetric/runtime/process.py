@@ -15,6 +15,7 @@ from types import FrameType, ModuleType
 
 from hypmetric.errors import Stopped
 from hypmetric.runtime.console import Messages, log
+from hypmetric.runtime.importing import load_without
 
 # Lightning's advice that does not apply: the encoder is meant to be in eval mode, cached features need no
 # workers, short epochs are usual, and we shard the data and store checkpoints ourselves.
@@ -84,12 +85,9 @@ def load(name: str) -> ModuleType:
 
 def load_timm_alone() -> None:
     """Import timm without W&B, which timm loads only for its training scripts. This saves an eighth of the start-up."""
-    if "wandb" not in sys.modules:
-        sys.modules["wandb"] = None  # type: ignore[assignment]  # Its import now fails, which timm tolerates.
-        try:
-            load("timm")
-        finally:
-            del sys.modules["wandb"]
+    if "timm" not in sys.modules:
+        load_without("timm", "wandb")
+        gc.freeze()  # As in `load`.
 
 
 def prepare_for_threads() -> None:

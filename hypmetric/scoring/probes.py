@@ -64,6 +64,11 @@ def embeddings(head: Head, points: Tensor) -> Tensor:
     return head.in_learned_space(head.to_own_space(points)).flatten(1)
 
 
+def _centres(space: Space, sample: Sample, queries: Tensor) -> Tensor:
+    """Return the midpoint of each class's embedded ``queries``, ``[P, d]``."""
+    return torch.stack([space.midpoint(queries[sample.labels == number]) for number in sample.classes])
+
+
 def _class_points(head: Head, sample: Sample, queries: Tensor) -> Tensor:
     """Return one point ``[P, d]`` for each class: its prototype, or else the midpoint of its embedded ``queries``."""
     space = head.embedding_space
@@ -72,7 +77,7 @@ def _class_points(head: Head, sample: Sample, queries: Tensor) -> Tensor:
     stored = head.stored_prototypes(queries.shape[1])
     if stored is not None:
         return head.in_learned_space(stored[sample.classes].mean(1))
-    return torch.stack([space.midpoint(queries[sample.labels == number]) for number in sample.classes])
+    return _centres(space, sample, queries)
 
 
 def few_classes(sample: Sample) -> tuple[Tensor, dict[str, Any]]:
@@ -112,7 +117,9 @@ def whole_space(head: Head, sample: Sample, queries: Tensor, node_names: list[di
     """Return a space of one or two dimensions as it is, with each point's node at a level that has few enough."""
     space, nodes = head.embedding_space, sample.hierarchy
     fitting = [level for level, some in enumerate(nodes) if len(some[sample.classes].unique()) <= MOST_COLOURS]
-    level = max(fitting, default=0)
+    above = [level for level in fitting if level < len(nodes) - 1 and len(nodes[level, sample.classes].unique()) > 1]
+    level = max(above or fitting, default=0)  # Siblings share a colour, so that the picture shows the tree.
+    centres = _class_points(head, sample, queries) if sample.support is None else _centres(space, sample, queries)
 
     def drawn(points: Tensor) -> Any:
         points = space.in_ball(points) * space.curvature**0.5 if space.is_hyperbolic else points
@@ -122,7 +129,7 @@ def whole_space(head: Head, sample: Sample, queries: Tensor, node_names: list[di
         "curvature": float(space.curvature),
         "points": drawn(queries),
         "nodes": nodes[level, sample.labels].tolist(),
-        "prototypes": drawn(_class_points(head, sample, queries)),
+        "prototypes": drawn(centres),
         "prototype_nodes": nodes[level, sample.classes].tolist(),
         "names": node_names[level],
     }

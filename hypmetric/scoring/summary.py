@@ -59,6 +59,8 @@ def summarize(
             group: {kind: 100 * float(hit[mask].double().mean()) if mask.any() else None for kind, hit in right.items()}
             for group, mask in (("easy", ~hard), ("hard", hard), ("all", hard | ~hard))
         }
+        found = difference([as_run(hits[head])], [as_run(right["fixed"].double().mean(1))])
+        summary["adaptation"] = {"points": found.points, "ci95": found.ci95}
     if by_class is not None and hierarchy is not None and hierarchy.is_nested:
         summary["levels"] = by_level(by_class, hierarchy)
         for name, answers in by_class.by_head.items():

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
-from hypmetric.heads.base import Head, members_of_each_class
+from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Episodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
 from hypmetric.runtime.console import log, progress
@@ -39,7 +38,7 @@ from hypmetric.selection.table import HEADS, needs_episodes
 from hypmetric.selection.training import Budget, train_on_episodes
 from hypmetric.splits.folds import Fold
 
-SCREENING_SAMPLE = 10_000  # Training features for comparing preparations under the controls that are slow to fit.
+SCREENING_SAMPLE = 10_000  # Training features for comparing preparations in classification.
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
 FEW_EPISODES = 400  # Validation episodes for the controls that iterate or train.
 FURTHER_PENALTY = {1.0: 0.3, 10.0: 30.0}  # If logistic regression's best C lies at an end, the next is tried too.
@@ -56,12 +55,6 @@ class Tuned(NamedTuple):
     validation: float
     state: dict[str, Any]
     training_classes: dict[str, Any] | None = None
-
-
-def some_of_each_class(labels: Tensor, count: int) -> Tensor:
-    """Return about ``count`` rows of labels ``[N]``, or all if there are fewer, taken evenly from each class."""
-    stride = max(len(labels) // count, 1)
-    return torch.cat([members[::stride] for members in members_of_each_class(labels)])
 
 
 def with_few_episodes(fold: Fold) -> Fold:
@@ -103,9 +96,8 @@ class _Tuner:
                 budget = self.budget._replace(steps=min(SCREENING_STEPS, self.budget.steps)) if rough else self.budget
                 return train_on_episodes(head, training, held_out, budget, *training_options(name, options))
         require(not head.has_weights, needs_episodes(name))
-        if rough and method.slow:
-            rows = some_of_each_class(training.labels, SCREENING_SAMPLE)
-            return head.fit_classes(training.points[rows], training.labels[rows])
+        if rough:
+            return head.fit_classes(*training.sample(SCREENING_SAMPLE))
         head.take_start(self._fitted[name])
         if method.slow:
             self._fitted[name].append(head)

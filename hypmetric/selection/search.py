@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hypmetric.heads.base import Head
+from hypmetric.heads.base import Head, members_of_each_class
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Spectra, in_parts
 from hypmetric.heads.prototypes import class_biases
 from hypmetric.heads.scores import Scores, joined
@@ -26,11 +26,20 @@ class Training:
         self.features, self.labels, self.preparation = features, labels, FeaturePreparation()
         if steps is not None:
             self.preparation.fit(steps, features, labels, spectra=spectra)
+        self._samples: dict[int, tuple[Tensor, Tensor]] = {}
 
     @cached_property
     def points(self) -> Tensor:
         """The prepared features. Episodes bring their own support, and never ask for them."""
         return in_parts(self.preparation, self.features)
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        """Return about ``count`` prepared features and their labels, evenly from each class, or all if they are few."""
+        if count not in self._samples:
+            stride = max(len(self.labels) // count, 1)
+            rows = torch.cat([members[::stride] for members in members_of_each_class(self.labels)])
+            self._samples[count] = in_parts(self.preparation, self.features[rows]), self.labels[rows]
+        return self._samples[count]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.splitting import Splits
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import Extractor
-from hypmetric.encoders.feature_cache import cached_features, encode, is_cached
+from hypmetric.encoders.feature_cache import cached_features, is_cached
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import require
 from hypmetric.files.storage import digest
@@ -83,6 +83,8 @@ class FeatureProvider:
         if (fingerprint, is_fresh) == (self.fingerprint, self._is_fresh) and self._splits is data.splits:
             return
         self._inputs: Inputs = partial(corpus.inputs, preprocessing=self.encoder.spec.preprocessing)
+        self._extractor = Extractor(self.encoder, self.device, data.settings.workers, shared=True)  # With no cache.
+        self._extractor.expect(len(corpus))
         if is_fresh:
             self._inputs = FreshFeatures(corpus, self.images, self.encoder, self.device)
         elif data.settings.cache and not corpus.holds_features:
@@ -93,7 +95,7 @@ class FeatureProvider:
     def _cached(self) -> Inputs:
         """Data that is only tested on needs the features of its test images alone, unless all are there already."""
         corpus, splits, workers = self.data.corpus, self.data.splits, self.data.settings.workers
-        if not splits.only_tests or distributed.on_first(lambda: is_cached(corpus, self.encoder)):
+        if not splits.only_tests or distributed.on_first(lambda: is_cached(corpus, self.encoder, self.device)):
             return cached_features(corpus, self.encoder, self.device, workers)
         rows, tested = splits.rows["test"], corpus.copy()
         tested.keep(rows)
@@ -103,7 +105,14 @@ class FeatureProvider:
     def __call__(self, rows: Indices) -> Tensor:
         if not self.serves_images:
             return self._inputs(rows)
-        return torch.cat(list(encode(self.data.corpus, rows, self.encoder, self.device, self.data.settings.workers)))
+        return torch.cat(list(self._extractor.batches(rows, self._inputs, "images", self.data.corpus.name)))
+
+    def encoded(self, inputs: Tensor) -> Tensor:
+        """Return a batch's inputs as features ``[B, n]``. Images get those that the cache would have for them."""
+        if inputs.dim() == 2 or self.encoder.trains or not self.serves_images:
+            features: Tensor = self.encoder(inputs)
+            return features
+        return self._extractor.features(inputs).to(inputs.device)
 
     def images(self, rows: Indices) -> Tensor:
         """Return the images of some rows of one split as the encoder takes them, uint8 ``[B, 3, size, size]``."""

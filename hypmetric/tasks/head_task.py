@@ -8,6 +8,8 @@ import torch
 from lightning import Callback
 from torch import Tensor
 
+from hypmetric.callbacks import CurvatureHistogram, HardPairRatio
+from hypmetric.callbacks.metrics import log_figures
 from hypmetric.callbacks.tensorboard import HyperparameterMetric
 from hypmetric.callbacks.weight_averaging import BuildModelFirst, ValidateAverage
 from hypmetric.datamodules.leakage import leakage_warning, trained_on
@@ -30,9 +32,10 @@ from hypmetric.tasks import building, encoder_training, trainer_settings
 from hypmetric.tasks.checks import require_usable
 from hypmetric.tasks.features import FeatureProvider
 from hypmetric.tasks.optimization import MakeOptimizer, MakeScheduler, optimization
+from hypmetric.tasks.outputs import Outputs, step_outputs
 from hypmetric.tasks.request import TaskRequest
 from hypmetric.tasks.restorable import RestorableTask
-from hypmetric.tasks.steps import LossWatch, log_figures, reseed
+from hypmetric.tasks.steps import LossWatch, reseed
 from hypmetric.tasks.validation import Validation
 
 
@@ -139,7 +142,8 @@ class HeadTask(RestorableTask):
         present: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
         if not any(isinstance(callback, BuildModelFirst) for callback in present):
             present.insert(0, BuildModelFirst())
-        return [kind() for kind in (ValidateAverage, HyperparameterMetric) if kind not in map(type, present)]
+        ours = ValidateAverage, HyperparameterMetric, HardPairRatio, CurvatureHistogram
+        return [kind() for kind in ours if not any(isinstance(callback, kind) for callback in present)]
 
     def setup(self, stage: str) -> None:
         self.prepare_model()
@@ -221,7 +225,8 @@ class HeadTask(RestorableTask):
     # Scoring
 
     def _encoded(self, batch: Batch) -> Batch:
-        return batch._replace(inputs=self.encoder(batch.inputs))
+        encode = self.encoder if self._features is None else self._features.encoded
+        return batch._replace(inputs=encode(batch.inputs))
 
     def forward(self, batch: Batch, mine: bool = True) -> Scores:
         """Return the trained head's scores for a batch of images or features."""
@@ -252,7 +257,7 @@ class HeadTask(RestorableTask):
         """Return the scores to learn from, for a batch whose inputs, encoded and prepared, are ``points [U, n]``."""
         return batch.scored_by(self.head, points, self.settings.mine_in_training)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor] | None:
+    def training_step(self, batch: Batch, batch_idx: int) -> Outputs | None:
         def from_features(features: Tensor) -> Scores:
             return self.training_scores(batch, feature_dropout(self.head.preparation(features), self.settings.dropout))
 
@@ -262,7 +267,7 @@ class HeadTask(RestorableTask):
             self.built.controls.tuned_on = None
             scores = encoder_training.scores_from_images(self.built, self.settings, batch, from_features)
         else:
-            scores = from_features(self.encoder(batch.inputs))
+            scores = from_features(self._encoded(batch).inputs)
         loss = self._losses.watched(self, self.settings.objective(self.head, scores, batch.labels))
         if trains_encoder and not loss.requires_grad:
             encoder_training.require_learning(self.encoder, self.trainer, self.settings.head)
@@ -270,7 +275,7 @@ class HeadTask(RestorableTask):
             loss = encoder_training.for_several_devices(loss, self._unfrozen_weights(), self._unfrozen_at_start)
         if not loss.requires_grad:  # A head may have nothing to learn.
             return None
-        return {"loss": loss, **_for_callbacks(scores)}
+        return {"loss": loss, **step_outputs(self.head, scores, batch.labels, self.settings.mine_in_training)}
 
     def on_after_backward(self) -> None:
         if self.encoder.trains:
@@ -288,12 +293,13 @@ class HeadTask(RestorableTask):
         self.follow_encoder()
         self._validation = Validation(self.built, self.features, tunes=self.trainer.state.fn == "fit")
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        scores, trainer = self._validation.add(self._encoded(batch)), self.trainer
+    def validation_step(self, batch: Batch, batch_idx: int) -> Outputs:
+        outputs, trainer = self._validation.add(self._encoded(batch)), self.trainer
         batches: Any = trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
         if batch_idx + 1 == batches[0]:  # By the end of the epoch, averaged weights have been swapped out again.
             self.validated = self._validation.finish()
-        return _for_callbacks(scores)
+            outputs |= self._validation.waiting_outputs()
+        return outputs
 
     def on_validation_epoch_end(self) -> None:
         if self._validation.tunes:
@@ -308,8 +314,8 @@ class HeadTask(RestorableTask):
         require(not self.built.awaits_controls, f"No controls have been tuned on this trained encoder. {remedy}")
         self.scoreboard = Scoreboard(self.built.heads(), self.features.scores)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        return _for_callbacks(self.scoreboard.add(self._encoded(batch)))
+    def test_step(self, batch: Batch, batch_idx: int) -> Outputs:
+        return step_outputs(self.head, self.scoreboard.add(self._encoded(batch)), batch.labels)
 
     def on_test_epoch_end(self) -> None:
         self.tested = self.scoreboard.predictions()
@@ -318,9 +324,3 @@ class HeadTask(RestorableTask):
         figures = {name: value for name, value in heads[self.settings.head].items() if value is not None}
         figures |= {"gain": gain["points"], "gain_ci95": gain["ci95"], "leakage": float(bool(self.leakage()))}
         log_figures(self, "test", figures | {name: head["accuracy"] for name, head in heads.items()})
-
-
-def _for_callbacks(scores: Scores) -> dict[str, Tensor]:
-    """Return what each step hands to ``HardPairRatio`` and ``CurvatureHistogram``."""
-    given = {"hard": scores.hard, "curvature": scores.curvature}
-    return {name: value.detach() for name, value in given.items() if value is not None}

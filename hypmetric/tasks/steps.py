@@ -16,14 +16,6 @@ def reseed(module: LightningModule, seed: int) -> None:
     torch.manual_seed(int(sequence.generate_state(1)[0]))
 
 
-def log_figures(module: LightningModule, prefix: str, figures: dict[str, float]) -> None:
-    """Log figures as CPU tensors. Lightning would send plain numbers to the device, and then wait for them."""
-    shared = module.trainer.world_size > 1
-    for name, value in figures.items():
-        figure = value if shared else torch.tensor(value)
-        module.log(f"{prefix}/{name}", figure, prog_bar=name == "accuracy", sync_dist=shared)
-
-
 class LossWatch:
     """Logs the training loss, and stops the training if it has become NaN or infinite.
 

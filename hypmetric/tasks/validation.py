@@ -1,18 +1,20 @@
 """One validation of a model's head. During training it also sets the threshold and calibrates the probabilities."""
 
 from dataclasses import replace
+from typing import Any
+
+import torch
 
 from hypmetric.heads.batches import Batch
-from hypmetric.heads.mining import ambiguity
-from hypmetric.heads.scores import Scores
 from hypmetric.models.model import Model
 from hypmetric.scoring.collecting import Outcomes
 from hypmetric.scoring.outcomes import inner_gradients_allowed, predicted
 from hypmetric.scoring.summary import accuracy
 from hypmetric.selection.calibration import Weighting, calibrate
 from hypmetric.tasks.features import FeatureProvider
+from hypmetric.tasks.outputs import BothWays, Outputs, step_outputs
 
-HARD_SHARES = (0.25, 0.5, 0.75, 1.0)  # Tried when the user gives none. Of equals, the cheapest wins.
+HARD_SHARES = (0.25, 0.4, 0.5, 0.6, 0.75, 1.0)  # Tried when the user gives none.
 
 
 class Validation:
@@ -21,16 +23,21 @@ class Validation:
     def __init__(self, model: Model, features: FeatureProvider, tunes: bool) -> None:
         self.model, self.features, self.tunes, self._outcomes = model, features, tunes, Outcomes()
         self._miner = model.head.miner if tunes and model.settings.threshold is None else None  # If it is to be set.
+        self._waiting: list[BothWays] = []
 
-    def add(self, batch: Batch) -> Scores:
-        """Score a batch. While a threshold is being chosen, every query is scored both fixed and adapted."""
+    def add(self, batch: Batch) -> Outputs:
+        """Score a batch, and return its outputs. While a threshold is being chosen, those wait for it."""
+        head = self.model.head
         with inner_gradients_allowed(batch) as batch:
-            scores = self.features.scores(self.model.head, batch, mine=self._miner is None)
-        columns = [predicted(scores) == batch.labels]
-        if self._miner is not None and scores.fixed is not None:
-            columns += [scores.fixed.argmin(-1) == batch.labels, ambiguity(scores.fixed)]
-        self._outcomes.update(batch.ids, columns)
-        return scores
+            scores = self.features.scores(head, batch, mine=self._miner is None)
+        correct = predicted(scores) == batch.labels
+        if self._miner is None:
+            self._outcomes.update(batch.ids, [correct])
+            return step_outputs(head, scores, batch.labels)
+        both = BothWays.of(scores, batch.labels)
+        self._outcomes.update(batch.ids, [correct, both.fixed_correct, both.ambiguity])
+        self._waiting.append(both)
+        return {}
 
     def finish(self) -> dict[str, float]:
         """Return the ``accuracy`` and its ``ci95``."""
@@ -41,6 +48,14 @@ class Validation:
         if self.tunes:
             self._calibrate()
         return accuracy(hits.mean(-1))
+
+    def waiting_outputs(self) -> Outputs:
+        """Return the outputs of all the batches that have waited, under the threshold that ``finish`` has chosen."""
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return {}
+        fields: list[Any] = [None if some[0] is None else torch.cat(some) for some in zip(*waiting, strict=True)]
+        return BothWays(*fields).outputs(self.model.head)
 
     def _calibrate(self) -> None:
         head = self.model.head

@@ -9,9 +9,9 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from hypmetric import InputError
-from hypmetric.encoders.acceleration import accelerated
 from hypmetric.encoders.augmentation import augment
 from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.compiling import compiled
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.encoders.networks import published
@@ -35,7 +35,7 @@ from hypmetric.encoders.settings import EncoderSettings
         ("test_vit", 32, 64),
     ],
 )
-def test_width_freezing_folding_and_storing(name, size, width):
+def test_width_freezing_compiling_and_storing(name, size, width):
     encoder = build_encoder(EncoderSettings(name, size, pretrained=False))
     for module in encoder.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -47,9 +47,8 @@ def test_width_freezing_folding_and_storing(name, size, width):
     assert not features.requires_grad
     assert fingerprint_of(encoder) == before
     assert_close(encoder(images[:1]), features[:1], atol=1e-4, rtol=1e-3)
-    assert_close((fast := accelerated(encoder))(images), features, atol=1e-4, rtol=1e-3)
-    if name.startswith("resnet"):
-        assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in fast.modules())
+    if name != "identity":
+        assert_close(compiled(encoder, "float32", 4)(images), features, atol=1e-4, rtol=1e-3)
     assert torch.equal(Encoder.from_stored(encoder.stored())(images), features)
 
 

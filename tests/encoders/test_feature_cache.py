@@ -105,15 +105,15 @@ def test_an_entry_in_the_released_layout_is_found_and_read(setting):
 
 def test_features_that_are_not_finite_name_their_image_and_are_not_kept(setting, monkeypatch):
     root, encoder, extract, _ = setting
-    corpus, features = load_corpus(DataSettings("folder", str(root))), Extractor._features
+    corpus, features = load_corpus(DataSettings("folder", str(root))), Extractor.features
 
     def broken_in_the_last_batch(self, pixels):
         return features(self, pixels).index_fill(0, torch.tensor([3]), 0 if len(pixels) == 64 else torch.inf)
 
-    monkeypatch.setattr(Extractor, "_features", broken_in_the_last_batch)
+    monkeypatch.setattr(Extractor, "features", broken_in_the_last_batch)
     with pytest.raises(InputError, match=re.escape(f"NaN or infinity for {corpus.name(131)}.")):
         extract()
-    assert not list(entry_folder(corpus, encoder).glob("features*"))
+    assert not list(entry_folder(corpus, encoder, torch.device("cpu")).glob("features*"))
     paths = sorted(root.glob("a/*.png"))[:5]
     with pytest.raises(InputError, match=re.escape(f"NaN or infinity for {paths[3]}.")):
         PhotoEncoder(encoder)(paths)

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import normalize as standardize
 
 from hypmetric import ClassificationTask, FewShotClassifier, InputError
-from hypmetric.encoders.acceleration import accelerated
 from hypmetric.encoders.build import build_encoder
+from hypmetric.encoders.compiling import compiled
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
@@ -33,9 +33,8 @@ def test_each_block_is_its_stages_mean_at_its_weight(tiny_networks):
     patches = dino.layernorm(first_layer[0] if isinstance(first_layer, tuple) else first_layer)[:, 1:]
     blocks = [0.5 * normalize(third.mean((2, 3))), normalize(resnet(seen)), 2 * normalize(patches.mean(1))]
     assert encoder.blocks == tuple(zip([block.shape[1] for block in blocks], (0.5, 1, 2), strict=True))
-    for form in (encoder, accelerated(encoder), Encoder.from_stored(encoder.stored())):
+    for form in (encoder, compiled(encoder, "float32", 4), Encoder.from_stored(encoder.stored())):
         assert_close(form(images), torch.cat(blocks, 1), atol=1e-4, rtol=1e-3)
-    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in accelerated(encoder).modules())
 
 
 def test_blocks_are_centred_and_weighted_whatever_their_offset_and_scale():

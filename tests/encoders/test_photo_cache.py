@@ -23,9 +23,9 @@ from hypmetric.images.decoding import load_image
 
 @pytest.fixture
 def encoded_counts(monkeypatch):
-    counts, features = [], Extractor._features
+    counts, features = [], Extractor.features
     monkeypatch.setattr(
-        Extractor, "_features", lambda self, pixels: counts.append(len(pixels)) or features(self, pixels)
+        Extractor, "features", lambda self, pixels: counts.append(len(pixels)) or features(self, pixels)
     )
     return counts
 
@@ -52,13 +52,13 @@ def test_only_new_contents_are_encoded(paths, encoded_counts):
 
 
 def test_work_before_an_interruption_is_kept(paths, encoded_counts, monkeypatch):
-    def interrupted(self, pixels, features=Extractor._features):
+    def interrupted(self, pixels, features=Extractor.features):
         if encoded_counts:
             raise KeyboardInterrupt
         return features(self, pixels)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Extractor, "_features", interrupted)
+        patch.setattr(Extractor, "features", interrupted)
         with pytest.raises(KeyboardInterrupt):
             PhotoEncoder(network())(paths)
     PhotoEncoder(network())(paths)

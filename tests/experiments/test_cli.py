@@ -28,6 +28,7 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     monkeypatch.setenv("HYPMETRIC_DATA", str(tiny_data))
     experiment = load_configs([name])[0]
     size = 16 if experiment["encoder.name"] in ("resnet12", "conv4") else 8
+    size = 32 if experiment["encoder.name"].startswith("convnext") else size
     flags = [f"--encoder.size={size}", "--encoder.pretrained=false", "--trainer.max_epochs=1"]
     flags += [
         "--trainer.limit_train_batches=2",

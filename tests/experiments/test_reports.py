@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import samples
 import wandb
-from conftest import CLASSIFICATION, EPISODES, PLAIN, QUICK, results_of
+from conftest import CLASSIFICATION, EPISODES, PLAIN, QUICK, results_of, table_of
 from page_checks import readable
 from scipy.stats import sem
 from sklearn.datasets import load_digits
@@ -68,6 +68,8 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli, open_tab):
         "hard_cases",
         "tsne",
         "curvature",
+        "curvature_training",
+        "curvature_tree",
         "low_rank",
     }
     tables = {"heads", "classes", "confusions", "mining", "levels", "hyperbolicity", "hard_cases", "wrong", "curvature"}
@@ -84,9 +86,11 @@ def test_a_runs_report_is_whole_and_keeps_names_as_text(cli, open_tab):
     assert tab.title() == "set · hypmetric"
     assert f"scores {results['heads']['adaptive']['accuracy']:.2f}" in tab.inner_text("h1")
     figures = tab.locator("img").evaluate_all("all => all.map(one => one.alt)")
-    assert figures[:3] == ["Gain over each control", "Curvature", "Hard-pair ratio"]
-    wrong = round(results["images"] * (1 - results["heads"]["adaptive"]["accuracy"] / 100))
-    assert f"of the {wrong} test images that the head gets wrong" in page.text
+    assert figures[:3] == ["Gain over each control", "Hard-pair ratio", "Curvature histogram"]
+    assert f"gets {100 - results['heads']['adaptive']['accuracy']:.1f}% of the test images wrong" in page.text
+    assert {f"figures/{p.stem}" for p in files.glob("*.pdf")} <= set(
+        re.findall(r"figures/\w+", workspace("someone", "hypmetric")._to_model().model_dump_json())
+    )
 
 
 def test_latex_is_escaped():
@@ -104,7 +108,11 @@ def test_several_runs_are_grouped_by_what_differs(cli, open_tab):
     with Path("report_files/comparison.csv").open(encoding="utf-8-sig") as file:
         rows = {row["setting"]: row for row in csv.DictReader(file)}
     mean = sum(results_of(f"all/2-{seed}")["heads"]["adaptive"]["accuracy"] for seed in (0, 1)) / 2
-    assert (rows["rank=2"]["seeds"], rows["rank=2"]["test (%)"], rows["rank=3"]["seeds"]) == ("2", f"{mean:.2f}", "1")
+    assert (rows["2-0, 2-1"]["seeds"], rows["2-0, 2-1"]["test (%)"], rows["3-0"]["seeds"]) == ("2", f"{mean:.2f}", "1")
+    assert {tuple(row.values()) for row in table_of("report_files/settings.csv")} == {
+        ("2-0, 2-1", "rank=2"),
+        ("3-0", "rank=3"),
+    }
 
     tab = readable(open_tab, "report.html")
     assert tab.locator("a").all_inner_texts().count("all/2-1 (seed 1)") == 1

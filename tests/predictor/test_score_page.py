@@ -56,3 +56,20 @@ def test_a_thousand_classes_fit_a_phone_and_every_link_leads_to_its_photos(cli, 
     link.click()
     assert f"taken for {taken_for}" in tab.inner_text(":target")
     assert re.search(f"/{true}/1.png$", tab.get_attribute(":target img", "alt"))
+
+
+def test_rejected_photos_are_shown_and_a_click_enlarges_one(cli, open_tab):
+    images, labels = samples.pictures(5, 12, 16, noise=40)
+    known = (labels < 3) & (np.arange(len(labels)) % 2 == 0)
+    for folder, some in (("examples", known), ("test", ~known)):
+        samples.folders(Path(folder), images[some], [f"kind{label}" for label in labels[some]], "{number}.png")
+    flags = ["test", "--support=examples", "--unknown", *PLAIN]
+    cli("score", *flags)
+    unknown = [row["path"] for row in rows(cli("classify", *flags).out) if row["unknown"] == "true"]
+    tab = readable(open_tab, "score/score.html")
+    photos = tab.locator("section", has_text="Called unknown").locator("img")
+    assert sorted(photos.evaluate_all("all => all.map(one => one.alt)")) == sorted(f"../{path}" for path in unknown)
+    assert len(unknown) >= 20
+    small = photos.first.bounding_box()["width"]
+    photos.first.click()
+    assert photos.first.bounding_box()["width"] > 2 * small

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hypmetric.cli.shared_flags import add_column_flags, add_switch, add_trust_data_flag, add_trust_flag, trusts_code
+from hypmetric.cli.shared_flags import (
+    add_column_flags,
+    add_precision_flag,
+    add_switch,
+    add_trust_data_flag,
+    add_trust_flag,
+    trusts_code,
+)
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.evaluating import Request, evaluate, in_flags
@@ -38,6 +45,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--retrieval", action="store_true", help="add Recall@K and MAP@R under each distance")
     add("--encoder", help="an encoder to score under the controls alone; with no --model, an ImageNet ResNet-18")
     add("--size", type=int, help="that encoder's input size; by default its own")
+    add_precision_flag(add)
     add("--episodes", type=int, default=DataSettings.test_episodes, help="in each setting; by default %(default)s")
     add("--queries", type=int, default=DataSettings.queries, help="of each class; by default %(default)s")
     add("--seed", type=int, default=0, help="seed of the episodes")
@@ -50,7 +58,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     limits.require_seed("--seed", options.seed)
     alone = options.encoder is not None or not options.model
-    require(alone or options.size is None, "A run brings its own encoder. Drop --size, or name an --encoder for it.")
+    for flag in ("size", "precision"):
+        remedy = f"Drop --{flag}, or name an --encoder for it."
+        require(alone or getattr(options, flag) is None, f"A run brings its own encoder. {remedy}")
     require(not (options.output / "results.json").exists(), f"{options.output} holds a run. Choose another --output.")
     options.methods, options.model = lineup(options.methods), list(map(named_model, options.model))
     options.published = list(map(published_file, options.published))

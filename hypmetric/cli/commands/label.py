@@ -59,6 +59,7 @@ def main(arguments: Sequence[str]) -> str:
         device, paths = choose_device(options.device), photos_to_label(options.paths, options.project)
         described = described_classes(options.classes, options.encoding)
         given = Setup(options.encoder, options.size, options.fit, options.seed, described=described)
+        given = given._replace(precision=options.precision)
         project = open_project(project_folder(options.paths, options.project))
         with only_server(project):
             log.info("Loading the encoder.")

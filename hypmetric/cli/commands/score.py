@@ -36,6 +36,7 @@ def main(arguments: Sequence[str]) -> str:
         "classifier": [relative_path(path, folder) for path in made_from]
         + (["class names"] if options.classes else []),
         "encoder": with_relative_paths(request.encoder.encoder.spec.name, folder),
+        "encoder_precision": request.encoder.precision,
     }
     trained_on = _trained_on(request.model_file, sources)
     return write_score(folder, measure(predictor, request.encoder, sources, folder, trained_on) | subject, predictor)

@@ -228,7 +228,8 @@ class TransformersNetwork(nn.Module):
         final_norm = getattr(self.model, "layernorm", None) or getattr(self.model, "post_layernorm", None)
         if isinstance(final_norm, nn.LayerNorm) and final_norm.normalized_shape == state.shape[-1:]:
             state = final_norm(state)
-        return state[:, self._usual_leading(self.averages) if self.leading is None else self.leading :].mT
+        leading = self._usual_leading(self.averages) if self.leading is None else self.leading
+        return state[:, leading:].transpose(1, 2)  # OpenVINO lacks `mT`.
 
 
 def _taken(state: Weights, prefix: str) -> Weights:

@@ -126,6 +126,15 @@ def _unknowns(
     }
 
 
+def _rejected(photos: Sequence[LabelledPhoto], labels: Sequence[str], folder: Path) -> list[Score]:
+    """Return the photos that were called unknown, the least familiar first."""
+    rejected = [(photo, label) for photo, label in zip(photos, labels, strict=True) if photo.unknown]
+    return [
+        {"path": relative_path(photo.path, folder), "true_label": label, "novelty": photo.novelty}
+        for photo, label in sorted(rejected, key=lambda pair: -(pair[0].novelty or 0))
+    ]
+
+
 def _figures(predictor: Predictor, given: Support, folder: Path) -> Score:
     """Classify the ``given`` photos and return every figure. The paths of the wrong ones start from ``folder``.
 
@@ -175,6 +184,7 @@ def _figures(predictor: Predictor, given: Support, folder: Path) -> Score:
         "per_class": per_class,
         "confusions": [{"true_label": names[true], "label": names[taken], "photos": n} for true, taken, n in pairs],
         "wrong": wrong,
+        "rejected": _rejected(labelled, given.labels, folder),
     }
 
 

@@ -15,7 +15,9 @@ from hypmetric.predictor.score.matrices import SIDE, matrices, pairs_of, whole_m
 from hypmetric.predictor.score.measuring import Score
 
 MOST_WRONG = 600  # The page shows at most this many photos. `score.json` lists them all.
+MOST_REJECTED = 120  # Likewise for each kind of photo that was called unknown.
 MOST_ROWS = 1000  # Likewise for confusions and classes.
+PAGE_PIXELS, LARGEST = 5000**2, 800  # The photos share so many pixels, so that a few can be seen large.
 FROM_GROUPS = {True: "the examples' own", False: "new"}
 
 Photo = dict[str, Any]  # An entry of the score's `wrong`.
@@ -29,6 +31,8 @@ def _summary(score: Score, nested: bool) -> list[str]:
         f"{score['precision']:.1f} and an F1 of {score['f1']:.1f}. The chosen class has a mean probability of "
         f"{score['mean_probability']:.1f}%, and the calibration error is {score['calibration_error']:.1f} points."
     ]
+    if score["severity"] is not None:
+        lines.append(f"A wrong answer meets the true class {score['severity']:.2f} steps up the tree, on average.")
     own = score["own_groups"]
     if own and not own["are_all"]:
         low, high = own["interval"]
@@ -79,12 +83,29 @@ def _shown(score: Score, worst: list[str]) -> list[Photo]:
     return list({id(photo): photo for photo in chain(leading, in_turn)}.values())[:MOST_WRONG]
 
 
+def _with_pictures(photos: list[Photo], folder: Path, predictor: Predictor) -> list[tuple[Photo, str]]:
+    files = [(folder.resolve() / photo["path"]).resolve() for photo in photos]  # The folder may not exist yet.
+    side = min(round((PAGE_PIXELS / max(len(files), 1)) ** 0.5), LARGEST)
+    return list(zip(photos, thumbnails(files, predictor.tone_mapping, side), strict=True))
+
+
+def _rejected(folder: Path, score: Score, predictor: Predictor) -> dict[str, tuple[int, list[tuple[Photo, str]]]]:
+    """Return how many photos of known and of other classes were called unknown, each with some of those photos."""
+    kinds: dict[str, list[Photo]] = {"known": [], "other": []}
+    for photo in score["rejected"]:
+        kinds["known" if photo["true_label"] in score["per_class"] else "other"].append(photo)
+    return {
+        kind: (len(photos), _with_pictures(photos[:MOST_REJECTED], folder, predictor))
+        for kind, photos in kinds.items()
+        if photos
+    }
+
+
 def _gallery(folder: Path, score: Score, worst: list[str], predictor: Predictor) -> Gallery:
     """Arrange the shown photos by their true class, the worst first, and then by the answer, the commonest first."""
     shown = sorted(_shown(score, worst), key=lambda photo: -photo["probability"])
-    files = [(folder.resolve() / photo["path"]).resolve() for photo in shown]  # The folder may not exist yet.
     gallery: Gallery = {name: defaultdict(list) for name in worst}
-    for photo, thumbnail in zip(shown, thumbnails(files, predictor.tone_mapping), strict=True):
+    for photo, thumbnail in _with_pictures(shown, folder, predictor):
         gallery[photo["true_label"]][photo["label"]].append((photo, thumbnail))
     return {name: dict(sorted(some.items(), key=lambda pair: -len(pair[1]))) for name, some in gallery.items() if some}
 
@@ -115,6 +136,7 @@ def write_score(folder: Path, score: Score, predictor: Predictor) -> str:
         number={name: number for number, name in enumerate(classes)},
         pairs=pairs,
         gallery=gallery,
+        rejected=_rejected(folder, score, predictor),
         left_out=len(score["wrong"]) - sum(len(photos) for some in gallery.values() for photos in some.values()),
         whole=whole_map(pairs, classes) if len(classes) > SIDE else None,
         matrices=matrices(pairs, classes),
