@@ -76,7 +76,7 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     """Write the report of one run, and return its figures as PNG bytes, by name."""
     experiment, own_data = run.results["experiment"], run.results["data"]["dataset"] == "folder"
     title = Path(run.data_name).absolute().name if experiment == "folder" and own_data else experiment
-    name, in_sweep = run.folder.resolve().name, (run.folder.resolve().parent.parent / "sweep.json").exists()
+    name, in_sweep = run.folder.resolve().name, run.folder.resolve().parent.name == "trials"
     run = run.seen_from(path.parent)
     results, gain, trial = run.results, run.results["gain"], run.results.get("trial")
     head, untrained = results["heads"][results["head"]], kept_untrained(results)
@@ -99,7 +99,7 @@ def write_run_report(path: Path, run: Record, with_figures: bool = True) -> dict
     provenance = json.loads(json.dumps({**{key: results.get(key) for key in PROVENANCE}, "settings": run.config}))
     details = yaml.safe_dump(provenance, sort_keys=False, allow_unicode=True, default_flow_style=None)
     text = {"title": title, "answer": answer, "about": about, "notes": results["notes"], "details": details}
-    if in_sweep:
+    if trial and in_sweep:
         text["link"] = link_to("All trials of the sweep", run.folder / ".." / "..")
     return write_page(path, run_tables(run), run_pictures(run) if with_figures else (), _run_layout(run), **text)
 

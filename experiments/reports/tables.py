@@ -55,7 +55,7 @@ class Table(NamedTuple):
     def is_broad(self) -> bool:
         """Whether it needs more than one of the page's columns. On a phone, each of its rows then becomes a card."""
         columns = self.filled()
-        return self.folded_after != 0 and len(columns) + sum(map(self.is_text, columns)) > 6
+        return len(columns) + sum(map(self.is_text, columns)) > 6
 
     def is_text(self, column: int) -> bool:
         """Return whether a column holds words, which are aligned to the left."""

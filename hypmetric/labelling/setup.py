@@ -44,12 +44,17 @@ class Setup(NamedTuple):
         prefix, colon, place = (name or "").rpartition("local-dir:")
         if (colon or "/" in place) and Path(place).is_dir():
             name = f"{prefix}{colon}{Path(place).absolute()}"
-        return self._asdict() | {"encoder": name, "described": dict(self.described)}
+        plain = self._asdict() | {"encoder": name, "described": dict(self.described)}
+        if self.precision is None:
+            del plain["precision"]  # An audit keeps a hash of these, and may be older than this setting.
+        return plain
 
 
 def resumed(project: Project, given: Setup) -> tuple[Setup, Encoder]:
     """Return the project's settings with those that are ``given`` over them, and their encoder."""
-    stored = Setup(**(project.note(NOTE) or {}))
+    note = project.note(NOTE)
+    is_of_format_1 = note is None and bool(project.decisions().labels)  # It has no settings, and float32 features.
+    stored = Setup(precision="float32") if is_of_format_1 else Setup(**(note or {}))
     is_another = given.encoder is not None and given.plain()["encoder"] != stored.encoder
     changes = {name: value for name, value in given._asdict().items() if value is not None}
     setup = stored._replace(size=None if is_another else stored.size)._replace(**changes)

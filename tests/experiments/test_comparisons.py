@@ -64,7 +64,9 @@ def test_every_difference_is_named_and_other_splits_are_ranked_apart(cli):
     cli("run", *CLASSIFICATION, "--model.lr=0.001", "--model.rank=2", "--model.hard_share=0.5", "--run_dir=a")
     cli("run", *CLASSIFICATION, "--model.lr=0.002", "--model.rank=3", "--model.hard_share=0.2", "--run_dir=b")
     cli("report", "a", "b")
-    assert all(f"{key}=" in row["setting"] for key in ("lr", "rank", "hard_share") for row in table())
+    assert {row["setting"] for row in table()} == {"a", "b"}
+    for row in table("report_files/settings.csv"):
+        assert all(f"{key}=" in " ".join(row.values()) for key in ("lr", "rank", "hard_share"))
     assert "tested on" not in table()[0]
     assert "also differ in" in Path("report.html").read_text()
     cli("run", "a/config.yaml", "--data.split_seed=1", "--run_dir=c")

@@ -43,7 +43,7 @@ def test_report_and_evaluate_give_the_same_difference(cli):
     _, second = table_of("runs/report_files/differences.csv")
     assert abs(float(second["minus the first"])) == pytest.approx(abs(float(row["difference"])), abs=0.01)
     assert float(second["±"]) == pytest.approx(float(row["difference_ci95"]), abs=0.01)
-    ours = next(line for line in table_of("runs/report_files/comparison.csv") if "adaptive" in line["setting"])
+    ours = next(line for line in table_of("runs/report_files/comparison.csv") if line["setting"].startswith("A"))
     assert float(ours["± gain"]) == pytest.approx(float(row["gain_ci95"]), abs=0.01)
 
 

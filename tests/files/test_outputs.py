@@ -155,7 +155,8 @@ def test_our_stale_files_go_and_others_stay(cli):
     cli("evaluate", "examples", "photos", *command)
     samples.write(Path("out/report_files/notes.txt"), b"mine")
     cli("evaluate", "examples", *command)
-    assert {path.name for path in contents("out/report_files")} == {"data_1.csv", "data_1.tex", "notes.txt"}
+    left = {path.stem for path in contents("out/report_files")}
+    assert left == {"data_1", "leaders", "race_1", "race_1_margins", "notes"}
 
 
 def test_the_estimator_does_not_save_over_a_checkpoint():

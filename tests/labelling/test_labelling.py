@@ -194,7 +194,8 @@ def test_the_score_is_that_of_the_table(cli):
     assert score["unknown"]["auroc"] == pytest.approx(100 * auroc)
     assert "12 photos are not in the accuracy" in outcome.err
     page = Path("out/score.html").read_text()
-    assert page.count("data:image/jpeg") == len(score["wrong"]) == sum(map(str.__ne__, truth, answers)) > 0
+    assert page.count("data:image/jpeg") == len(score["wrong"]) + len(score["rejected"])
+    assert len(score["wrong"]) == sum(map(str.__ne__, truth, answers)) > 0
     assert "<b>milk" not in page
     assert "&lt;b&gt;milk" in page
 

@@ -301,6 +301,7 @@ def test_a_released_project_with_a_merge_an_undo_and_an_audit_opens_whole():
     expected = {"a/1.png": "wren", "a/2.png": "wren", "b/1.png": "Rotkehlchen", "b/2.png": "Rotkehlchen", "c/1.png": ""}
     assert (given(session), session.classes) == (expected, ["Rotkehlchen", "spare", "wren"])
     assert session.accuracy()[2:] == (1, 0)
+    assert session._workspace.setup.precision == "float32"
 
 
 def test_the_manuals_code(tiny_networks):

@@ -57,11 +57,12 @@ def cuda(monkeypatch):
 
 
 @pytest.mark.accelerator
-def test_features_agree_with_the_cpu(device):
-    encoder = build_encoder(EncoderSettings("test_resnet[out, 2]", 64, pretrained=False))
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("auto", 1e-2)])
+def test_features_agree_with_the_cpu(device, precision, tolerance):
+    encoder = build_encoder(EncoderSettings("test_resnet[out, 2]", 64, pretrained=False, precision=precision))
     pixels = encoder.probe(3)
     (features,) = Extractor(encoder, torch.device(device)).batches(np.arange(3), pixels.__getitem__)
-    assert_close(features, encoder(pixels), atol=2e-5, rtol=1e-4)
+    assert_close(features, encoder(pixels), atol=tolerance, rtol=1e-4)
 
 
 @pytest.mark.accelerator
