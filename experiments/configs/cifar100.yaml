@@ -7,6 +7,6 @@ encoder:
   size: 96
 model:
   shared_map: 1024
-  prototypes_per_class: 1  # Behind the map, more do not earn their time on validation data.
+  prototypes_per_class: 2  # Behind the map, more do not earn their time on validation data.
 trainer:
-  max_epochs: 6
+  max_epochs: 5
