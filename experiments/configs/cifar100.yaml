@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet-22k ConvNeXt-T, classification | 5 min
+# CIFAR-100 | ImageNet-22k ConvNeXt-T, classification | 6 min
 extends: _classification
 data:
   dataset: cifar100
@@ -7,6 +7,6 @@ encoder:
   size: 96
 model:
   shared_map: 1024
-  prototypes_per_class: 2  # Behind the map, more do not earn their time on validation data.
+  prototypes_per_class: 1  # Behind the map, more do not earn their time on validation data.
 trainer:
-  max_epochs: 5
+  max_epochs: 6

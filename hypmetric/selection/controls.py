@@ -41,7 +41,6 @@ from hypmetric.splits.folds import Fold
 SCREENING_SAMPLE = 10_000  # Training features for comparing preparations in classification.
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
 FEW_EPISODES = 400  # Validation episodes for the controls that iterate or train.
-FURTHER_PENALTY = {1.0: 0.3, 10.0: 30.0}  # If logistic regression's best C lies at an end, the next is tried too.
 DECIDING_CODE = ("baselines", "geometry", "heads", "models", "selection", "splits")  # What tuning rests on.
 
 
@@ -85,6 +84,7 @@ class _Tuner:
 
     def _make(self, name: str, options: Options, rough: bool, training: Training) -> Head:
         method, held_out = self.methods[name], self.fold.held_out
+        options = options | method.screening if rough and method.screening else options
         with seeded(self.budget.seed if method.trains else 0):
             head = build_head(name, options, self.dim, own=self.own, training=self.fold.training_classes)
             head = head.to(training.features.device)
@@ -99,8 +99,7 @@ class _Tuner:
         if rough:
             return head.fit_classes(*training.sample(SCREENING_SAMPLE))
         head.take_start(self._fitted[name])
-        if method.slow:
-            self._fitted[name].append(head)
+        self._fitted[name].append(head)
         return head.fit_classes(training.points, training.labels)
 
     def _search(self, candidates: list[Candidate], description: str) -> dict[str, Trial]:
@@ -135,11 +134,14 @@ class _Tuner:
             moved = {name: one for name, one in self._best_preparations(again).items() if one != chosen[name]}
             for name, trial in self._best_options(moved).items():
                 best[name] = max(best[name], trial, key=Trial.accuracy)
-        leader = best.get("logistic")
-        if leader and (penalty := FURTHER_PENALTY.get(leader.candidate.options["inverse_penalty"])):
-            further = self._candidate("logistic", chosen["logistic"], {"inverse_penalty": penalty}, False)
-            rival = self._search([further], "Trying one more penalty")["logistic"]
-            best["logistic"] = max(leader, rival, key=Trial.accuracy)
+        further = [
+            self._candidate(name, trial.candidate.preparation, options, False)
+            for name, trial in best.items()
+            for winner, options in self.methods[name].further
+            if winner == trial.candidate.options
+        ]
+        for name, trial in self._search(further, "Trying one more setting").items():
+            best[name] = max(best[name], trial, key=Trial.accuracy)
         return best
 
 

@@ -17,7 +17,9 @@ def _every(**values: list[Any]) -> list[Options]:
 
 # The usual controls
 PENALTIES = [{"inverse_penalty": value} for value in (3.0, 1.0, 10.0)]
-LAYERS = [{"dropout": share, "width": width} for share, width in ((0.2, 512), (0.05, 512), (0.3, 2048))]
+FURTHER_PENALTIES = (PENALTIES[1], {"inverse_penalty": 0.3}), (PENALTIES[2], {"inverse_penalty": 30.0})
+LAYERS = [{"dropout": 0.2, "width": 512}, {"dropout": 0.3, "width": 2048}]
+FURTHER_LAYERS = ((LAYERS[0], {"dropout": 0.05, "width": 512}),)  # Where less dropout has won, still less may.
 
 # The learning rate and the feature dropout of a control with weights
 _RATES_AND_DROPOUTS = ((3e-4, 0.3), (1e-3, 0.3), (1e-4, 0.3), (3e-5, 0.3), (3e-4, 0.0), (3e-4, 0.5), (3e-4, 0.7))

@@ -53,7 +53,8 @@ class Method(NamedTuple):
         keys: The keys of a config's ``model`` section that are its options. Others are set as its ``init_args``.
         grid: The options to try when it is a control, the likeliest first, or a function from ``model`` to those.
             For a head with weights, the keys ``lr`` and ``dropout`` belong to its training as a control.
-        slow: Whether fitting it to all classes takes so long that feature preparations are compared on a sample.
+        further: Pairs of options. If the first is the best of the grid, the second is tried too.
+        screening: Options that shorten its fit while feature preparations are compared.
         trains: Whether it has weights to train on the base classes.
         needs_encoder: Whether it means nothing unless the encoder is trained through it. Then it is never a control.
         title: Its name in a paper's table, if that is not the row's.
@@ -65,7 +66,8 @@ class Method(NamedTuple):
     source: str
     keys: tuple[str, ...] = ()
     grid: list[Options] | Callable[[Mapping[str, Any]], list[Options]] | None = None
-    slow: bool = False
+    further: tuple[tuple[Options, Options], ...] = ()
+    screening: Options | None = None
     trains: bool = False
     needs_encoder: bool = False
     title: str = ""
@@ -104,8 +106,17 @@ HEADS = {
     "hyperbolic": Method(HyperbolicHead, "the fixed distance to midpoints", "the paper", grid=hyperbolic_options),
     "cosine": Method(CosineHead, "the cosine to class means", "Gidaris and Komodakis 2018"),
     "euclidean": Method(EuclideanHead, "the distance to class means", "Snell et al. 2017"),
-    "logistic": Method(LogisticHead, "logistic regression", "Tian et al. 2020", grid=grids.PENALTIES, slow=True),
-    "mlp": Method(MLPHead, "one hidden layer", "Rumelhart et al. 1986", grid=grids.LAYERS, slow=True),
+    "logistic": Method(
+        LogisticHead, "logistic regression", "Tian et al. 2020", grid=grids.PENALTIES, further=grids.FURTHER_PENALTIES
+    ),
+    "mlp": Method(
+        MLPHead,
+        "one hidden layer",
+        "Rumelhart et al. 1986",
+        grid=grids.LAYERS,
+        further=grids.FURTHER_LAYERS,
+        screening={"epochs": 4},
+    ),
     # Inductive, with nothing to train
     "prototypical": Method(EuclideanHead, "the distance to class means", "Snell et al. 2017", title="ProtoNet"),
     "simpleshot": Method(SimpleShotHead, "class means of unit vectors", "Wang et al. 2019", title="SimpleShot"),
