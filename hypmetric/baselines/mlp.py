@@ -9,7 +9,7 @@ from hypmetric.geometry.products import coarse_products
 from hypmetric.heads.base import Capabilities, Head
 from hypmetric.heads.prototypes import products
 
-BATCH, LEAST_STEPS = 256, 100
+EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
 
 
 class MLPHead(Head):
@@ -18,11 +18,10 @@ class MLPHead(Head):
     can = Capabilities(episodes=False)
     hidden: Tensor  # [width, n + 1], each unit's weights and bias
 
-    def __init__(self, dropout: float = 0.2, width: int = 512, epochs: int = 12) -> None:
+    def __init__(self, dropout: float = 0.2, width: int = 512) -> None:
         super().__init__("hidden")
         require(dropout < 1 <= width, "The mlp head needs a dropout below 1, and a width of at least 1.")
-        require(epochs >= 1, f"The mlp head needs at least 1 epoch, not {epochs}.")
-        self.dropout, self.width, self.epochs = dropout, width, epochs
+        self.dropout, self.width = dropout, width
 
     def summarize(self, support: Tensor) -> Tensor:
         return support[..., 0, :0].detach()  # It has none: `_fit_classes` trains the whole network.
@@ -51,7 +50,7 @@ class MLPHead(Head):
         first = (2 * random(self.width, points.shape[1] + 1) - 1) / gain
         last = points.new_zeros(int(labels.max()) + 1, self.width + 1)
         hidden, output = ([part.clone().requires_grad_() for part in (w[:, :-1], w[:, -1])] for w in (first, last))
-        steps = max(self.epochs * len(points) // BATCH, LEAST_STEPS)
+        steps = max(EPOCHS * len(points) // BATCH, LEAST_STEPS)
         optimizer = torch.optim.AdamW([*hidden, *output], 2e-3, weight_decay=0.1, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
         with torch.enable_grad():

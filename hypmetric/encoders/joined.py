@@ -83,7 +83,10 @@ class Part(nn.Module):
     def forward(self, pixels: Tensor) -> list[Tensor]:
         images = self.normalizer(pixels)
         if self.shrink is not None:
-            images = self.shrink @ images.contiguous() @ self.shrink.t()  # OpenVINO lacks `mT`.
+            # The matrix leaves a constant as it is, but not once it is rounded to bfloat16. In a photo of little
+            # contrast that error would rival the picture, so only the deviations from its mean pass the matrix.
+            level = images.mean((2, 3), keepdim=True)
+            images = level + self.shrink @ (images - level).contiguous() @ self.shrink.t()  # OpenVINO lacks `mT`.
         usual, maps = self.stages(images)
         numbered = sorted((stage for stage in self.weights if stage.isdigit()), key=int)
         pooled = {OUTPUT: usual} | {stage: _mean(values) for stage, values in zip(numbered, maps, strict=True)}

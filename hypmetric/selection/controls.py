@@ -84,7 +84,6 @@ class _Tuner:
 
     def _make(self, name: str, options: Options, rough: bool, training: Training) -> Head:
         method, held_out = self.methods[name], self.fold.held_out
-        options = options | method.screening if rough and method.screening else options
         with seeded(self.budget.seed if method.trains else 0):
             head = build_head(name, options, self.dim, own=self.own, training=self.fold.training_classes)
             head = head.to(training.features.device)

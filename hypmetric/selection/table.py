@@ -54,7 +54,6 @@ class Method(NamedTuple):
         grid: The options to try when it is a control, the likeliest first, or a function from ``model`` to those.
             For a head with weights, the keys ``lr`` and ``dropout`` belong to its training as a control.
         further: Pairs of options. If the first is the best of the grid, the second is tried too.
-        screening: Options that shorten its fit while feature preparations are compared.
         trains: Whether it has weights to train on the base classes.
         needs_encoder: Whether it means nothing unless the encoder is trained through it. Then it is never a control.
         title: Its name in a paper's table, if that is not the row's.
@@ -67,7 +66,6 @@ class Method(NamedTuple):
     keys: tuple[str, ...] = ()
     grid: list[Options] | Callable[[Mapping[str, Any]], list[Options]] | None = None
     further: tuple[tuple[Options, Options], ...] = ()
-    screening: Options | None = None
     trains: bool = False
     needs_encoder: bool = False
     title: str = ""
@@ -110,12 +108,7 @@ HEADS = {
         LogisticHead, "logistic regression", "Tian et al. 2020", grid=grids.PENALTIES, further=grids.FURTHER_PENALTIES
     ),
     "mlp": Method(
-        MLPHead,
-        "one hidden layer",
-        "Rumelhart et al. 1986",
-        grid=grids.LAYERS,
-        further=grids.FURTHER_LAYERS,
-        screening={"epochs": 4},
+        MLPHead, "one hidden layer", "Rumelhart et al. 1986", grid=grids.LAYERS, further=grids.FURTHER_LAYERS
     ),
     # Inductive, with nothing to train
     "prototypical": Method(EuclideanHead, "the distance to class means", "Snell et al. 2017", title="ProtoNet"),

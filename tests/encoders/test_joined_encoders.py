@@ -18,6 +18,7 @@ from hypmetric import ClassificationTask, FewShotClassifier, InputError
 from hypmetric.encoders.build import build_encoder
 from hypmetric.encoders.compiling import compiled
 from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.joined import Part
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.preparation import FeaturePreparation, Preparation
 
@@ -60,6 +61,24 @@ def test_blocks_are_centred_and_weighted_whatever_their_offset_and_scale():
 def test_a_wrong_name_is_explained(name, words):
     with pytest.raises(InputError, match=words):
         _ = build_encoder(EncoderSettings(name, 16, pretrained=False)).dim
+
+
+def test_a_dark_photo_of_little_contrast_is_shrunk_accurately_in_bfloat16():
+    seen = []
+
+    class Watching(torch.nn.Sequential):
+        def forward(self, images):
+            seen.append(images)
+            return images.flatten(1), []
+
+    part = Part(lambda pixels: pixels / 58 - 2, torch.nn.Identity(), {"out": 1}, (32, 24))
+    part.stages = Watching()
+    pixels = 10 + torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 6
+    part(pixels)
+    with torch.autocast("cpu", torch.bfloat16):
+        part(pixels)
+    exact, rounded = seen
+    assert (rounded - exact).std() < 0.02 * exact.std()
 
 
 def test_a_run_pretrains_one_network_and_joins_its_stages(cli):

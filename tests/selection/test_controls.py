@@ -14,14 +14,14 @@ from hypmetric.splits.folds import Fold
 
 
 @pytest.mark.parametrize(("liked", "whole_fits"), [(0.3, [0.2, 0.3]), (0.05, [0.2, 0.3, 0.05])])
-def test_screening_is_brief_and_a_setting_beyond_the_grid_is_tried_only_next_to_the_winner(
+def test_a_sample_screens_and_a_setting_beyond_the_grid_is_tried_only_next_to_the_winner(
     monkeypatch, liked, whole_fits
 ):
     features, labels, fits = torch.randn(90, 4), torch.arange(90) % 3, []
     fit = MLPHead._fit_classes
 
     def watched(head, points, labels):
-        fits.append((head.dropout, head.epochs, len(points)))
+        fits.append((head.dropout, len(points)))
         fit(head, points, labels)
 
     monkeypatch.setattr(MLPHead, "_fit_classes", watched)
@@ -31,4 +31,4 @@ def test_screening_is_brief_and_a_setting_beyond_the_grid_is_tried_only_next_to_
     settings = asdict(ModelSettings(power=1, whiten=0))
     tuned = controls.tune_controls(["mlp"], settings, fold, {}, torch.device("cpu"))["mlp"]
     assert tuned.options["dropout"] == liked
-    assert fits == [(0.2, 4, 30)] * 3 + [(dropout, 12, 90) for dropout in whole_fits]
+    assert fits == [(0.2, 30)] * 3 + [(dropout, 90) for dropout in whole_fits]
