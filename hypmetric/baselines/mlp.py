@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 from hypmetric.errors import require
 from hypmetric.geometry.products import coarse_products
 from hypmetric.heads.base import Capabilities, Head
+from hypmetric.heads.dropout import dropped
 from hypmetric.heads.prototypes import products
 
 EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
@@ -39,14 +40,6 @@ class MLPHead(Head):
         def random(*shape: int) -> Tensor:
             return torch.rand(shape, generator=generator, device=points.device)
 
-        def dropped(x: Tensor) -> Tensor:
-            if not x.is_cpu:
-                return x * (random(*x.shape) >= self.dropout) / (1 - self.dropout)
-            # On a CPU drawing is slow, so each 64-bit draw decides on four values. That saves a sixth of the fit.
-            draws = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None, generator=generator)
-            kept = draws.view(torch.int16)[: x.numel()].view_as(x) >= round(2**16 * (self.dropout - 0.5))
-            return x * kept.to(x.dtype).div_(1 - self.dropout)
-
         first = (2 * random(self.width, points.shape[1] + 1) - 1) / gain
         last = points.new_zeros(int(labels.max()) + 1, self.width + 1)
         hidden, output = ([part.clone().requires_grad_() for part in (w[:, :-1], w[:, -1])] for w in (first, last))
@@ -56,8 +49,8 @@ class MLPHead(Head):
         with torch.enable_grad():
             for _ in range(steps):
                 rows = torch.randint(len(points), (min(BATCH, len(points)),), generator=generator, device=points.device)
-                units = coarse_products(dropped(gain * points[rows]), *hidden).relu()
-                logits = coarse_products(dropped(units), *output)
+                units = coarse_products(dropped(gain * points[rows], self.dropout, generator), *hidden).relu()
+                logits = coarse_products(dropped(units, self.dropout, generator), *output)
                 optimizer.zero_grad()
                 cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
                 optimizer.step()

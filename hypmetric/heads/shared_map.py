@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.products import coarse_products, inner_products
+from hypmetric.heads.dropout import dropped
 from hypmetric.runtime import limits
 
 DROPOUT = 0.3  # The share of the hidden units that training drops.
@@ -23,12 +24,13 @@ class SharedMap(nn.Module):
         limits.require_at_most("shared_map × the feature width, a layer's weights,", width * dim, limits.HEAD_WEIGHTS)
         self.root_width = dim**0.5
         self.hidden, self.output = nn.Linear(dim, width), nn.Linear(width, dim, bias=False)
-        self.dropout = nn.Dropout(DROPOUT)
         nn.init.zeros_(self.output.weight)
 
     def forward(self, points: Tensor) -> Tensor:
         """Move prepared features ``[..., n]``, keeping their shape and their norms."""
         # The layers work on entries of about size 1, while prepared features have about norm 1.
         layer = coarse_products if self.training and torch.is_grad_enabled() else inner_products
-        units = self.dropout(layer(points * self.root_width, self.hidden.weight, self.hidden.bias).relu())
+        units = layer(points * self.root_width, self.hidden.weight, self.hidden.bias).relu()
+        if self.training:
+            units = dropped(units, DROPOUT)
         return with_norms_of(points, points + layer(units, self.output.weight).to(points.dtype) / self.root_width)

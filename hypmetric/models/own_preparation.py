@@ -12,6 +12,7 @@ from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Episodes, Examples
+from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, preparations_to_try
 from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.console import log, progress
@@ -21,7 +22,7 @@ from hypmetric.selection.controls import SCREENING_STEPS, code_digest, data_dige
 from hypmetric.selection.making import OwnHeads
 from hypmetric.selection.search import Candidate, Training, Trial, search
 from hypmetric.selection.table import HEADS
-from hypmetric.selection.training import Budget, feature_dropout, train_head, train_on_episodes
+from hypmetric.selection.training import Budget, train_head, train_on_episodes
 from hypmetric.splits.folds import Fold
 
 # In classification. A small sample is gone through several times, so that overfitting shows as in a whole run.

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Episodes
+from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.preparation import Preparation
 from hypmetric.models.settings import ModelSettings
 from hypmetric.predictor.predictor import Predictor
 from hypmetric.selection.search import Candidate, Training
-from hypmetric.selection.training import as_episodes, feature_dropout, train_head
+from hypmetric.selection.training import as_episodes, train_head
 from hypmetric.splits.folds import shuffled_by_class
 
 STEPS, WAYS, SHOTS = 60, 64, 5

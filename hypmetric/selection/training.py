@@ -12,9 +12,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from hypmetric.errors import require
-from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.losses import OWN_LOSS, Objective
 from hypmetric.runtime.loading import Indices
 from hypmetric.selection.search import Training
@@ -33,14 +33,6 @@ class Budget(NamedTuple):
     episodes_per_step: int = 2
     patience: int | None = None  # Training stops after so many validations with no progress.
     seed: int = 0
-
-
-def feature_dropout(points: Tensor, dropout: float, drawn_on: torch.device | None = None) -> Tensor:
-    """Drop this share of the values of prepared features ``[..., n]`` at random, and restore each vector's norm."""
-    if not dropout:
-        return points
-    kept = points * (torch.rand_like(points, device=drawn_on or points.device) >= dropout).to(points.device)
-    return with_norms_of(points, kept)
 
 
 def train_head(
@@ -84,7 +76,7 @@ def _episodes_of(head: Head, training: Training, shots: int, budget: Budget, dro
 
     def points(places: Indices) -> Tensor:
         # Only the CPU's generator is seeded here.
-        return feature_dropout(training.points[torch.from_numpy(rows[places])], dropout, torch.device("cpu"))
+        return feature_dropout(training.points[torch.from_numpy(rows[places])], dropout, torch.default_generator)
 
     for epoch in count():
         for ids in np.arange(budget.validate_every * budget.episodes_per_step).reshape(budget.validate_every, -1):

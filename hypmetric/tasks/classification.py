@@ -7,9 +7,9 @@ from torch import Tensor
 
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Batch, Examples, with_all_classes
+from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.preparation import in_parts
 from hypmetric.heads.scores import Scores
-from hypmetric.selection.training import feature_dropout
 from hypmetric.splits.folds import Fold
 from hypmetric.tasks.building import evaluating
 from hypmetric.tasks.head_task import HeadTask

@@ -20,6 +20,7 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, require
 from hypmetric.formats.older_checkpoints import upgraded_weights
 from hypmetric.heads.batches import Batch
+from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.scores import Scores
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
 from hypmetric.runtime import distributed
@@ -27,7 +28,7 @@ from hypmetric.runtime.console import log
 from hypmetric.runtime.randomness import chosen_seed
 from hypmetric.scoring.outcomes import Scoreboard, inner_gradients_allowed
 from hypmetric.scoring.summary import summarize
-from hypmetric.selection.training import Budget, feature_dropout
+from hypmetric.selection.training import Budget
 from hypmetric.tasks import building, encoder_training, trainer_settings
 from hypmetric.tasks.checks import require_usable
 from hypmetric.tasks.features import FeatureProvider
