@@ -65,9 +65,10 @@ def flattened(disk: dict[str, Any], has_generator: bool, adapts: bool) -> Pictur
         axis.set(title=f"{title}: {(~wrong).sum()} of {len(wrong)} right")
     legend_below(figure, stars, disk["classes"], 2)
     caption = (
-        "Test queries (dots) and prototypes (stars) of a few random classes in the head's own space, flattened by "
-        f"{'HoroPCA' if is_disk else 'PCA'}. Shading marks the nearest prototype in the picture. A cross is a query "
-        "that the head takes for another of these classes in the full space, so it can disagree with the shading."
+        "Test queries (dots) and prototypes (stars) of a few random classes in the head's own space. The queries are "
+        f"turned into the span of these prototypes, and all are flattened by {'HoroPCA' if is_disk else 'PCA'}. "
+        "Shading marks the nearest prototype in the picture. A cross is a query that the head takes for another of "
+        "these classes in the full space, so it can disagree with the shading."
     )
     if adapts:
         caption += (

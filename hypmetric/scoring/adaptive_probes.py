@@ -5,9 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypmetric.geometry import distance, expmap0, horopca, logmap0
+from hypmetric.geometry import distance, expmap0, logmap0
 from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.scoring.probes import DISK_CLASSES, Sample, curvature_by_tree_distance, few_classes, plain
+from hypmetric.scoring.probes import (
+    DISK_CLASSES,
+    Sample,
+    curvature_by_tree_distance,
+    few_classes,
+    in_two_dimensions,
+    plain,
+)
 
 CASES = 3  # Of each outcome.
 
@@ -19,8 +26,7 @@ def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, A
     hard query so that its distances to them change as nearly as possible as adaptation changed them.
     """
     c = head.distance.base_curvature
-    flat = horopca(expmap0(torch.cat([prototypes, queries]), c), c)
-    anchors, before = flat[: len(prototypes)], flat[len(prototypes) :]
+    anchors, before = in_two_dimensions(head.embedding_space, prototypes, queries)
     scores = head.compare(queries, prototypes)
     assert scores.fixed is not None
     assert scores.hard is not None

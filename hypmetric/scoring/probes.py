@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from hypmetric.geometry import horopca
+from hypmetric.geometry import expmap0, horopca
+from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.spaces import Space
 from hypmetric.heads.base import Head
 from hypmetric.heads.scores import Scores
@@ -97,20 +98,33 @@ def _scores(head: Head, sample: Sample, rows: Tensor) -> tuple[Scores, Tensor]:
     return Scores(*(field if field is None else field[0] for field in scores)), sample.classes[: sample.ways]  # type: ignore[arg-type]
 
 
-def flattened_space(head: Head, sample: Sample, queries: Tensor) -> dict[str, Any]:
-    """Flatten a few classes of the embedded ``queries`` to two dimensions, by HoroPCA in a ball and else by PCA."""
-    space, (rows, legend) = head.embedding_space, few_classes(sample._replace(classes=sample.classes[: sample.ways]))
-    count = len(legend["classes"])
-    points = torch.cat([_class_points(head, sample, queries)[:count], queries[rows]])
+def in_two_dimensions(space: Space, prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+    """Flatten a few prototypes ``[P, d]`` and queries ``[Q, d]``, by HoroPCA in a ball and else by PCA.
+
+    In a wide space most of a query's length is at right angles to all these prototypes, and decides nothing among them.
+    It would fill the picture, so each query is first turned into their span.
+    """
+    prototypes, queries = space.as_vectors(prototypes), space.as_vectors(queries)
+    span = torch.linalg.qr(prototypes.mT).Q
+    points = torch.cat([prototypes @ span, with_norms_of(queries, queries @ span)])
     if space.is_hyperbolic:
-        flat = horopca(space.in_ball(points), space.curvature)
+        # Further steps would send two classes to the boundary, and heap the others up in one place.
+        flat = horopca(expmap0(points, space.curvature), space.curvature, steps=0)
     else:
         centred = points - points.mean(0)
         flat = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].mT
+    return flat[: len(prototypes)], flat[len(prototypes) :]
+
+
+def flattened_space(head: Head, sample: Sample, queries: Tensor) -> dict[str, Any]:
+    """Return a few classes of the embedded ``queries`` in two dimensions, with the head's answers."""
+    space, (rows, legend) = head.embedding_space, few_classes(sample._replace(classes=sample.classes[: sample.ways]))
+    count = len(legend["classes"])
+    anchors, flat = in_two_dimensions(space, _class_points(head, sample, queries)[:count], queries[rows])
     scores, among = _scores(head, sample, rows)
     columns = (sample.classes[:count, None] == among).int().argmax(1)
-    answers = {"points": plain(flat[count:]), "predicted": scores.logits[:, columns].argmax(-1).tolist()}
-    return legend | {"euclidean": not space.is_hyperbolic, "prototypes": plain(flat[:count]), "before": answers}
+    answers = {"points": plain(flat), "predicted": scores.logits[:, columns].argmax(-1).tolist()}
+    return legend | {"euclidean": not space.is_hyperbolic, "prototypes": plain(anchors), "before": answers}
 
 
 def whole_space(head: Head, sample: Sample, queries: Tensor, node_names: list[dict[int, str]]) -> dict[str, Any]:
