@@ -1,4 +1,4 @@
-"""Dropout. On a CPU, drawing a mask takes longer than the layer behind it, so masks are cut from one long draw."""
+"""Dropout, of a network's units and of prepared features."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hypmetric.geometry.numerics import with_norms_of
 
-DRAWN = 2**22  # The length of that draw. A mask may take up half of it, which leaves two million places to start.
+DRAWN = 2**22  # The length of the long draw. A mask may take up half of it, which leaves two million places to start.
 
 
 @lru_cache(maxsize=4)
@@ -18,20 +18,23 @@ def _long_mask(share: float, dtype: torch.dtype) -> Tensor:
         return (is_kept / (1 - share)).to(dtype)
 
 
-def dropped(x: Tensor, share: float, generator: torch.Generator | None = None) -> Tensor:
-    """Set each value to 0 with the chance ``share``, and scale the others so that the expected value stays.
-
-    The ``generator`` may be of any device. By default the one of the device of ``x`` draws.
-    """
+def _kept(x: Tensor, share: float, generator: torch.Generator | None) -> Tensor:
+    """Draw a fresh mask like ``x``, on the generator's device if there is one."""
     drawn_on = x.device if generator is None else generator.device
-    if drawn_on.type == "cpu" and x.numel() <= DRAWN // 2 and not torch.compiler.is_compiling():
-        start = int(torch.randint(DRAWN // 2, (), generator=generator))
-        mask = _long_mask(share, x.dtype)[start : start + x.numel()].view(x.shape)
-    else:
-        mask = (torch.rand(x.shape, generator=generator, device=drawn_on) >= share).to(x.dtype) / (1 - share)
-    return x * mask.to(x.device)
+    return (torch.rand(x.shape, generator=generator, dtype=x.dtype, device=drawn_on) >= share).to(x.device)
+
+
+def dropped(x: Tensor, share: float, generator: torch.Generator | None = None) -> Tensor:
+    """Set each of a layer's values to 0 with the chance ``share``, and scale the others to keep the expected value.
+
+    On a CPU, drawing a mask takes longer than the layer does, so there it is cut from one long draw.
+    """
+    if not x.is_cpu or x.numel() > DRAWN // 2 or torch.compiler.is_compiling():
+        return x * _kept(x, share, generator) / (1 - share)
+    start = int(torch.randint(DRAWN // 2, (), generator=generator))
+    return x * _long_mask(share, x.dtype)[start : start + x.numel()].view(x.shape)
 
 
 def feature_dropout(points: Tensor, share: float, generator: torch.Generator | None = None) -> Tensor:
     """Drop this share of the values of prepared features ``[..., n]`` at random, and restore each vector's norm."""
-    return with_norms_of(points, dropped(points, share, generator)) if share else points
+    return with_norms_of(points, points * _kept(points, share, generator)) if share else points

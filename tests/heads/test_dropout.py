@@ -20,10 +20,17 @@ def test_values_are_dropped_independently_and_keep_their_expectation(values, mas
 def test_the_seed_decides_and_a_first_call_in_inference_mode_spoils_no_gradient():
     points = torch.randn(6, 40, requires_grad=True)
     with torch.inference_mode():
-        first = feature_dropout(points, 0.37, torch.Generator().manual_seed(1))
-    again, other = (feature_dropout(points, 0.37, torch.Generator().manual_seed(seed)) for seed in (1, 2))
+        first = dropped(points, 0.37, torch.Generator().manual_seed(1))
+    again, other = (dropped(points, 0.37, torch.Generator().manual_seed(seed)) for seed in (1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
-    torch.testing.assert_close(again.norm(dim=1), points.norm(dim=1))
     again.sum().backward()
     assert points.grad.isfinite().all()
+
+
+def test_feature_dropout_keeps_each_vectors_norm():
+    torch.manual_seed(0)
+    points = torch.randn(50, 200)
+    thinned = feature_dropout(points, 0.3)
+    torch.testing.assert_close(thinned.norm(dim=1), points.norm(dim=1))
+    assert float((thinned == 0).float().mean()) == pytest.approx(0.3, abs=0.02)
