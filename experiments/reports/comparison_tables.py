@@ -58,8 +58,12 @@ def ranking_table(settings: list[Setting]) -> Table:
 
 
 def _links(setting: Setting) -> tuple[Link, ...]:
-    """Return a link to each run's report."""
-    return tuple(link_to(f"{run.folder.as_posix()} (seed {run.results['seed']})", run.folder) for run in setting.runs)
+    """Return a link to each run's report. The folder of a sweep's trial is a hash, which would tell nothing."""
+    links = []
+    for run in sorted(setting.runs, key=lambda run: run.results["seed"]):
+        seed = f"seed {run.results['seed']}"
+        links.append(link_to(seed if run.results.get("trial") else f"{run.folder.as_posix()} ({seed})", run.folder))
+    return tuple(links)
 
 
 def _verdict(found: Difference) -> str:

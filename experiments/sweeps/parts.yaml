@@ -1,4 +1,4 @@
-# CIFAR-100 | What the shared map, the projection and the curvature each earn among 100 classes | 10 min
+# CIFAR-100 | What the shared map, the projection and the curvature each earn among 100 classes | 5 min
 name: parts
 program: hypmetric
 method: grid
