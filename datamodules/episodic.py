@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,46 +15,60 @@ from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.seen import left_out_note
 from hypmetric.errors import InputError
-from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.heads.batches import NONE, Batch, Episodes
 from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices, batched
 from hypmetric.scoring.outcomes import Predictions
 from hypmetric.selection.training import Budget
-from hypmetric.splits.episodes import EpisodeSampler
+from hypmetric.splits.episodes import Dealer, EpisodeSampler
 from hypmetric.splits.groups import GIVEN, Grouping
 
 BATCH_BYTES = 2**27  # Features in one evaluation batch.
 PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
+STANDARD = "standard"  # The protocol of fixed ways and shots, with every query of a known class.
+
+Sampler = TypeVar("Sampler", bound=Dealer)
 
 
 def load_episodes(
-    inputs: Inputs, rows: Indices, sampler: EpisodeSampler, class_ids: Indices | None, order: tuple[Indices, int]
+    inputs: Inputs,
+    rows: Indices,
+    sampler: Dealer,
+    class_ids: Indices | None,
+    order: tuple[Indices, int],
+    kind: type[Episodes] = Episodes,
 ) -> Episodes:
     """Load the episodes ``order = (ids, epoch)`` of a split, with each image in them loaded once.
 
     In training, ``class_ids`` has each of the split's examples' class.
     """
     support, queries, labels = sampler.deal(*order)
-    used = np.zeros(len(rows), dtype=bool)
+    used = np.zeros(len(rows) + 1, dtype=bool)  # The last entry is where any padding points.
     used[support] = used[queries] = True
-    place = np.cumsum(used) - 1  # Of each image among those that are loaded.
+    used = used[:-1]
+    place = np.append(np.cumsum(used) - 1, NONE)  # Of each image among those that are loaded.
     fields = [place[support], place[queries], order[0], rows[used], labels]
     if class_ids is not None:
         fields.append(class_ids[support[..., 0]])
-    return Episodes(inputs(rows[used]), *map(torch.from_numpy, fields))
+    return kind(inputs(rows[used]), *map(torch.from_numpy, fields))
 
 
 class EpisodicData(Data):
     """Fresh training episodes in every epoch, and fixed ones for validation and test."""
 
     episodic, batch_key = True, "episodes_per_step"
+    protocol, batch_kind = STANDARD, Episodes  # `protocols.py` has the others.
 
     def setup(self, stage: str | None = None) -> None:
         """Read and split the data, and refuse episodes that it cannot fill."""
         needed = SPLITS if stage in ("fit", None) else ("val", "test")
         for split in ["test"] if self.splits.only_tests else needed:
-            self.sampler(split)
+            self.dealer(split)
+
+    def dealer(self, split: str) -> Dealer:
+        """Return what draws a split's episodes under the protocol."""
+        return self.sampler(split)
 
     def sampler(self, split: str) -> EpisodeSampler:
         """Return the sampler of a split. Validation episodes have fewer ways if it has too few classes."""
@@ -75,20 +89,19 @@ class EpisodicData(Data):
     def sampler_for(
         self, split: str, ways: int, shots: int, queries: int, imbalance: float | None = None
     ) -> EpisodeSampler:
-        """Return a sampler of such episodes. In a user's data, its queries are independent of the support set."""
-        rows, seed = self.splits.rows[split], self.test_seed if split == "test" else self.seed
-        make = partial(
-            EpisodeSampler,
-            self.splits.labels(split),
-            ways,
-            shots,
-            queries,
-            seed,
-            split,
-            self.corpus.classes,
-            imbalance=imbalance,
-            duplicates=self.duplicates(rows),
-        )
+        """Return a sampler of such episodes."""
+        labels, seed, names = self.splits.labels(split), self.seed_of(split), self.corpus.classes
+        make = partial(EpisodeSampler, labels, ways, shots, queries, seed, split, names, imbalance=imbalance)
+        return self.with_independent_queries(split, make)
+
+    def seed_of(self, split: str) -> int:
+        """Return the seed of a split's episodes."""
+        return self.test_seed if split == "test" else self.seed
+
+    def with_independent_queries(self, split: str, make: Callable[..., Sampler]) -> Sampler:
+        """Make a sampler, giving it the ``duplicates`` and ``groups`` that keep queries apart in a user's data."""
+        rows = self.splits.rows[split]
+        make = partial(make, duplicates=self.duplicates(rows))
         groupings = [] if self.settings.allow_overlap else self.splits.groupings(rows)
         try:
             if groupings and groupings[0].kind == GIVEN:
@@ -100,9 +113,7 @@ class EpisodicData(Data):
             raise
         return self._by_exif(split, make, groupings) or sampler
 
-    def _by_exif(
-        self, split: str, make: Callable[..., EpisodeSampler], groupings: list[Grouping]
-    ) -> EpisodeSampler | None:
+    def _by_exif(self, split: str, make: Callable[..., Sampler], groupings: list[Grouping]) -> Sampler | None:
         """Return a sampler that keeps cameras or sittings apart. The user has not asked for it, so it may give way."""
         usable = groupings if self.settings.keep_copies_together else []
         for grouping in usable:
@@ -126,11 +137,12 @@ class EpisodicData(Data):
 
     def by_class(self, test: Predictions) -> tuple[Tensor, Predictions]:
         """Return the queries' rows, and the predictions in the data set's class numbers, not each episode's own."""
-        support, queries, _ = self.sampler("test").deal(np.arange(len(test.labels)))
+        support, queries, _ = self.dealer("test").deal(np.arange(len(test.labels)))
         rows = self.splits.rows["test"]
         classes = torch.from_numpy(self.corpus.labels[rows[support[..., 0]]])  # [E, P]
         by_head = {name: classes.gather(1, ways) for name, ways in test.by_head.items()}
-        return torch.from_numpy(rows[queries]), Predictions(classes.gather(1, test.labels), by_head)
+        labels = torch.where(test.known, classes.gather(1, test.labels * test.known), NONE)
+        return torch.from_numpy(rows[queries]), Predictions(labels, by_head)
 
     def size(self, split: str) -> int:
         return int(getattr(self.settings, f"{split}_episodes"))
@@ -153,23 +165,26 @@ class EpisodicData(Data):
     def validation_batch(self, inputs: Inputs, most: int | None = None) -> Batch:
         count = most and math.ceil(most / (self.settings.ways * self.settings.queries))
         order = (np.arange(self.size("val"))[:count], 0)
-        return load_episodes(inputs, self.splits.rows["val"], self.sampler("val"), None, order)
+        return load_episodes(inputs, self.splits.rows["val"], self.dealer("val"), None, order, self.batch_kind)
 
     def _episodes(self, split: str, per_batch: int, epoch: Callable[[], int]) -> DataLoader[Any]:
         def plan() -> list[tuple[Indices, int]]:
             return [(ids, epoch()) for ids in batched(np.arange(self.size(split)), per_batch)]
 
-        return self._loader(
-            split, plan, load_episodes, self.sampler(split), self.training_labels() if split == "train" else None
-        )
+        class_ids = self.training_labels() if split == "train" else None
+        return self._loader(split, plan, partial(load_episodes, kind=self.batch_kind), self.dealer(split), class_ids)
 
     def train_dataloader(self) -> DataLoader[Any]:
         return self._episodes("train", self.one_epoch().episodes_per_step, lambda: self._epoch)
 
+    @property
+    def images_in_an_episode(self) -> int:
+        """The most that a validation or test episode has."""
+        return self.settings.ways * (self.settings.shots + self.settings.queries)
+
     def evaluation_loader(self, split: str) -> DataLoader[Any]:
         # Work on one image is done once a batch, so batches are as large as memory allows.
-        s = self.settings
-        per_episode, row_bytes = s.ways * (s.shots + s.queries), 4 * self.supplier.dim
+        per_episode, row_bytes = self.images_in_an_episode, 4 * self.supplier.dim
         whole_split_fits = len(self.splits.rows[split]) * row_bytes <= BATCH_BYTES
         images = 512 if self.supplier.serves_images else 2**20 if whole_split_fits else BATCH_BYTES // row_bytes
         return self._episodes(split, max(images // per_episode, 1), lambda: 0)

@@ -1,5 +1,6 @@
 """The sentences that the LaTeX and the page share."""
 
+from hypmetric.datamodules.protocols import AnyShotData, OpenSetData
 from hypmetric.experiments.evaluation.rows import Row
 from hypmetric.scoring.noise import ONE_RUN
 
@@ -9,6 +10,11 @@ KINDS = {
 }
 QUOTED = "Quoted figures were not measured here, and have their own encoders and protocols."
 WIDE_RANGE = "A range is the 95% interval over the distinct query images, where the episodes' would claim too much."
+OVER_CLASSES = "± classes is the 95% interval over the choice of the test classes, which more episodes hardly narrow."
+OPEN_SET = (
+    "The accuracy is that of the known queries. AUROC, AUPR and the precision at 90% recall say how well the head's "
+    "own score finds the unknown ones. Guessing gets about 50 in each."
+)
 RETRIEVAL = "Retrieval (%): each query is searched for among all other test images."
 RETRIEVAL_HEADER = ["Recall@1", "Recall@2", "Recall@4", "Recall@8", "MAP@R"]
 
@@ -16,6 +22,10 @@ RETRIEVAL_HEADER = ["Recall@1", "Recall@2", "Recall@4", "Recall@8", "MAP@R"]
 def protocol(row: Row) -> str:
     """Describe the episodes of a measured row."""
     queries = f"{row.queries} queries a class"
+    if row.protocol == AnyShotData.protocol:
+        queries = "Meta-Dataset's varying ways and shots"
+    if row.protocol == OpenSetData.protocol:
+        queries += ", with as many unknown classes as known ones"
     if row.imbalance is not None:
         queries += f" on average, in shares from a Dirichlet({row.imbalance:g})"
     return f"{row.episodes:,} episodes of {queries}, the same for every method"

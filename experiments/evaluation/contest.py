@@ -10,17 +10,20 @@ import torch
 from torch import Tensor
 
 from hypmetric.datamodules.episodic import EpisodicData
+from hypmetric.datamodules.protocols import AnyShotData
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
+from hypmetric.experiments.evaluation.figures import Figures, figures_of
 from hypmetric.experiments.evaluation.methods import ScoredMethod
 from hypmetric.experiments.evaluation.naming import Naming
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.evaluation.support_sets import prepared_by_support
 from hypmetric.experiments.evaluation.targets import Target
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Episodes
+from hypmetric.heads.batches import NONE, Episodes
+from hypmetric.heads.uneven_support import why_not_uneven
 from hypmetric.runtime.loading import Indices, checked
-from hypmetric.scoring.outcomes import Predictions, Scoreboard
-from hypmetric.scoring.summary import by_level
+from hypmetric.scoring.outcomes import Scoreboard
 from hypmetric.splits.folds import Fold
 from hypmetric.tasks.features import FeatureProvider
 
@@ -63,13 +66,24 @@ class HeadScore(NamedTuple):
     method: ScoredMethod
     hits: Tensor  # [E], the share of each episode's queries that is right
     transductive: bool
-    severity: float | None = None  # Where there is a class tree, the mean height of its mistakes,
-    levels: tuple[float, ...] = ()  # and its accuracy at each level above the classes, the coarsest first.
+    seconds: float  # For all the episodes.
+    figures: Figures
 
     @property
     def is_trained(self) -> bool:
         """Whether the head or its features rest on a training."""
         return self.entry.learned or self.method.trained_encoder or self.entry.head.has_weights
+
+    @property
+    def parameters(self) -> int:
+        """How many trained weights it has beyond the encoder's. In a run's learned space, those are the run's."""
+        head = self.method.origin.task.head if self.entry.learned and self.method.origin else self.entry.head
+        return sum(weights.numel() for weights in head.parameters())
+
+    def by_auroc(self) -> "HeadScore":
+        """Return the score with each open-set episode's AUROC in the place of its accuracy."""
+        assert self.figures.detection is not None
+        return self._replace(hits=self.figures.detection.auroc)
 
 
 class Contest:
@@ -79,9 +93,9 @@ class Contest:
         notes: The caveats that have come up.
     """
 
-    def __init__(self, target: Target, ways: int, shots: int, device: torch.device) -> None:
-        self.target, self.ways, self.shots, self.device = target, ways, shots, device
-        self.data: EpisodicData = target.episodes(ways, shots)
+    def __init__(self, target: Target, setting: Setting, device: torch.device) -> None:
+        self.target, self.setting, self.device = target, setting, device
+        self.data = target.episodes(setting)
         self.notes: list[str] = []
         self.hierarchy = target.splits.hierarchy()
         self._features: FeatureProvider | None = None
@@ -102,6 +116,13 @@ class Contest:
         self.notes.append(f"{method.label} is left out on {self.target.name}: {reason}.")
         return False
 
+    def can_score(self, label: str, head: Head, method: ScoredMethod) -> bool:
+        """Return whether a head on a method's features can take the protocol's episodes. If not, a note says why."""
+        reason = why_not_uneven(head.eval(), self.use(method).dim) if isinstance(self.data, AnyShotData) else None
+        if reason is not None:
+            self.notes.append(f"{label} is left out of episodes with uneven shots: {reason}.")
+        return reason is None
+
     def _encoder(self, method: ScoredMethod) -> Encoder:
         return method.encoder if method.origin else method.encoder.fitted_to(self.data.levels)
 
@@ -117,15 +138,16 @@ class Contest:
     def validation(self, method: ScoredMethod, even: bool = False) -> Fold | None:
         """Return the data to tune on in this shape: a run's own, or the target's for an encoder alone.
 
-        With ``even``, its queries have even classes whatever the test's have. If there is data that cannot be used,
-        a note says why.
+        With ``even``, it has standard episodes with even classes, whatever the test has. If there is data that cannot
+        be used, a note says why.
         """
         origin, shape = method.origin, replace(self.data.settings, imbalance=None) if even else self.data.settings
+        kind = EpisodicData if even else type(self.data)
         try:
-            data = origin.data_for(shape) if origin else self.target.for_tuning(shape)
+            data = origin.data_for(shape, kind) if origin else self.target.for_tuning(shape, kind)
             if data is None:
                 return None
-            data.sampler("val")
+            data.dealer("val")
         except InputError as error:
             what = "the methods" if origin else "the controls"
             self.notes.append(f"{self.tuned_on(method)} cannot tune {what}, so {SUPPORT} does. {error}")
@@ -144,7 +166,7 @@ class Contest:
     def _batches(self) -> Iterator[Episodes]:
         used, asked = torch.zeros(2, len(self.data.corpus), dtype=torch.bool)
         for batch in map(checked, self.data.test_dataloader()):
-            used[batch.rows] = asked[batch.rows[batch.queries]] = True
+            used[batch.rows] = asked[batch.rows[batch.queries[batch.queries != NONE]]] = True
             yield batch
         self.images, self.query_images = (self._distinct(np.flatnonzero(mask)) for mask in (used, asked))
 
@@ -155,6 +177,7 @@ class Contest:
     @torch.no_grad()
     def score(self, method: ScoredMethod, entries: list[Entry], preparing: Preparing | None = None) -> list[HeadScore]:
         """Score heads on the test episodes, with the features of this method's encoder."""
+        entries = [entry for entry in entries if self.can_score(entry.naming.label, entry.head, method)]
         if not entries:
             return []
         heads = {str(number): entry.head.to(self.device).eval() for number, entry in enumerate(entries)}
@@ -163,23 +186,8 @@ class Contest:
             for part in preparing(batch) if preparing else [batch]:
                 board.add(part.to(self.device))
         predictions = board.predictions()
+        figures = figures_of(self.data, predictions, self.hierarchy)
         return [
-            HeadScore(entry, method, hits, key in predictions.transductive, *in_tree)
-            for entry, (key, hits), in_tree in zip(
-                entries, predictions.hits().items(), self._in_the_tree(predictions), strict=True
-            )
-        ]
-
-    def _in_the_tree(self, predictions: Predictions) -> list[tuple[float | None, tuple[float, ...]]]:
-        """Return each head's severity and its accuracies above the classes."""
-        if not self.hierarchy.is_nested:
-            return [(None, ())] * len(predictions.by_head)
-        by_class = self.data.by_class(predictions)[1]
-        levels = by_level(by_class, self.hierarchy)[:-1]
-        return [
-            (
-                self.hierarchy.severity(by_class.labels, answers),
-                tuple(level["heads"][key]["accuracy"] for level in levels),
-            )
-            for key, answers in by_class.by_head.items()
+            HeadScore(entry, method, hits, key in predictions.transductive, board.seconds[key], figures[key])
+            for entry, (key, hits) in zip(entries, predictions.hits().items(), strict=True)
         ]

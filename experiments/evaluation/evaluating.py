@@ -21,7 +21,7 @@ from hypmetric.experiments.evaluation.naming import label_of, possible_rows
 from hypmetric.experiments.evaluation.quoted import quoted_rows
 from hypmetric.experiments.evaluation.retrieval import retrieval_rows
 from hypmetric.experiments.evaluation.rivals import further_methods
-from hypmetric.experiments.evaluation.rows import Setting
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.evaluation.targets import Target, short_names
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import describe
@@ -31,8 +31,9 @@ class Request(NamedTuple):
     """What is to be evaluated. Each field is the flag of that name, and ``data`` has the settings of each data set."""
 
     data: list[DataSettings]
-    ways: list[int]
-    shots: list[int]
+    protocol: str
+    ways: list[int | None]
+    shots: list[int | None]
     model: list[NamedPath]
     methods: Lineup
     encoder: str | None
@@ -50,8 +51,7 @@ class Planned(NamedTuple):
     """One setting, the methods that compete in it, and the caveats of choosing those."""
 
     target: Target
-    ways: int
-    shots: int
+    setting: Setting
     field: list[ScoredMethod]
     notes: list[str]
 
@@ -79,17 +79,18 @@ def _plan(request: Request, places: dict[str, DataSettings], notes: list[str]) -
     plan = []
     for target, ways, shots in product(targets, dict.fromkeys(request.ways), dict.fromkeys(request.shots)):
         caveats: list[str] = []
-        plan.append(Planned(target, ways, shots, field_for(methods, target, ways, shots, caveats), caveats))
+        setting = Setting(target.name, ways, shots, request.protocol)
+        plan.append(Planned(target, setting, field_for(methods, target, setting, caveats), caveats))
     return plan
 
 
 def _measure(planned: Planned, request: Request, device: torch.device, findings: Findings) -> None:
     """Score one setting, and add its rows and caveats to the findings."""
-    target, ways, shots, field, caveats = planned
-    setting, found = Setting(target.name, ways, shots), target.splits.corpus.found
+    target, setting, field, caveats = planned
+    found = target.splits.corpus.found
     findings.warnings += [leak for method in field for leak in target.leaks(method.encoder, method.origin)]
     try:
-        contest = Contest(target, ways, shots, device)
+        contest = Contest(target, setting, device)
     except InputError as error:
         contest, caveats = None, [f"{setting} is left out. {in_flags(error)}"]
     findings.notes += [*(f"{target.name}: {note}" for note in (*found.said, *found.notes)), *caveats]

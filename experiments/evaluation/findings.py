@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from torch import Tensor
@@ -9,18 +10,29 @@ from torch import Tensor
 from hypmetric.errors import listing
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore
+from hypmetric.experiments.evaluation.curves import CurvePoint, curve_pictures, curve_points
 from hypmetric.experiments.evaluation.latex import latex
-from hypmetric.experiments.evaluation.leaders import Race, answer, leaders_table, margins, standings_table
+from hypmetric.experiments.evaluation.leaders import (
+    ACCURACY,
+    AUROC,
+    Race,
+    answer,
+    leaders_table,
+    margins,
+    standings_table,
+)
 from hypmetric.experiments.evaluation.page import tables
 from hypmetric.experiments.evaluation.retrieval import Retrieval
-from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, Setting, behind_the_leader, pooled
+from hypmetric.experiments.evaluation.rows import FEW_IMAGES, Row, behind_the_leader, pooled
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.reports.page import Section, write_page
 from hypmetric.files.outputs import write_outputs, written_in
 from hypmetric.files.paths import relative_path, with_relative_paths
 from hypmetric.files.spreadsheet import csv_file
 from hypmetric.scoring.noise import Difference
 
-FILES = ("report.html", "table.csv", "table.tex", "episodes.csv", "retrieval.csv")
+OPTIONAL_FILES = ("retrieval.csv", "curves.csv")
+FILES = ("report.html", "table.csv", "table.tex", "episodes.csv", *OPTIONAL_FILES)
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -46,6 +58,7 @@ class Findings:
         rows: The measured rows.
         hits: For each setting and row, the share of each episode's queries that is right, ``[E]``.
         behind: For each of the ``rows``, its difference from the leader of its setting and kind.
+        behind_in_auroc: The same for the AUROC, in open-set episodes.
         notes: The caveats.
         warnings: The caveats that belong in a table's caption too.
     """
@@ -54,6 +67,8 @@ class Findings:
     rows: list[Row] = field(default_factory=list)
     hits: dict[Setting, dict[str, Tensor]] = field(default_factory=dict)
     behind: list[Difference] = field(default_factory=list)
+    behind_in_auroc: list[Difference] = field(default_factory=list)
+    curves: list[CurvePoint] = field(default_factory=list)
     retrievals: list[Retrieval] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -72,6 +87,10 @@ class Findings:
             self.notes.append(f"{setting} has no row {against}, so it has no paired differences.")
         self.rows += rows
         self.behind += behind_the_leader(rows, scores).values()
+        if rows[0].auroc is not None:
+            by_auroc = [row.by_auroc() for row in rows], [score.by_auroc() for score in scores]
+            self.behind_in_auroc += behind_the_leader(*by_auroc).values()
+        self.curves += curve_points(setting.dataset, scores)
         self.hits[setting] = hits
 
     @property
@@ -80,41 +99,53 @@ class Findings:
         return list(dict.fromkeys([*self.warnings, *self.notes]))
 
     def _races(self, rows: list[Row]) -> list[Race]:
-        """Sort the measured ``rows``, which may have been renamed, into their settings and kinds."""
-        entries: dict[tuple[Setting, bool], list[tuple[Row, Difference]]] = {}
-        for row, behind in zip(rows, self.behind, strict=False):
-            entries.setdefault((row.setting, row.transductive), []).append((row, behind))
-        has_both_kinds = len({kind for _, kind in entries}) > 1
-        ranked = (sorted(some, key=lambda entry: -entry[0].accuracy) for some in entries.values())
-        return [Race([row for row, _ in some], [found for _, found in some], has_both_kinds) for some in ranked]
+        """Sort the measured ``rows``, which may have been renamed, into their settings, kinds and measures."""
+        entries: dict[tuple[Setting, bool, str], list[tuple[Row, Difference]]] = {}
+        for place, behind in enumerate(self.behind):
+            row = rows[place]
+            entries.setdefault((row.setting, row.transductive, ACCURACY), []).append((row, behind))
+            if self.behind_in_auroc:
+                by_auroc = row.by_auroc(), self.behind_in_auroc[place]
+                entries.setdefault((row.setting, row.transductive, AUROC), []).append(by_auroc)
+        has_both_kinds = len({kind for _, kind, _ in entries}) > 1
+        races = []
+        for (_, _, measure), some in entries.items():
+            ranked = sorted(some, key=lambda entry: -entry[0].accuracy)
+            races.append(Race([row for row, _ in ranked], [found for _, found in ranked], has_both_kinds, measure))
+        return races
 
     def _episodes(self, labels: list[str]) -> Iterator[list[object]]:
         for setting, hits in self.hits.items():
             columns = {label: (100 * shares).tolist() for label, shares in hits.items()}
             for episode in range(len(next(iter(hits.values())))):
-                yield [*setting, episode, *(columns[label][episode] if label in hits else None for label in labels)]
+                accuracies = (columns[label][episode] if label in hits else None for label in labels)
+                yield [setting.dataset, setting.ways, setting.shots, episode, *accuracies]
 
     def write(self, folder: Path, runs: Sequence[Path]) -> None:
         """Write the ``FILES``. What is measured holds no absolute path, and what is quoted stays as it was given."""
         rows = [Row(*with_relative_paths(list(row), folder)) for row in self.rows] + self.quoted
         retrievals = [Retrieval(*with_relative_paths(list(row), folder)) for row in self.retrievals]
+        curves = [CurvePoint(*with_relative_paths(list(point), folder)) for point in self.curves]
         labels = list(dict.fromkeys(row.head for row in self.rows))
         notes, warnings = with_relative_paths([self.said, list(dict.fromkeys(self.warnings))], folder)
-        header = [*Setting._fields, "episode", *with_relative_paths(labels, folder)]
+        header = ["dataset", "ways", "shots", "episode", *with_relative_paths(labels, folder)]
         files = {
             "table.csv": _table(rows),
             "table.tex": latex(rows, retrievals, notes, warnings),
             "episodes.csv": _csv(header, self._episodes(labels)),
         }
         files |= {"retrieval.csv": _csv(Retrieval._fields, retrievals)} if retrievals else {}
-        write_outputs(folder, files, stale=[name for name in written_in(folder) if name == "retrieval.csv"])
+        files |= {"curves.csv": _csv(CurvePoint._fields, curves)} if curves else {}
+        write_outputs(folder, files, stale=[name for name in written_in(folder) if name in OPTIONAL_FILES])
         datasets = listing(dict.fromkeys(row.dataset for row in rows if not row.quoted))
         about = f"Tested on {datasets}. Each figure is over {captions.protocol(rows[0])}. {captions.encoders(rows)}"
         about += f" Runs: {listing(relative_path(run, folder) for run in runs)}." if runs else " No run was given."
         races = {f"race_{number}": race for number, race in enumerate(self._races(rows), 1)}
         leaders = leaders_table(list(races.values()))
         standings = [standings_table(name, race) for name, race in races.items()]
-        plots = (picture for name, race in races.items() for picture in margins(f"{name}_margins", race))
+        plots = chain.from_iterable(
+            chain(margins(f"{name}_margins", race), curve_pictures(name, race, curves)) for name, race in races.items()
+        )
         layout = [Section(["leaders"]), *(Section([name, f"{name}_*"], race.title) for name, race in races.items())]
         layout.append(Section(["data_*"], "All figures"))
         text = {"title": "Evaluation", "answer": answer(list(races.values())), "about": about, "notes": notes}

@@ -5,7 +5,8 @@ from functools import partial
 
 from hypmetric.experiments.evaluation import captions
 from hypmetric.experiments.evaluation.retrieval import Retrieval
-from hypmetric.experiments.evaluation.rows import Row, Setting
+from hypmetric.experiments.evaluation.rows import Row
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.reports.tex import latex_file, latex_text
 
 ACROSS = 4  # Settings side by side. More would leave a page, so they continue below.
@@ -83,7 +84,7 @@ def _by_settings(rows: list[Row], cell: Cell, caption: list[str]) -> list[str]:
 
 
 def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list[str]) -> Iterator[str]:
-    """Yield the accuracies, the paired differences, and the quoted figures of settings that were not measured."""
+    """Yield the accuracies, any AUROCs, the paired differences, and the quoted figures of other settings."""
     dagger = rf"$^\dagger${captions.QUOTED}"
     measured = [row for row in rows if not row.quoted]
     settings = {row.setting for row in measured}
@@ -97,6 +98,10 @@ def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list
             caption.append(latex_text(captions.WIDE_RANGE))
         caption += [*map(latex_text, [captions.encoders(beside), *warnings]), dagger * (beside != measured)]
         yield from _by_settings(beside, partial(_accuracy, among=beside), caption)
+    if by_auroc := [row.by_auroc() for row in measured if row.auroc is not None]:
+        caption = [kind, r"AUROC (\%) of finding the queries of unknown classes, with 95\% intervals."]
+        caption += ["The best is in bold.", *map(latex_text, warnings)]
+        yield from _by_settings(by_auroc, partial(_accuracy, among=by_auroc), caption)
     if against and (compared := [row for row in rows if row.against]):
         what = f"Accuracy minus that of {against.title}, in points, with paired 95% intervals"
         sentences = [

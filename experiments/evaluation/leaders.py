@@ -11,6 +11,8 @@ from hypmetric.experiments.reports.drawing import Picture, interval_rows
 from hypmetric.experiments.reports.tables import Cell, Table
 from hypmetric.scoring.noise import ONE_RUN, Difference
 
+ACCURACY, AUROC = "accuracy", "AUROC"
+
 
 class Race(NamedTuple):
     """The measured rows of one setting and kind.
@@ -19,18 +21,21 @@ class Race(NamedTuple):
         rows: The rows, the most accurate first.
         behind: Each row's accuracy minus the first one's, paired.
         names_kind: Whether the evaluation has the other kind too.
+        measure: What the rows' ``accuracy`` holds.
     """
 
     rows: list[Row]
     behind: list[Difference]
     names_kind: bool
+    measure: str = ACCURACY
 
     @property
     def title(self) -> str:
-        """Its setting, and its kind where that is needed."""
+        """Its setting, and its kind and its measure where those are needed."""
         first = self.rows[0]
         kind = "transductive" if first.transductive else "inductive"
-        return f"{first.setting}, {kind}" if self.names_kind else str(first.setting)
+        title = f"{first.setting}, {kind}" if self.names_kind else str(first.setting)
+        return title if self.measure == ACCURACY else f"{title}, {self.measure}"
 
     @property
     def leaders(self) -> list[Row]:
@@ -97,7 +102,8 @@ def leaders_table(races: list[Race]) -> Table:
         else:
             row, found = race.runner_up
             cells[-1] += [row.shown, -found.points, found.ci95, _noise(found)]
-    header = ["setting", "leader", "accuracy (%)", "next", "margin (points)", "± paired", "that is"]
+    measures = " or ".join(dict.fromkeys(race.measure for race in races))
+    header = ["setting", "leader", f"{measures} (%)", "next", "margin (points)", "± paired", "that is"]
     caption = f"The margin is paired on the same episodes, and ± is its 95% interval.{_about_noise(races)}"
     return Table("leaders", "Leaders", caption, header, cells)
 
@@ -108,12 +114,13 @@ def standings_table(name: str, race: Race) -> Table:
     for place, (row, found) in enumerate(zip(race.rows, race.behind, strict=True)):
         margin = [found.points, found.ci95] if place else [None, None]
         cells.append([row.shown, row.accuracy, row.wide_range or row.ci95, *margin])
-    header = ["method", "accuracy (%)", "±", "minus the first", "± paired"]
+    header = ["method", f"{race.measure} (%)", "±", "minus the first", "± paired"]
     caption = (
         "Bold rows are within noise of the first. Compare two methods by a paired interval, which is the narrower."
     )
     level = [place for place, found in enumerate(race.behind) if not found.is_clear]
-    return Table(name, "Accuracy", caption if race.rows[1:] else "± is the 95% interval.", header, cells, bold=level)
+    title = "Accuracy" if race.measure == ACCURACY else race.measure
+    return Table(name, title, caption if race.rows[1:] else "± is the 95% interval.", header, cells, bold=level)
 
 
 def margins(name: str, race: Race) -> Iterator[Picture]:

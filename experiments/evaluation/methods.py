@@ -9,6 +9,7 @@ from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import listing, require
 from hypmetric.experiments.configs.layers import flatten
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.evaluation.targets import Target
 from hypmetric.experiments.records.pooling import Provenance, differences, told_apart, without_repeats
 from hypmetric.experiments.records.run_folder import SUPERSEDED, identity, is_unfinished, run_folders
@@ -184,8 +185,9 @@ def _name_families(methods: list[ScoredMethod]) -> None:
             method.family = name if names.count(name) == 1 else f"for {members[0].label or name}"
 
 
-def _nearest(runs: list[ScoredMethod], target: Target, ways: int, shots: int, notes: list[str]) -> list[ScoredMethod]:
+def _nearest(runs: list[ScoredMethod], target: Target, wanted: Setting, notes: list[str]) -> list[ScoredMethod]:
     """Of the runs under one name, return those that were trained for this setting, or else for the nearest one."""
+    ways, shots = wanted.usual_ways, wanted.usual_shots
     trained = [(run, _trained_for(run.origin)) for run in runs if run.origin]
 
     def remoteness(run: ScoredMethod, setting: TrainedFor) -> tuple[int, ...]:
@@ -194,18 +196,16 @@ def _nearest(runs: list[ScoredMethod], target: Target, ways: int, shots: int, no
     first, best = min(trained, key=lambda pair: remoteness(*pair))
     if any(remoteness(first, best)):
         shape = f", {best.ways}-way {best.shots}-shot" if best.shots else ""
-        lacks = f"{first.name} has no run for {target.name}, {ways}-way {shots}-shot"
+        lacks = f"{first.name} has no run for {wanted}"
         notes.append(f"{lacks}, so the one for {best.data}{shape} is scored there.")
     return [run for run, setting in trained if setting == best]
 
 
-def field_for(
-    methods: list[ScoredMethod], target: Target, ways: int, shots: int, notes: list[str]
-) -> list[ScoredMethod]:
+def field_for(methods: list[ScoredMethod], target: Target, setting: Setting, notes: list[str]) -> list[ScoredMethod]:
     """Return the methods that compete in one setting, with their families named. Each name brings its nearest runs."""
     chosen = [method for method in methods if not method.name]
     for name in dict.fromkeys(method.name for method in methods if method.name):
-        chosen += _nearest([method for method in methods if method.name == name], target, ways, shots, notes)
+        chosen += _nearest([method for method in methods if method.name == name], target, setting, notes)
     field = [replace(method) for method in methods if method in chosen]
     _name_families(field)
     return field

@@ -31,6 +31,26 @@ def _measured(name: str, title: str, rows: list[Row], against: Row | None) -> Ta
     return Table(name, title, " ".join(filter(None, caption)), [*header, "options"], cells, folded_after=0)
 
 
+def _open_set(name: str, title: str, rows: list[Row]) -> Table:
+    header = ["head", "episodes", "accuracy (%)", "AUROC (%)", "±", "AUPR (%)", "precision at 90% (%)"]
+    cells: list[list[Cell]] = [
+        [row.shown, row.setting.shape, row.accuracy, row.auroc, row.auroc_ci95, row.aupr, row.precision_at_90]
+        for row in rows
+    ]
+    return Table(f"{name}_open_set", f"{title}, unknown classes", captions.OPEN_SET, header, cells, folded_after=0)
+
+
+def _classes_and_cost(name: str, title: str, rows: list[Row]) -> Table:
+    header = ["head", "episodes", "accuracy (%)", "± classes", "gain (points)", "± classes, gain"]
+    header += ["parameters", "ms an episode"]
+    cells: list[list[Cell]] = []
+    for row in rows:
+        cells.append([row.shown, row.setting.shape, row.accuracy, row.ci95_classes, row.gain, row.gain_ci95_classes])
+        cells[-1] += [row.parameters, row.ms_per_episode]
+    caption = f"{captions.OVER_CLASSES} The parameters and the time leave out the encoder's."
+    return Table(f"{name}_cost", f"{title}, other classes and cost", caption, header, cells, folded_after=0)
+
+
 def _in_the_tree(name: str, title: str, rows: list[Row]) -> Table:
     header = ["head", "episodes", "severity", *(f"level {number} (%)" for number in range(len(rows[0].levels)))]
     cells: list[list[Cell]] = [[row.shown, row.setting.shape, row.severity, *row.levels] for row in rows]
@@ -64,6 +84,9 @@ def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:
                 imbalance = measured[0].imbalance
                 uneven = "" if imbalance is None else f", Dirichlet({imbalance:g}) queries"
                 yield _measured(name, title + uneven, measured, captions.reference(rows))
+                if measured[0].auroc is not None:
+                    yield _open_set(name, title, measured)
+                yield _classes_and_cost(name, title, measured)
             nested = [row for row in measured if row.levels]
             if nested:
                 yield _in_the_tree(name, title, nested)

@@ -61,15 +61,17 @@ class _Rivals:
     def _rows(self, names: list[str]) -> dict[str, Method]:
         """Return the heads' rows, less those that need training if there is nothing to train on, which get a note."""
         contest, fold, own = self.contest, self.fold, self.lineup.own
-        can_train = fold is not None and int((fold.labels.bincount() > contest.shots).sum()) >= 2
+        shots = contest.setting.usual_shots
+        can_train = fold is not None and int((fold.labels.bincount() > shots).sum()) >= 2
         dim, classes = contest.use(self.method).dim, fold.training_classes if fold else None
         buildable = [
             name for name in names if name in HEADS or fold or not asks_about_classes(own[class_path_of(name)])
         ]
         rows = {name: method_of(name, self.settings, dim, own, classes) for name in buildable}
-        trained = [name for name in names if name not in rows or rows[name].trains]
+        rows = {name: row for name, row in rows.items() if name in HEADS or self._suits_protocol(name, row)}
+        trained = [name for name in names if name not in buildable or (name in rows and rows[name].trains)]
         if trained and not can_train:
-            episodes = f"{contest.shots}-shot episodes"
+            episodes = f"{shots}-shot episodes"
             lacks = f"{contest.tuned_on(self.method)} has no training and validation classes for {episodes}"
             left_out = listing(trained, len(trained))
             contest.notes.append(f"{lacks}, so these are left out on {contest.target.name}: {left_out}.")
@@ -81,11 +83,17 @@ class _Rivals:
             )
         return rows
 
+    def _suits_protocol(self, name: str, row: Method) -> bool:
+        """Try one of the user's heads before it is tuned, which would fail on episodes that it cannot take."""
+        dim, classes = self.contest.use(self.method).dim, self.fold.training_classes if self.fold else None
+        head = build_head(name, options_to_try(row, self.settings)[0], dim, own=self.lineup.own, training=classes)
+        return self.contest.can_score(of_control(name, self.method).label, head, self.method)
+
     def _tuned(self, rows: dict[str, Method], fold: Fold) -> Controls:
-        """Tune the heads on ``fold``, apart from those with weights, which are always validated on even queries.
+        """Tune the heads on ``fold``, apart from those with weights, which are validated on standard, even episodes.
 
         They answer each query alone, so its neighbours' classes are nothing to them, and one cached training then
-        serves every ``--imbalance``.
+        serves every ``--imbalance`` and protocol.
         """
         own, device = self.lineup.own, self.contest.device
         trained = [name for name, row in rows.items() if row.trains]

@@ -6,29 +6,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hypmetric.datamodules.episodic import STANDARD
 from hypmetric.experiments.evaluation.contest import Contest, HeadScore, Role
 from hypmetric.experiments.evaluation.naming import Naming
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.records.pooling import described, untrained_mark
+from hypmetric.scoring.class_noise import class_interval
 from hypmetric.scoring.intervals import interval, wilson_interval
 from hypmetric.scoring.noise import Difference, RunScore, difference
 from hypmetric.scoring.summary import as_run
 
 FEW_IMAGES = 100  # With fewer distinct queries, the luck of the images outweighs that of the episodes by far.
-
-
-class Setting(NamedTuple):
-    """A data set and a shape of episode. A quoted figure of plain classification has no shape."""
-
-    dataset: str
-    ways: int | None
-    shots: int | None
-
-    @property
-    def shape(self) -> str:
-        return "all classes" if self.ways is None else f"{self.ways}-way {self.shots}-shot"
-
-    def __str__(self) -> str:
-        return f"{self.dataset}, {self.shape}"
 
 
 class Row(NamedTuple):
@@ -67,6 +55,15 @@ class Row(NamedTuple):
     counts_training: bool | None = None  # Whether the intervals of its gain and difference count training's noise.
     precision: str = ""  # The arithmetic in which its encoder has made the features.
     options: str = ""  # Those that validation has chosen for a control or a method.
+    protocol: str = STANDARD
+    ci95_classes: float | None = None  # The interval over the choice of the test classes,
+    gain_ci95_classes: float | None = None  # and that of the gain.
+    parameters: int | None = None  # The head's trained weights.
+    ms_per_episode: float | None = None
+    auroc: float | None = None  # In open-set episodes, how well the unknown queries are found.
+    auroc_ci95: float | None = None
+    aupr: float | None = None
+    precision_at_90: float | None = None
     severity: float | None = None  # Where there is a class tree, the mean height of its mistakes in that,
     levels: tuple[float, ...] = ()  # and the accuracy at each level above the classes. Each has a column.
 
@@ -77,7 +74,12 @@ class Row(NamedTuple):
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.dataset, self.ways, self.shots)
+        return Setting(self.dataset, self.ways, self.shots, self.protocol)
+
+    def by_auroc(self) -> "Row":
+        """Return the row with its AUROC in the place of its accuracy, to be ranked and shown as that is."""
+        assert self.auroc is not None
+        return self._replace(accuracy=self.auroc, ci95=self.auroc_ci95, spread=None, query_images=None)
 
     @property
     def wide_range(self) -> str | None:
@@ -104,11 +106,12 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
     low, high = wilson_interval(float(hits.mean()), contest.query_images)
     origins, method = [score.method.origin for score in runs], runs[0].method
     encoder = method.encoder.spec.name + (f" trained through {method.head}" if method.trained_encoder else "")
-    severities = [score.severity for score in runs if score.severity is not None]
-    return Row(
-        contest.target.name,
-        contest.ways,
-        contest.shots,
+    severities = [score.figures.severity for score in runs if score.figures.severity is not None]
+    setting = contest.setting
+    row = Row(
+        setting.dataset,
+        setting.ways,
+        setting.shots,
         naming.label,
         *interval(hits),
         runs=len(runs),
@@ -116,7 +119,7 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         encoder="given features" if contest.data.holds_features() else encoder,
         tuned_on=entry.tuned_on,
         episodes=len(hits),
-        queries=settings.queries,
+        queries=None if setting.ways is None else settings.queries,
         untrained=sum(origin.untrained for origin in origins if origin) if entry.learned else None,
         transductive=any(score.transductive for score in runs),
         source=naming.source,
@@ -129,9 +132,22 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         leakage=any(contest.target.leaks(score.method.encoder, score.method.origin) for score in runs),
         precision="" if contest.data.holds_features() else method.encoder.precision_on(contest.device),
         options="; ".join(dict.fromkeys(described(score.entry.options or {}) for score in runs)),
+        protocol=setting.protocol,
+        ci95_classes=class_interval(_class_effects(runs)),
+        parameters=runs[0].parameters,
+        ms_per_episode=1000 * fmean(score.seconds for score in runs) / len(hits),
         severity=fmean(severities) if severities else None,
-        levels=tuple(map(fmean, zip(*(score.levels for score in runs), strict=True))),
+        levels=tuple(map(fmean, zip(*(score.figures.levels for score in runs), strict=True))),
     )
+    detections = [torch.stack(score.figures.detection) for score in runs if score.figures.detection]
+    if not detections:
+        return row
+    (auroc, auroc_ci95), (aupr, _), (at_90, _) = map(interval, torch.stack(detections).mean(0))
+    return row._replace(auroc=auroc, auroc_ci95=auroc_ci95, aupr=aupr, precision_at_90=at_90)
+
+
+def _class_effects(runs: list[HeadScore]) -> Tensor:
+    return torch.stack([score.figures.class_effects for score in runs]).mean(0)
 
 
 def _minus(ours: list[HeadScore], theirs: list[HeadScore]) -> Difference:
@@ -183,7 +199,11 @@ def pooled(contest: Contest, scores: list[HeadScore], against: str | None) -> tu
             best = max(rivals, key=lambda name: rows[name].accuracy)
             gain = _minus(runs[label], runs[best])
             rows[label] = rows[label]._replace(
-                gain=gain.points, gain_ci95=gain.ci95, over=best, counts_training=gain.counts_training
+                gain=gain.points,
+                gain_ci95=gain.ci95,
+                gain_ci95_classes=class_interval(_class_effects(runs[label]) - _class_effects(runs[best])),
+                over=best,
+                counts_training=gain.counts_training,
             )
         if against is not None and against in rows and label != against:
             found = _minus(runs[label], runs[against])

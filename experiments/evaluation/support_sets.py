@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from hypmetric.heads.batches import Episodes
+from hypmetric.heads.batches import NONE, Episodes
 from hypmetric.heads.preparation import Blocks, FeaturePreparation
 from hypmetric.predictor.preparations import few_example_preparations
 from hypmetric.runtime.console import progress
@@ -14,12 +14,15 @@ TOGETHER = 50  # Episodes whose own preparations are held at once.
 
 def prepared_by_support(batch: Episodes, blocks: Blocks) -> Iterator[Episodes]:
     """Yield the episodes, each prepared from its own support set as a few labelled photos would be."""
-    preparation, (ways, shots) = few_example_preparations(batch.inputs, blocks)[0], batch.support.shape[1:]
-    labels = torch.arange(ways).repeat_interleave(shots)
-    images = torch.cat([batch.support.flatten(1), batch.queries], 1)
-    for some in progress(torch.arange(len(images)).split(TOGETHER), "Support sets"):
-        rows = images[some]
-        points = [FeaturePreparation().fit(preparation, x[: len(labels)], labels)(x) for x in batch.inputs[rows]]
-        index = torch.arange(rows.numel()).view_as(rows)
-        support, queries = index[:, : len(labels)].view(-1, ways, shots), index[:, len(labels) :]
-        yield Episodes(torch.cat(points), support, queries, batch.ids[some], batch.rows, batch.labels[some])
+    preparation, places = few_example_preparations(batch.inputs, blocks)[0], batch.support[0].numel()
+    for some in progress(torch.arange(len(batch.ids)).split(TOGETHER), "Support sets"):
+        support = batch.support[some]
+        rows = torch.cat([support.flatten(1), batch.queries[some]], 1)
+        is_image = rows != NONE
+        points = []
+        for shown, images, real in zip(support, rows, is_image, strict=True):
+            features, labels = batch.inputs[images[real]], (shown != NONE).nonzero()[:, 0]
+            points.append(FeaturePreparation().fit(preparation, features[: len(labels)], labels)(features))
+        index = (is_image.flatten().cumsum(0) - 1).view_as(rows).masked_fill(~is_image, NONE)
+        support, queries = index[:, :places].view_as(support), index[:, places:]
+        yield type(batch)(torch.cat(points), support, queries, batch.ids[some], batch.rows, batch.labels[some])

@@ -12,12 +12,14 @@ from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.leakage import leakage_warning
 from hypmetric.datamodules.modules import where
+from hypmetric.datamodules.protocols import PROTOCOLS
 from hypmetric.datamodules.seen import left_out_note
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
 from hypmetric.datamodules.standard.benchmarks import benchmarks
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, require
+from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.runs.origin import Origin
 from hypmetric.readers.column_names import SPLITS, LayoutFlags
 
@@ -99,14 +101,14 @@ class Target:
             whole.corpus.found.notes.append(left_out_note(left_out, len(tested)))
         return replace(whole, rows=whole.rows | {"test": tested}, left_out=left_out)
 
-    def episodes(self, ways: int, shots: int) -> EpisodicData:
+    def episodes(self, setting: Setting) -> EpisodicData:
         """Return the test episodes, which are the same for every head."""
-        settings = replace(self.settings, ways=ways, shots=shots, test_seed=self.seed)
-        data = EpisodicData(seed=self.seed, settings=settings, splits=self.splits)
+        settings = replace(self.settings, ways=setting.usual_ways, shots=setting.usual_shots, test_seed=self.seed)
+        data = PROTOCOLS[setting.protocol](seed=self.seed, settings=settings, splits=self.splits)
         data.setup("test")
         return data
 
-    def for_tuning(self, wanted: DataSettings) -> EpisodicData | None:
+    def for_tuning(self, wanted: DataSettings, kind: type[EpisodicData]) -> EpisodicData | None:
         """Return episodes of this shape from the training and validation images, if any are apart from the test's."""
         if (
             self._cut is None
@@ -118,7 +120,7 @@ class Target:
         cut = self._cut or make_splits(self.corpus.copy(), settings, episodic=True)
         tested = self.splits.corpus.positions(self.splits.rows["test"])
         apart = {split: rows[~np.isin(cut.corpus.positions(rows), tested)] for split, rows in cut.rows.items()}
-        return EpisodicData(seed=self.seed, settings=settings, splits=replace(cut, rows=apart))
+        return kind(seed=self.seed, settings=settings, splits=replace(cut, rows=apart))
 
     def leaks(self, encoder: Encoder, origin: Origin | None) -> list[str]:
         """Return a warning for an encoder, and one for a run's head, that was trained on classes of this test."""

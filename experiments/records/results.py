@@ -29,7 +29,7 @@ def _narrowed(task: "HeadTask") -> list[str]:
     if task.settings.embedding_dim is None or not wide:
         return []
     untrained = f"These have nothing to train, and so keep all {task.built.dim} features: {listing(wide)}."
-    return [f"The head works in {task.settings.embedding_dim} dimensions. {untrained}"]
+    return [f"The head works at the width of model.embedding_dim. {untrained}"]
 
 
 def build_results(
@@ -102,7 +102,7 @@ def build_results(
         "preprocessing": None if data.corpus.holds_features else spec["preprocessing"],
         "cost": {
             "parameters": sum(parameter.numel() for parameter in task.head.parameters()),
-            "ms_per_unit": 1000 * task.scoreboard.seconds * distributed.world_size() / units,
+            "ms_per_unit": 1000 * task.scoreboard.seconds[task.settings.head] * distributed.world_size() / units,
         },
         "timings": {stage: round(value, 2) for stage, value in seconds.items()},
         "hardware": {

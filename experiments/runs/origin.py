@@ -159,25 +159,28 @@ class Origin:
             return None
         return replace(self.settings, ways=wanted.ways, shots=wanted.shots, imbalance=wanted.imbalance)
 
-    def data_for(self, wanted: DataSettings) -> EpisodicData | None:
+    def data_for(self, wanted: DataSettings, kind: type[EpisodicData]) -> EpisodicData | None:
         """Return the run's own data with episodes of this shape, if it has any. Data that is gone is an error."""
         shaped = self._shaped(wanted)
         if shaped is None:
             return None
-        return EpisodicData(seed=self.config["seed_everything"], settings=shaped, splits=self._splits)
+        return kind(seed=self.config["seed_everything"], settings=shaped, splits=self._splits)
 
-    def tune_for(self, wanted: DataSettings, device: torch.device) -> list[str]:
+    def tune_for(
+        self, wanted: DataSettings, device: torch.device, kind: type[EpisodicData] = EpisodicData
+    ) -> list[str]:
         """Tune the controls on the origin's validation data for episodes of this shape. Returns any caveat."""
         shaped, model = self._shaped(wanted), self.task.built
         model.head, model.options, model.controls = self._as_stored
         if shaped is None:
             return [f"The controls keep the settings that they were given on {self.name}."]
         try:
-            data = self.data_for(wanted) if shaped != self.settings or model.awaits_controls else None
+            is_as_tuned = shaped == self.settings and kind is EpisodicData and not model.awaits_controls
+            data = None if is_as_tuned else self.data_for(wanted, kind)
             if data is not None:
                 adapt_to(model, FeatureProvider(data, self.task.encoder, device), self.task.request.own)
         except InputError as error:
-            shape = f"{wanted.ways}-way {wanted.shots}-shot"
+            shape = f"{wanted.ways}-way {wanted.shots}-shot" if kind is EpisodicData else kind.protocol
             return [f"The controls were not tuned again on {self.name} for {shape} episodes. {error}"]
         return []
 

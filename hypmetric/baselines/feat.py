@@ -11,7 +11,9 @@ out.
 """
 
 import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from hypmetric.baselines.embedding import EmbeddingHead
@@ -46,3 +48,7 @@ class FEATHead(EmbeddingHead):
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return -self.logit_scale * pairwise_squares(queries, classes)[2]
+
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+        means = torch.stack([examples.mean(0, keepdim=True) for examples in classes])  # One example a class.
+        return self.compare(queries, self.summarize(means))

@@ -10,6 +10,8 @@ each of Adam's steps sees the whole support set, so the answer does not depend o
 are those of the authors' code. Adam and its step size are our choice, where they have SGD with momentum at 0.01.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ from hypmetric.baselines.nearest_prototype import CosineHead
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import full_precision, norm
 from hypmetric.heads.base import EPISODES_ONLY
+from hypmetric.heads.support_set import SupportSet
 
 
 class FinetuneHead(CosineHead):
@@ -32,32 +35,34 @@ class FinetuneHead(CosineHead):
         self.steps, self.step_size, self.sharpness = steps, step_size, sharpness
 
     def summarize(self, support: Tensor) -> Tensor:
-        weights = fine_tuned(support.detach(), self.steps, self.step_size, self.sharpness)
-        return weights / norm(weights)
+        return fine_tuned(*SupportSet.even(support.detach()), self.steps, self.step_size, self.sharpness)
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return self.sharpness * super().compare(queries, classes)
 
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+        weights = fine_tuned(*SupportSet.of_classes(classes), self.steps, self.step_size, self.sharpness)
+        return self.compare(queries, weights)
+
 
 @full_precision
-def fine_tuned(support: Tensor, steps: int, step_size: float, sharpness: float) -> Tensor:
-    """Return the trained weights ``[..., P, n]`` for the support ``[..., P, S, n]``.
+def fine_tuned(examples: Tensor, members: Tensor, steps: int, step_size: float, sharpness: float) -> Tensor:
+    """Return the trained weights ``[..., P, n]``, at norm 1, for the fields of a ``SupportSet``.
 
     Adam treats each number alone, so one optimiser serves all episodes. The gradient is written out, which saves most
     of the passes over the weights that autograd would make.
     """
-    ways, shots = support.shape[-3:-1]
-    examples = (support / norm(support)).flatten(-3, -2)
-    one_hot = torch.eye(ways, device=support.device, dtype=support.dtype).repeat_interleave(shots, 1)  # [P, P·S]
-    weights = support.mean(-2)
+    support = SupportSet(examples, members)
+    weights, examples = support.means(), examples / norm(examples)
+    factors = sharpness * support.balancing / members.shape[1]  # Of each example's term in the mean loss.
     optimizer = torch.optim.Adam([weights], step_size, fused=True)
     for _ in range(steps):
         lengths = norm(weights)
-        cosines = weights @ examples.mT / lengths  # [..., P, P·S]
-        by_cosines = ((sharpness * cosines).softmax(-2) - one_hot) * (sharpness / (ways * shots))
+        cosines = weights @ examples.mT / lengths  # [..., P, N]
+        by_cosines = ((sharpness * cosines).softmax(-2) - members) * factors
         # A cosine's gradient is the example less its part along the weight vector, divided by that vector's length.
         pulls = by_cosines / lengths
         along = (pulls * cosines).sum(-1, keepdim=True) / lengths
         weights.grad = (pulls @ examples).addcmul_(along, weights, value=-1)
         optimizer.step()
-    return weights
+    return weights / norm(weights)

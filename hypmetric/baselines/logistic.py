@@ -23,6 +23,7 @@ from hypmetric.heads import chunks
 from hypmetric.heads.base import Head
 from hypmetric.heads.prototypes import products
 from hypmetric.heads.scores import Scores
+from hypmetric.heads.support_set import SupportSet
 from hypmetric.heads.whitening import Spectrum, whitened
 
 TOLERANCE = 1e-4  # The search ends when a step lowers the objective by less than this share,
@@ -35,7 +36,8 @@ ROWS = 1024  # Points that stay in a processor's cache between the two products.
 class LogisticHead(Head):
     """Multinomial logistic regression, with scikit-learn's objective: ``C·Σ loss + |W|²/2``.
 
-    A class's summary is its weights with its intercept appended. ``balanced`` weighs uneven classes equally.
+    A class's summary is its weights with its intercept appended. ``balanced`` weighs uneven stored classes
+    equally, as those of an episode always are.
     """
 
     def __init__(self, inverse_penalty: float = 10.0, balanced: bool = False) -> None:
@@ -45,10 +47,13 @@ class LogisticHead(Head):
         self._start: Tensor | None = None
 
     def summarize(self, support: Tensor) -> Tensor:
-        return _fit_episodes(support, self.inverse_penalty)
+        return _fit_episodes(*SupportSet.even(support), self.inverse_penalty)
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return products(queries, classes[..., :-1]) + classes[..., None, :, -1]
+
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+        return self.compare(queries, _fit_episodes(*SupportSet.of_classes(classes), self.inverse_penalty))
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         # The solver takes many small steps, so it needs larger chunks than the other heads to be efficient.
@@ -121,31 +126,29 @@ def _minimizer() -> Callable[..., Any]:
 
 
 @full_precision
-def _fit_episodes(support: Tensor, inverse_penalty: float) -> Tensor:
-    """Solve all episodes at once: ``[..., P, S, n]`` → ``[..., P, n + 1]``.
+def _fit_episodes(examples: Tensor, members: Tensor, inverse_penalty: float) -> Tensor:
+    """Solve all episodes of a ``SupportSet`` at once, with all classes weighing the same: ``[..., P, n + 1]``.
 
     The weights lie in the span of the support, so Nesterov's method runs on one coefficient for each
     support point and class. Its steps are set by the condition number, and cost nothing that grows with ``n``.
     """
-    ways, shots = support.shape[-3:-1]
-    x = support.flatten(-3, -2)
-    mean = x.mean(-2, keepdim=True)
-    x = x - mean  # The intercept absorbs the mean, which would otherwise spoil the conditioning.
+    (ways, count), balancing = members.shape, SupportSet(examples, members).balancing
+    mean = examples.mean(-2, keepdim=True)
+    x = examples - mean  # The intercept absorbs the mean, which would otherwise spoil the conditioning.
     kernel = x @ x.mT
     # The eighth root of a trace bounds the largest eigenvalue closely. The floor is for equal points.
     size = torch.linalg.matrix_norm(kernel, keepdim=True).clamp_min(TINY)
     top = size * torch.linalg.matrix_norm(torch.linalg.matrix_power(kernel / size, 4), keepdim=True) ** 0.25
     top = top.clamp_min(1 / inverse_penalty)
     penalty = 1 / inverse_penalty
-    smoothness = top / 2 + penalty
+    smoothness = balancing.max() * top / 2 + penalty
     rate = (penalty / smoothness).sqrt()
     momentum = (1 - rate) / (1 + rate)
-    targets = torch.eye(ways, device=x.device, dtype=x.dtype).repeat_interleave(shots, 1)  # [P, P·S]
     # The last column is the intercept, whose steps are scaled like those of the steepest direction.
-    state = ahead = x.new_zeros(*x.shape[:-2], ways, ways * shots + 1)
+    state = ahead = x.new_zeros(*x.shape[:-2], ways, count + 1)
     for _ in range(math.ceil(10 / float(rate.detach().min()))):
         coefficients = ahead[..., :-1]
-        error = (coefficients @ kernel + ahead[..., -1:]).softmax(-2) - targets
+        error = ((coefficients @ kernel + ahead[..., -1:]).softmax(-2) - members) * balancing
         gradient = torch.cat([error.add(coefficients, alpha=penalty), top * error.mean(-1, keepdim=True)], -1)
         previous, state = state, ahead - gradient / smoothness
         ahead = previous.lerp(state, 1 + momentum)

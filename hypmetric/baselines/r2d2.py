@@ -10,6 +10,8 @@ The paper learns the penalty together with the encoder, and here validation choo
 shift of the logits change no answer, so they are left out.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ from hypmetric.errors import require
 from hypmetric.geometry.numerics import full_precision
 from hypmetric.heads.base import EPISODES_ONLY, Head
 from hypmetric.heads.prototypes import products
+from hypmetric.heads.support_set import SupportSet
 
 
 class RidgeHead(Head):
@@ -30,19 +33,22 @@ class RidgeHead(Head):
         self.penalty = penalty
 
     def summarize(self, support: Tensor) -> Tensor:
-        return ridge_weights(support, self.penalty)
+        return ridge_weights(*SupportSet.even(support), self.penalty)
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return products(queries, classes)
 
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+        return self.compare(queries, ridge_weights(*SupportSet.of_classes(classes), self.penalty))
+
 
 @full_precision
-def ridge_weights(support: Tensor, penalty: float) -> Tensor:
-    """Return ``Yᵀ (X Xᵀ + penalty·I)⁻¹ X``, ``[..., P, n]``, for the support ``[..., P, S, n]``."""
-    examples = support.flatten(-3, -2)
-    identity = torch.eye(examples.shape[-2], device=support.device, dtype=support.dtype)
-    one_hot = torch.unflatten(identity, 1, support.shape[-3:-1]).sum(-1)  # [P·S, P]
-    system = examples @ examples.mT + penalty * identity
+def ridge_weights(examples: Tensor, members: Tensor, penalty: float) -> Tensor:
+    """Return ``Yᵀ (X Xᵀ + penalty·I)⁻¹ X``, ``[..., P, n]``, for the fields of a ``SupportSet``.
+
+    An example that is to weigh more, so that all classes weigh the same, has a smaller penalty.
+    """
+    system = examples @ examples.mT + (penalty / SupportSet(examples, members).balancing).diag_embed()
     # The penalty makes the system regular, so the host need not wait for the check that `solve` would make.
-    coefficients: Tensor = torch.linalg.solve_ex(system, one_hot.expand(*system.shape[:-1], -1)).result
+    coefficients: Tensor = torch.linalg.solve_ex(system, members.mT.expand(*system.shape[:-1], -1)).result
     return coefficients.mT @ examples

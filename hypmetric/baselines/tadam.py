@@ -18,15 +18,14 @@ from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.tangent import pairwise_squares
-from hypmetric.heads.base import EPISODES_ONLY
 from hypmetric.heads.scores import Scores
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import WholeSupportHead
 from hypmetric.runtime import limits
 
 
-class TADAMHead(EmbeddingHead):
+class TADAMHead(EmbeddingHead, WholeSupportHead):
     """Each network has ``hidden`` units, and a gate that starts at 0. ``penalty`` weighs the gates' squares."""
-
-    can = EPISODES_ONLY
 
     def __init__(self, dim: int, hidden: int = 64, penalty: float = 0.01, last_layer: bool = True) -> None:
         super().__init__(dim, last_layer)
@@ -38,19 +37,16 @@ class TADAMHead(EmbeddingHead):
         )
         self.scale_gate, self.shift_gate = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
 
-    def summarize(self, support: Tensor) -> Tensor:
-        return support  # The queries are conditioned on the task too, so all the work waits for them.
-
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
         # The networks work on entries of about size 1, while prepared features have about norm 1.
-        task = classes.mean((-3, -2))[..., None, :] * self.root_width  # [..., 1, n]
-        scale = 1 + (self.scale_gate * self.scale(task)).to(task.dtype)  # Half precision would lose it beside the 1.
+        task = support.means().mean(-2, keepdim=True) * self.root_width  # [..., 1, n]
+        scale = 1 + self.scale_gate * self.scale(task)
         shift = self.shift_gate * self.shift(task) / self.root_width
 
         def conditioned(points: Tensor) -> Tensor:
             return with_norms_of(points, scale * points + shift)
 
-        prototypes = conditioned(classes.flatten(-3, -2)).view(classes.shape).mean(-2)
+        prototypes = support._replace(examples=conditioned(support.examples)).means()
         return -self.logit_scale * pairwise_squares(conditioned(queries), prototypes)[2]
 
     def loss(self, scores: Scores, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:

@@ -22,8 +22,9 @@ from torch import Tensor
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision
 from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.heads.base import TransductiveHead
 from hypmetric.heads.scores import Scores
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 NEIGHBOURS = 6
 SUPPORT_WEIGHT = 1.5  # In a prototype, a labelled example counts as this many queries.
@@ -77,19 +78,17 @@ class AdaptiveTransductiveHead(TransductiveHead):
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
         learner = self._learner()
-        return learner.compare(queries, learner.summarize(classes)) if learner else self.refine(classes, queries)
+        return learner.compare(queries, learner.summarize(classes)) if learner else super().compare(queries, classes)
 
-    @full_precision
-    def refine(self, support: Tensor, queries: Tensor) -> Tensor:
-        """Return log-probabilities ``[..., Q, P]`` for support ``[..., P, S, n]`` and queries ``[..., Q, n]``.
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        """Return log-probabilities ``[..., Q, P]`` for queries ``[..., Q, n]``.
 
         Their probabilities, averaged over the queries, are the estimate of each class's share.
         """
-        (ways, shots), count = support.shape[-3:-1], queries.shape[-2]
-        cosines = shrunk_cosines(torch.cat([support.flatten(-3, -2), queries], -2), self.shrinking)
+        count = queries.shape[-2]
+        cosines = shrunk_cosines(torch.cat([support.examples, queries], -2), self.shrinking)
         links = neighbour_links(cosines)[..., -count:]
-        labels = torch.eye(ways, dtype=cosines.dtype, device=cosines.device).repeat_interleave(shots, -1)
-        labels = labels.expand(*cosines.shape[:-2], -1, -1)  # [..., P, P·S]
+        labels = support.members.expand(*cosines.shape[:-2], -1, -1)  # [..., P, N]
         shares = labels.new_zeros(*labels.shape[:-1], count)  # [..., P, Q], how much of each query each class has
         offsets = torch.zeros_like(shares[..., :1])
 
@@ -157,7 +156,7 @@ def neighbour_links(cosines: Tensor) -> Tensor:
 def cosines_to_prototypes(cosines: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
     """Return each query's cosine ``[..., P, Q]`` to each prototype, with the query's own share taken out of it.
 
-    A prototype is the sum of the support, weighted by ``labels [..., P, P·S]``, and of the queries, weighted by
+    A prototype is the sum of the support, weighted by ``labels [..., P, N]``, and of the queries, weighted by
     ``shares [..., P, Q]``. For a prototype ``m`` that holds ``w`` of the query ``x``, this is the cosine to ``m - wx``.
     """
     weights = torch.cat([labels, shares], -1)

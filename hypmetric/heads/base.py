@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -200,7 +200,8 @@ class Head(Fitted, ABC):
         answer = self.compare(queries, classes)
         scores = answer if isinstance(answer, Scores) else Scores(answer)
         expected = (*queries.shape[:-1], classes.shape[queries.dim() - 2])
-        for name, shape in (("logits", expected), ("fixed", expected), ("hard", expected[:-1])):
+        shapes = {"logits": expected, "fixed": expected, "hard": expected[:-1], "unknown": expected[:-1]}
+        for name, shape in shapes.items():
             field = getattr(scores, name)
             if field is not None and field.shape != shape:
                 raise InputError(
@@ -216,6 +217,10 @@ class Head(Fitted, ABC):
         """Score queries ``[Q, d]`` against all training classes, given by a few examples each, ``[P, S, d]``."""
         return self.scores(queries, self.summarize(support))
 
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+        """Return the logits ``[Q, P]`` of queries ``[Q, d]`` against classes ``[S, d]`` that differ in ``S``."""
+        return self.scores(queries[None], self._summaries_of(classes)[None]).logits[0]
+
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         parts = zip(*chunks.gathered(points, support, queries), strict=True)
         return joined(self.scores(asked, self.summarize(examples)) for examples, asked in parts)
@@ -228,13 +233,17 @@ class Head(Fitted, ABC):
 
     def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         require(self.can.classification, f"{type(self).__name__} scores episodes only. Use another head for this.")
-        summaries = [self.summarize(points[rows][None]) for rows in members_of_each_class(labels)]
+        self.classes = self._summaries_of(points[rows] for rows in members_of_each_class(labels))
+
+    def _summaries_of(self, classes: Iterable[Tensor]) -> Tensor:
+        """Summarise each class alone from its examples ``[S, d]``, and return the summaries ``[P, *]``."""
+        summaries = [self.summarize(examples[None]) for examples in classes]
         if len({summary.shape for summary in summaries}) > 1:
             raise InputError(
                 f"The shape of {type(self).__name__}'s summary depends on the number of examples, and the classes "
                 "are uneven. Summarise to a fixed shape, or use episodes."
             )
-        self.classes = torch.cat(summaries)
+        return torch.cat(summaries)
 
     # The head's own space
 
@@ -325,13 +334,3 @@ class Head(Fitted, ABC):
 
     def bias_classes(self, cosines: Tensor) -> None:
         """Lower each stored class's score by about its entry of ``cosines [P]``, if the head has a way to."""
-
-
-class TransductiveHead(Head):
-    """The base of heads that look at all the queries of an episode together. ``compare`` gets the whole support set."""
-
-    can = EPISODES_ONLY._replace(transductive=True)
-    iterates = True
-
-    def summarize(self, support: Tensor) -> Tensor:
-        return support

@@ -1,12 +1,15 @@
 """What passes from the data to a head. ``inputs`` are uint8 images or float32 features."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from hypmetric.heads.base import Head
-from hypmetric.heads.scores import Scores
+from hypmetric.heads.chunks import take
+from hypmetric.heads.scores import Scores, unknown_scores
+
+NONE = -1  # As a label, a query of none of the episode's classes. As an index, a place that only pads.
 
 
 def with_all_classes(scores: Scores) -> Scores:
@@ -46,19 +49,61 @@ class Episodes(NamedTuple):
     labels: Tensor  # [E, Q], each query's class within its episode
     class_ids: Tensor | None = None  # [E, P], in training, each class's number among the training classes
 
-    def first(self, count: int) -> "Episodes":
+    @property
+    def shots(self) -> int:
+        """How many examples a class has."""
+        return self.support.shape[-1]
+
+    def first(self, count: int) -> Self:
         """Return the first episodes. They keep all the inputs, so that their indices hold."""
         support, queries, ids, labels = (part[:count] for part in (self.support, self.queries, self.ids, self.labels))
-        return Episodes(self.inputs, support, queries, ids, self.rows, labels)
+        return type(self)(self.inputs, support, queries, ids, self.rows, labels)
 
-    def to(self, device: torch.device) -> "Episodes":
+    def to(self, device: torch.device) -> Self:
         """Return the batch on that device."""
-        return Episodes(*(tensor if tensor is None else tensor.to(device) for tensor in self))  # type: ignore[arg-type]
+        return type(self)(*(tensor if tensor is None else tensor.to(device) for tensor in self))  # type: ignore[arg-type]
 
     def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
         """Return scores ``[E, Q, P]`` against each episode's support set. The arguments are as in ``Examples``."""
         points = head.preparation(self.inputs) if points is None else points
         return head.episodes(points, self.support, self.queries, mine)._replace(class_ids=self.class_ids)
+
+
+class OpenEpisodes(Episodes):
+    """Episodes in which some queries are of unknown classes, and have the label ``NONE``."""
+
+    def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
+        """A head that mines tells the unknown by its adapted distances, as easy and hard logits do not compare."""
+        points = head.preparation(self.inputs) if points is None else points
+        scores = super().scored_by(head, points, mine)
+        if head.miner is None:
+            return scores
+        return scores._replace(unknown=unknown_scores(super().scored_by(head, points, mine=False)))
+
+
+class UnevenEpisodes(Episodes):
+    """Episodes that differ in their ways and queries, and whose classes differ in their shots.
+
+    ``support``, ``queries`` and ``labels`` are padded at the end of each dimension with ``NONE``.
+    """
+
+    @property
+    def shots(self) -> int:
+        """How many examples the median class has."""
+        counts = (self.support != NONE).sum(-1)
+        return int(counts[counts > 0].median())
+
+    def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
+        """Return the logits alone, from one episode at a time. A class that only pads is never the best."""
+        points = head.to_own_space(head.preparation(self.inputs) if points is None else points)
+        logits = points.new_full((*self.queries.shape, self.support.shape[1]), -torch.inf, dtype=torch.float32)
+        logits[..., 0] = 0  # A query that only pads still needs a best class.
+        all_shots, all_counts = ((places != NONE).sum(-1).tolist() for places in (self.support, self.queries))
+        for episode, (shots, count) in enumerate(zip(all_shots, all_counts, strict=True)):
+            classes = [take(points, self.support[episode, way, :size]) for way, size in enumerate(shots) if size]
+            queries = take(points, self.queries[episode, :count])
+            logits[episode, :count, : len(classes)] = head.against_uneven(queries, classes)
+        return Scores(logits)
 
 
 Batch = Examples | Episodes

@@ -21,6 +21,8 @@ class Scores(NamedTuple):
         embeddings: In ``loss``, the queries in the head's own space, ``[..., Q, d]``. It is filled in for you.
         class_ids: In ``loss``, the number of each class among all training classes, ``[..., P]``. It is filled in for
             you. An episode's labels only count its own classes, so the queries' are ``class_ids.gather(-1, labels)``.
+        unknown: In open-set episodes, a score ``[..., Q]`` that is higher for a query of none of the classes. By
+            default it is minus the highest logit.
     """
 
     logits: Tensor
@@ -29,6 +31,12 @@ class Scores(NamedTuple):
     curvature: Tensor | None = None
     embeddings: Tensor | None = None
     class_ids: Tensor | None = None
+    unknown: Tensor | None = None
+
+
+def unknown_scores(scores: Scores) -> Tensor:
+    """Return how much each query seems to be of none of the classes, ``[..., Q]``."""
+    return -scores.logits.amax(-1) if scores.unknown is None else scores.unknown
 
 
 def joined(parts: Iterable[Scores]) -> Scores:

@@ -6,6 +6,7 @@ A run's test and ``hypmetric evaluate`` both use it, and ``summary.py`` makes ev
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -13,8 +14,8 @@ from torch import Tensor
 
 from hypmetric.errors import require
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Batch
-from hypmetric.heads.scores import Scores
+from hypmetric.heads.batches import NONE, Batch, OpenEpisodes
+from hypmetric.heads.scores import Scores, unknown_scores
 from hypmetric.heads.transduction import mark_if_transductive
 from hypmetric.runtime.devices import synchronize
 from hypmetric.scoring.collecting import Outcomes
@@ -23,17 +24,27 @@ ScoreBatch = Callable[[Head, Batch], Scores]  # It scores a batch whose inputs a
 
 
 class Predictions(NamedTuple):
-    """The class numbers of a whole test. All tensors are ``[units, Q]``, where a unit is an episode or one image."""
+    """The class numbers of a whole test. All tensors are ``[units, Q]``, where a unit is an episode or one image.
+
+    A query with the label ``NONE`` is of an unknown class, or only pads. No accuracy counts it.
+    """
 
     labels: Tensor
     by_head: dict[str, Tensor]
     fixed: Tensor | None = None  # If the first head mines: what its fixed distance predicts,
     hard: Tensor | None = None  # and whether each query was hard.
     transductive: tuple[str, ...] = ()  # The heads whose answers depend on the other queries.
+    unknown: dict[str, Tensor] | None = None  # In open-set episodes, each head's score for a query's being unknown.
+
+    @property
+    def known(self) -> Tensor:
+        """Whether each query is of one of its episode's classes."""
+        return self.labels != NONE
 
     def hits(self) -> dict[str, Tensor]:
         """Return for each head the share of each unit's queries that it gets right, ``[units]``."""
-        return {name: (predicted == self.labels).double().mean(1) for name, predicted in self.by_head.items()}
+        counts = self.known.sum(1)
+        return {name: (predicted == self.labels).double().sum(1) / counts for name, predicted in self.by_head.items()}
 
 
 @contextmanager
@@ -54,32 +65,42 @@ class Scoreboard:
     """Scores several heads on the same test batches, over all processes.
 
     Attributes:
-        seconds: The time that the first head has taken.
+        seconds: The time that each head has taken.
     """
 
     def __init__(self, heads: Mapping[str, Head], score: ScoreBatch) -> None:
-        self.heads, self.score, self.seconds = heads, score, 0.0
-        self._outcomes = Outcomes()
+        self.heads, self.score, self.seconds = heads, score, dict.fromkeys(heads, 0.0)
+        self._outcomes, self._unknown = Outcomes(), Outcomes()
         self._mining: list[str] | None = None  # Which of `fixed` and `hard` the first head gives, once that is known.
+
+    def _timed(self, name: str, batch: Batch) -> Scores:
+        started = time.perf_counter()
+        scores = self.score(self.heads[name], batch)
+        synchronize(batch.inputs.device)
+        self.seconds[name] += time.perf_counter() - started
+        return scores
 
     def add(self, batch: Batch) -> Scores:
         """Score a batch whose inputs are features, and return the first head's scores."""
-        first, *others = self.heads.values()
         with inner_gradients_allowed(batch) as batch:
             if self._mining is None:  # This is the first batch.
                 for head in self.heads.values():
                     mark_if_transductive(head, batch)
             synchronize(batch.inputs.device)
-            started, scores = time.perf_counter(), self.score(first, batch)
-            columns = [batch.labels, predicted(scores)]  # This waits for the device.
-            self.seconds += time.perf_counter() - started
-            columns += [self.score(head, batch).logits.argmax(-1) for head in others]
-        mining = {} if scores.hard is None else {"hard": scores.hard}
-        if scores.fixed is not None:
-            mining["fixed"] = scores.fixed.argmin(-1)
+            each = (self._timed(name, batch) for name in self.heads)  # One at a time, as logits can be large.
+            first, answers, unknown = next(each), [], []
+            for scores in chain([first], each):
+                answers.append(predicted(scores) if scores is first else scores.logits.argmax(-1))
+                if isinstance(batch, OpenEpisodes):
+                    unknown.append(unknown_scores(scores))
+        mining = {} if first.hard is None else {"hard": first.hard}
+        if first.fixed is not None:
+            mining["fixed"] = first.fixed.argmin(-1)
         self._mining = list(mining)
-        self._outcomes.update(batch.ids, [*columns, *mining.values()])
-        return scores
+        self._outcomes.update(batch.ids, [batch.labels, *answers, *mining.values()])
+        if unknown:
+            self._unknown.update(batch.ids, unknown)
+        return first
 
     def predictions(self) -> Predictions:
         """Return all that has been added, on the CPU."""
@@ -87,4 +108,5 @@ class Scoreboard:
         by_head = dict(zip(self.heads, columns, strict=False))
         mining = dict(zip(self._mining or (), columns[len(self.heads) :], strict=True))
         transductive = tuple(name for name, head in self.heads.items() if head.can.transductive)
-        return Predictions(labels, by_head, mining.get("fixed"), mining.get("hard"), transductive)
+        unknown = dict(zip(self.heads, self._unknown.collect(), strict=True)) if self._unknown.update_called else None
+        return Predictions(labels, by_head, mining.get("fixed"), mining.get("hard"), transductive, unknown)

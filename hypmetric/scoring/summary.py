@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from hypmetric.heads.batches import NONE
 from hypmetric.scoring.hierarchy import Hierarchy
 from hypmetric.scoring.intervals import interval
 from hypmetric.scoring.noise import RunScore, difference
@@ -72,7 +73,8 @@ def by_level(test: Predictions, hierarchy: Hierarchy) -> list[dict[str, Any]]:
     """Return each head's accuracy at each level of the class tree. The predictions are the data set's class numbers."""
     levels = []
     for nodes in hierarchy.levels:
-        coarse = Predictions(nodes[test.labels], {name: nodes[answers] for name, answers in test.by_head.items()})
+        labels = nodes[test.labels].masked_fill(~test.known, NONE)
+        coarse = Predictions(labels, {name: nodes[answers] for name, answers in test.by_head.items()})
         heads = {name: accuracy(hits) for name, hits in coarse.hits().items()}
-        levels.append({"groups": len(coarse.labels.unique()), "heads": heads})
+        levels.append({"groups": len(labels[test.known].unique()), "heads": heads})
     return levels

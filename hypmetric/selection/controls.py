@@ -19,7 +19,7 @@ from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Episodes
+from hypmetric.heads.batches import Episodes, OpenEpisodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
@@ -68,6 +68,7 @@ class _Tuner:
         self, names: list[str], settings: Mapping[str, Any], fold: Fold, own: OwnHeads, budget: Budget
     ) -> None:
         self.settings, self.fold, self.own, self.budget = settings, fold, own, budget
+        self.merit = Trial.open_set_merit if isinstance(fold.held_out, OpenEpisodes) else Trial.accuracy
         self.dim = fold.features.shape[1]
         self.preparations = preparations_to_try(self.dim, fold.blocks, settings)
         self.methods = {name: method_of(name, settings, self.dim, own, fold.training_classes) for name in names}
@@ -102,7 +103,7 @@ class _Tuner:
         return head.fit_classes(training.points, training.labels)
 
     def _search(self, candidates: list[Candidate], description: str) -> dict[str, Trial]:
-        return search(progress(candidates, description), [self.fold], Trial.accuracy)
+        return search(progress(candidates, description), [self.fold], self.merit)
 
     def _best_preparations(self, options: dict[str, Options]) -> dict[str, Preparation | None]:
         """Try every preparation for each control, under one set of its options."""
@@ -132,7 +133,7 @@ class _Tuner:
             again = {name: best[name].candidate.options for name in iterating}
             moved = {name: one for name, one in self._best_preparations(again).items() if one != chosen[name]}
             for name, trial in self._best_options(moved).items():
-                best[name] = max(best[name], trial, key=Trial.accuracy)
+                best[name] = max(best[name], trial, key=self.merit)
         further = [
             self._candidate(name, trial.candidate.preparation, options, False)
             for name, trial in best.items()
@@ -140,7 +141,7 @@ class _Tuner:
             if winner == trial.candidate.options
         ]
         for name, trial in self._search(further, "Trying one more setting").items():
-            best[name] = max(best[name], trial, key=Trial.accuracy)
+            best[name] = max(best[name], trial, key=self.merit)
         return best
 
 

@@ -32,6 +32,9 @@ RIDGES = [{"penalty": value} for value in (1.0, 0.01, 0.1, 0.3, 3.0, 10.0, 100.0
 FINE_TUNING = [
     {"step_size": size, "sharpness": value} for size in (1e-4, 1e-5, 1e-3, 1e-2) for value in (10.0, 2.0, 30.0)
 ]
+REGULARIZERS = [{"regularizer": value} for value in (0.03, 0.003, 0.01, 0.1, 0.3, 3.0)]
+# Ten larger steps do as well as the paper's forty.
+ALIGNING = _every(steps=[10], step_size=[0.4, 0.04, 0.12, 1.2, 4.0])
 KERNELS = [
     *({"kernel": "rbf", "curvature": c} for c in (0.9, 0.01, 0.1, 0.3, 0.5, 0.7, 0.95, 0.99, 2.0)),
     *({"kernel": "tangent", "curvature": c} for c in (0.01, 0.5, 0.9)),
@@ -78,6 +81,10 @@ ALPHA_TIM = [
     *_every(**_LARGE_STEPS, sharpness=[3.5, 2.0], alpha=[1.1], conditional_weight=[1.1, 1.25]),
     *_every(steps=[30], rate=[0.003], sharpness=[8.0], alpha=[2.0]),
     *_every(steps=[30], rate=[0.003], sharpness=[15.0], alpha=[2.0, 5.0, 7.0]),
+]
+OSLO = [
+    *_every(steps=[2, 5], inlier_softness=[0.05, 0.5], class_softness=[0.1, 0.05, 0.02], centre=[True]),
+    *_every(steps=[2, 5], inlier_softness=[0.05], class_softness=[0.1, 0.05], centre=[False]),
 ]
 REFINEMENTS = [
     {"tolerance": tolerance, "shrinking": shrinking, "smoothing": smoothing}

@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from hypmetric.heads.base import Head, members_of_each_class
+from hypmetric.heads.batches import NONE
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, Spectra, in_parts
 from hypmetric.heads.prototypes import class_biases
-from hypmetric.heads.scores import Scores, joined
+from hypmetric.heads.scores import Scores, joined, unknown_scores
+from hypmetric.scoring.open_set import detection
 from hypmetric.splits.folds import Fold
 
 
@@ -84,8 +86,12 @@ class Trial(NamedTuple):
         return (self.scores.logits.argmax(-1) == self.labels).cpu().double()
 
     def accuracy(self) -> float:
-        """Return the share of the queries that is right."""
-        return float(self.hits.mean())
+        """Return the share of the queries of known classes that is right."""
+        return float(self.hits.sum()) / int((self.labels != NONE).sum())
+
+    def open_set_merit(self) -> float:
+        """Return the mean of the accuracy and the AUROC, for episodes with queries of unknown classes."""
+        return (self.accuracy() + float(detection(unknown_scores(self.scores), self.labels == NONE).auroc.mean())) / 2
 
 
 @torch.no_grad()

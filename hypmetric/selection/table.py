@@ -18,6 +18,7 @@ from hypmetric.baselines.hyp_kernel import HyperbolicKernelHead
 from hypmetric.baselines.hyp_protonet import HypProtoNet
 from hypmetric.baselines.hyperbolic_mlr import HyperbolicMLR
 from hypmetric.baselines.logistic import LogisticHead
+from hypmetric.baselines.mahalanobis import MahalanobisHead
 from hypmetric.baselines.maml import ANIL, MAML
 from hypmetric.baselines.matching import MatchingHead
 from hypmetric.baselines.mlp import MLPHead
@@ -29,9 +30,11 @@ from hypmetric.baselines.tadam import TADAMHead
 from hypmetric.baselines.transductive.alpha_tim import AlphaTIM
 from hypmetric.baselines.transductive.bd_cspn import BDCSPN
 from hypmetric.baselines.transductive.laplacianshot import LaplacianShot
+from hypmetric.baselines.transductive.oslo import OSLO
 from hypmetric.baselines.transductive.pt_map import PTMAP
 from hypmetric.baselines.transductive.soft_kmeans import SoftKMeans
 from hypmetric.baselines.transductive.tim import TIM
+from hypmetric.baselines.url import URLHead
 from hypmetric.errors import listing, require, suggestion
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.adaptive_transductive import AdaptiveTransductiveHead
@@ -124,6 +127,14 @@ HEADS = {
     "hyp_kernel": Method(
         HyperbolicKernelHead, "a kernel on the ball", "Fang et al. 2021", grid=grids.KERNELS, title="Hyp-Kernel"
     ),
+    "mahalanobis": Method(
+        MahalanobisHead,
+        "a covariance for each class",
+        "Bateni et al. 2020",
+        grid=grids.REGULARIZERS,
+        title="Mahalanobis",
+    ),
+    "url": Method(URLHead, "a map trained on the support", "Li et al. 2021", grid=grids.ALIGNING, title="URL"),
     # Inductive, trained on the base classes
     "relation": Method(
         RelationHead, "a learned comparison", "Sung et al. 2018", grid=grids.TRAINING, trains=True, title="RelationNet"
@@ -160,6 +171,7 @@ HEADS = {
         AlphaTIM, "TIM for uneven classes", "Veilleux et al. 2021", grid=grids.ALPHA_TIM, title="α-TIM"
     ),
     "pt_map": Method(PTMAP, "an even division of the queries", "Hu et al. 2021", grid=grids.PT_MAP, title="PT-MAP"),
+    "oslo": Method(OSLO, "soft k-means that doubts queries", "Boudiaf et al. 2023", grid=grids.OSLO, title="OSLO"),
     # Meta-learners, which train the encoder
     "maml": Method(MAML, "gradient steps on all weights", "Finn et al. 2017", needs_encoder=True, title="MAML"),
     "anil": Method(ANIL, "gradient steps on the last layer", "Raghu et al. 2020", needs_encoder=True, title="ANIL"),

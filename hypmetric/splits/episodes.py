@@ -1,6 +1,7 @@
 """Drawing few-shot episodes. Each depends only on the seed, the split, the epoch and its own index."""
 
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +38,7 @@ def _firsts(name: str, given: ArrayLike, count: int) -> Indices:
     return first_alike(entries)
 
 
-def _kept_apart(
+def kept_apart(
     labels: Indices, groups: ArrayLike | None, duplicates: ArrayLike | None, needed: int
 ) -> tuple[Indices, Indices | None]:
     """Return for each example the first that it counts as one with, and its group if there are any, both ``[N]``."""
@@ -49,6 +50,13 @@ def _kept_apart(
         return originals, joined
     # A class is too small to count its near copies as one. Each set of them then goes to one side, as a group does.
     return rows, originals if joined is None else joined
+
+
+class Dealer(Protocol):
+    """What draws the episodes of a protocol."""
+
+    def deal(self, indices: Indices, epoch: int = 0) -> tuple[Indices, Indices, Indices]:
+        """Return the support ``[E, P, S]``, and the queries and their labels ``[E, Q]``, of the episodes ``[E]``."""
 
 
 class EpisodeSampler:
@@ -98,7 +106,7 @@ class EpisodeSampler:
 
         classes, numbers = np.unique(labels, return_inverse=True)
         apart = "that are no copies or near copies of those" if groups is None else "from other groups"
-        originals, groups = _kept_apart(numbers, groups, duplicates, shots + queries)
+        originals, groups = kept_apart(numbers, groups, duplicates, shots + queries)
 
         # Episodes are drawn among the distinct examples. Each is a run of `_copies` rows in `_order`.
         order = np.lexsort((originals, numbers) if groups is None else (originals, groups, numbers))

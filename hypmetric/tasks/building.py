@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -175,8 +174,9 @@ def adapt_to(model: Model, features: FeatureProvider, own: OwnHeads, moving: boo
         _tune_controls(model, names, features.validation_fold(), key, own)
     if head.miner is not None and share not in (None, head.miner.share):
         with evaluating(head):
-            scores: Any = data.validation_batch(features).to(device).scored_by(head)
-        head.miner.calibrate(ambiguity(scores.fixed), share)
+            fixed = data.validation_batch(features).to(device).scored_by(head).fixed
+        if fixed is not None:  # Uneven episodes give only logits, and keep the stored threshold.
+            head.miner.calibrate(ambiguity(fixed), share)
 
 
 def _donors(model: Model, episodic: bool) -> list[str]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.datamodules.corpus import Corpus
+from hypmetric.datamodules.episodic import STANDARD, EpisodicData
 from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.splitting import Splits
@@ -160,7 +161,8 @@ class FeatureProvider:
         data = self.data
         if data.splits.only_tests:
             return None
-        return validation_key(self.inputs_hash, data.episodic, asdict(data.settings), data.seed)
+        key = validation_key(self.inputs_hash, data.episodic, asdict(data.settings), data.seed)
+        return digest(key, data.protocol) if isinstance(data, EpisodicData) and data.protocol != STANDARD else key
 
     def validation_fold(self) -> Fold:
         """Return the training and the validation features. No test data is among them."""

@@ -20,7 +20,18 @@ from hypmetric.selection.training import Budget, train_on_episodes
 
 WAYS, DIM = 4, 12
 TRAINED = ["relation", "feat", "tadam", "clipped_hnn"]
-EVERY = ["prototypical", "simpleshot", "matching", "dsn", "r2d2", "finetune", "hyp_kernel", *TRAINED]
+EVERY = [
+    "prototypical",
+    "simpleshot",
+    "matching",
+    "dsn",
+    "r2d2",
+    "finetune",
+    "hyp_kernel",
+    "mahalanobis",
+    "url",
+    *TRAINED,
+]
 
 
 def episodes(shots, dtype=torch.float64):
@@ -256,6 +267,9 @@ def test_every_entry_of_the_grid_withstands_autocast_and_blank_features(name):
         ("finetune", "step_size", 0.0),
         ("hyp_kernel", "kernel", "linear"),
         ("hyp_kernel", "curvature", -1.0),
+        ("mahalanobis", "regularizer", 0.0),
+        ("url", "step_size", 0.0),
+        ("oslo", "steps", 0),
         ("relation", "hidden", 0),
         ("tadam", "penalty", -1.0),
         ("clipped_hnn", "radius", 0.0),

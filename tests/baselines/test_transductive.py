@@ -9,10 +9,11 @@ from torch.testing import assert_close
 
 from hypmetric import InputError
 from hypmetric.baselines.transductive.bd_cspn import rectified_prototypes
+from hypmetric.heads.support_set import SupportSet
 from hypmetric.selection.making import build_head
 from hypmetric.selection.table import HEADS
 
-NAMES = ["soft_kmeans", "bd_cspn", "laplacianshot", "tim", "alpha_tim", "pt_map"]
+NAMES = ["soft_kmeans", "bd_cspn", "laplacianshot", "tim", "alpha_tim", "pt_map", "oslo"]
 WAYS, WIDTH = 4, 16
 
 
@@ -111,7 +112,7 @@ def test_bd_cspn_adopts_only_the_surest_queries(shift):
 
 def test_laplacianshot_with_no_votes_answers_as_its_rectified_prototypes():
     support, queries, _ = episodes(2)
-    prototypes = rectified_prototypes(queries, support, sharpness=10, adopted=None)
+    prototypes = rectified_prototypes(queries, SupportSet.even(support), sharpness=10, adopted=None)
     logits = head("laplacianshot", smoothing=0, shift=False, rectifying=10)(support, queries)
     assert_close(logits.softmax(-1), (-torch.cdist(queries, prototypes).square()).softmax(-1))
 

@@ -15,8 +15,8 @@ from hypmetric.experiments.evaluation import retrieval, rivals
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.lineup import lineup
 from hypmetric.experiments.evaluation.quoted import published_file, quoted_rows
-from hypmetric.heads.base import TransductiveHead
 from hypmetric.heads.preparation import Preparation
+from hypmetric.heads.whole_support import TransductiveHead
 from hypmetric.selection import controls
 from hypmetric.selection.grids import TRAINING
 from hypmetric.selection.table import HEADS, Method

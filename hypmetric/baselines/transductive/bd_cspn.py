@@ -12,8 +12,9 @@ them.
 import torch
 from torch import Tensor
 
-from hypmetric.geometry.numerics import LOG_ZERO, full_precision, norm
-from hypmetric.heads.base import TransductiveHead
+from hypmetric.geometry.numerics import LOG_ZERO, norm
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 
 class BDCSPN(TransductiveHead):
@@ -29,30 +30,30 @@ class BDCSPN(TransductiveHead):
         super().__init__()
         self.sharpness, self.adopted, self.shift = sharpness, adopted, shift
 
-    @full_precision
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        queries = shifted(queries, classes) if self.shift else queries
-        prototypes = rectified_prototypes(queries, classes, self.sharpness, self.adopted)
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        queries = shifted(queries, support) if self.shift else queries
+        prototypes = rectified_prototypes(queries, support, self.sharpness, self.adopted)
         return self.sharpness * _cosines(prototypes, queries).mT
 
 
-def shifted(queries: Tensor, support: Tensor) -> Tensor:
-    """Move queries ``[..., Q, n]`` so that their mean is that of the support ``[..., P, S, n]``."""
-    return queries + (support.mean((-3, -2)) - queries.mean(-2))[..., None, :]
+def shifted(queries: Tensor, support: SupportSet) -> Tensor:
+    """Move queries ``[..., Q, n]`` so that their mean is that of the support."""
+    return queries + (support.examples.mean(-2) - queries.mean(-2))[..., None, :]
 
 
-def rectified_prototypes(queries: Tensor, support: Tensor, sharpness: float, adopted: int | None) -> Tensor:
-    """Return weighted means ``[..., P, n]`` of each class's support ``[..., P, S, n]`` and the queries it adopts."""
-    means = support.mean(-2)
-    of_support = _cosines(means[..., None, :], support)[..., 0, :]  # [..., P, S]
+def rectified_prototypes(queries: Tensor, support: SupportSet, sharpness: float, adopted: int | None) -> Tensor:
+    """Return weighted means ``[..., P, n]`` of each class's support and the queries that it adopts."""
+    means = support.means()
+    of_support = _cosines(means, support.examples)  # [..., P, N]
     of_queries = _cosines(means, queries)  # [..., P, Q]
     passed_over = of_queries < of_queries.amax(-2, keepdim=True)
     if adopted is not None and adopted < queries.shape[-2]:
         surest = of_queries.masked_fill(passed_over, LOG_ZERO).topk(adopted, sorted=False).indices
         passed_over = passed_over | torch.ones_like(passed_over).scatter(-1, surest, False)
-    scores = torch.cat([sharpness * of_support, (sharpness * of_queries).masked_fill(passed_over, LOG_ZERO)], -1)
-    on_support, on_queries = scores.softmax(-1).tensor_split([support.shape[-2]], -1)
-    return (on_support[..., None] * support).sum(-2) + on_queries @ queries
+    of_support = (sharpness * of_support).masked_fill(support.members == 0, LOG_ZERO)
+    scores = torch.cat([of_support, (sharpness * of_queries).masked_fill(passed_over, LOG_ZERO)], -1)
+    on_support, on_queries = scores.softmax(-1).tensor_split([of_support.shape[-1]], -1)
+    return on_support @ support.examples + on_queries @ queries
 
 
 def _cosines(prototypes: Tensor, points: Tensor) -> Tensor:

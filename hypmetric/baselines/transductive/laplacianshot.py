@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from hypmetric.baselines.transductive.bd_cspn import rectified_prototypes, shifted
-from hypmetric.geometry.numerics import full_precision, norm
-from hypmetric.heads.base import TransductiveHead
+from hypmetric.geometry.numerics import norm
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 
 class LaplacianShot(TransductiveHead):
@@ -47,10 +48,9 @@ class LaplacianShot(TransductiveHead):
         self.shift, self.sharpness = shift, sharpness
         self.adopted, self.rectifying = adopted, rectifying
 
-    @full_precision
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        queries = shifted(queries, classes) if self.shift else queries
-        prototypes = rectified_prototypes(queries, classes, sharpness=self.rectifying, adopted=self.adopted)
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        queries = shifted(queries, support) if self.shift else queries
+        prototypes = rectified_prototypes(queries, support, sharpness=self.rectifying, adopted=self.adopted)
         # These are minus the squared distances [..., P, Q], without the term |query|² that all classes share.
         closeness = self.sharpness * (2 * prototypes @ queries.mT - norm(prototypes).square())
         votes = self.smoothing * _neighbour_graph(queries, self.neighbours).mT

@@ -9,22 +9,23 @@ import torch
 from torch import Tensor
 
 from hypmetric.geometry.numerics import TINY
+from hypmetric.heads.support_set import SupportSet
 
 
 class Mixtures:
     """The ``P`` class means and ``Q`` queries of episodes, over which a prototype has weights ``[..., P, P + Q]``.
 
     Args:
-        support: The labelled examples, ``[..., P, S, n]``.
+        support: The labelled examples.
         queries: The unlabelled ones, ``[..., Q, n]``.
 
     Attributes:
         class_means: The weights that make each prototype the mean of its class's support examples.
     """
 
-    def __init__(self, support: Tensor, queries: Tensor) -> None:
-        self.ways, self.shots = support.shape[-3:-1]
-        points = torch.cat([support.mean(-2), queries], -2)
+    def __init__(self, support: SupportSet, queries: Tensor) -> None:
+        self.ways, self.shots = len(support.members), support.shots
+        points = torch.cat([support.means(), queries], -2)
         self.products = points @ points.mT
         identity = torch.eye(self.ways, points.shape[-2], dtype=points.dtype, device=points.device)
         self.class_means = identity.expand(*points.shape[:-2], -1, -1)

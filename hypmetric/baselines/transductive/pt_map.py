@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from hypmetric.baselines.transductive.mixtures import Mixtures
-from hypmetric.geometry.numerics import TINY, full_precision, norm
-from hypmetric.heads.base import TransductiveHead
+from hypmetric.geometry.numerics import TINY, norm
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 
 class PTMAP(TransductiveHead):
@@ -35,12 +36,10 @@ class PTMAP(TransductiveHead):
         super().__init__()
         self.sharpness, self.rate, self.steps, self.centre, self.rounds = sharpness, rate, steps, centre, rounds
 
-    def summarize(self, support: Tensor) -> Tensor:
-        return _centred(support.flatten(-3, -2)).view_as(support) if self.centre else support
-
-    @full_precision
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        episode = Mixtures(classes, _centred(queries) if self.centre else queries)
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        if self.centre:
+            queries, support = _centred(queries), support._replace(examples=_centred(support.examples))
+        episode = Mixtures(support, queries)
         prototypes = episode.class_means
         offsets = torch.zeros_like(prototypes[..., :1])
         for step in range(self.steps + 1):

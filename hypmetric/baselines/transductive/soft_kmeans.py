@@ -13,8 +13,8 @@ set. Frozen features cannot learn the scale that suits the softmax, so ``sharpne
 from torch import Tensor
 
 from hypmetric.baselines.transductive.mixtures import Mixtures
-from hypmetric.geometry.numerics import full_precision
-from hypmetric.heads.base import TransductiveHead
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 
 class SoftKMeans(TransductiveHead):
@@ -31,9 +31,8 @@ class SoftKMeans(TransductiveHead):
         super().__init__()
         self.sharpness, self.steps, self.normalize = sharpness, steps, normalize
 
-    @full_precision
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        episode = Mixtures(classes, queries)
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        episode = Mixtures(support, queries)
         logits = self.sharpness * episode.closeness(episode.class_means, self.normalize)
         for _ in range(self.steps):
             prototypes = episode.means_with(logits.softmax(-2))

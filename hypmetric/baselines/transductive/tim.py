@@ -11,9 +11,10 @@ The gradient and Adam's step are written out, since autograd and an optimiser wo
 import torch
 from torch import Tensor
 
-from hypmetric.geometry.numerics import TINY, full_precision
-from hypmetric.heads.base import TransductiveHead
+from hypmetric.geometry.numerics import TINY
 from hypmetric.heads.chunks import chunk_size
+from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.whole_support import TransductiveHead
 
 DECAY, SQUARES_DECAY, EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants.
 
@@ -44,13 +45,12 @@ class TIM(TransductiveHead):
         self.support_weight, self.marginal_weight = support_weight, marginal_weight
         self.conditional_weight = conditional_weight
 
-    @full_precision
-    def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
-        support, asked = classes.reshape(-1, *classes.shape[-3:]), queries.reshape(-1, *queries.shape[-2:])
+    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+        examples, asked = (points.reshape(-1, *points.shape[-2:]) for points in (support.examples, queries))
         # Every step reads all the features twice, so only as many episodes go together as stay in the cache.
-        together = max(chunk_size(queries) // (support[0].numel() + asked[0].numel()), 1)
-        chunks = zip(support.split(together), asked.split(together), strict=True)
-        prototypes = torch.cat([self._fitted_prototypes(*chunk) for chunk in chunks])
+        together = max(chunk_size(queries) // (examples[0].numel() + asked[0].numel()), 1)
+        chunks = zip(examples.split(together), asked.split(together), strict=True)
+        prototypes = torch.cat([self._fitted_prototypes(support._replace(examples=x), q) for x, q in chunks])
         return self._logits(prototypes, asked).mT.reshape(*queries.shape[:-1], -1)
 
     def negentropy_slope(self, probabilities: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class TIM(TransductiveHead):
         return torch.baddbmm(squared_norms, prototypes, points.mT, beta=-self.sharpness / 2, alpha=self.sharpness)
 
     def _logit_gradient(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Return the loss's gradient by logits ``[E, P, P·S + Q]``, given the support's one-hot labels ``[P, P·S]``."""
+        """Return the loss's gradient by logits ``[E, P, N + Q]``, given the support's one-hot labels ``[P, N]``."""
         # The floor keeps logarithms finite, and keeps out the subnormal numbers on which processors are slow.
         gradient = logits.softmax(-2).clamp_min_(TINY)
         of_support, of_queries = gradient.tensor_split([labels.shape[1]], -1)  # These views are overwritten below.
@@ -75,11 +75,10 @@ class TIM(TransductiveHead):
         return gradient
 
     @torch.no_grad()
-    def _fitted_prototypes(self, support: Tensor, queries: Tensor) -> Tensor:
-        """Run Adam from the class means: ``[E, P, S, n]`` and ``[E, Q, n]`` → ``[E, P, n]``."""
-        _, ways, shots, _ = support.shape
-        labels = torch.eye(ways, dtype=support.dtype, device=support.device).repeat_interleave(shots, 1)
-        points, prototypes = torch.cat([support.flatten(1, 2), queries], 1), support.mean(2)
+    def _fitted_prototypes(self, support: SupportSet, queries: Tensor) -> Tensor:
+        """Run Adam from the class means: examples ``[E, N, n]`` and queries ``[E, Q, n]`` → ``[E, P, n]``."""
+        labels, prototypes = support.members, support.means()
+        points = torch.cat([support.examples, queries], 1)
         gradient, momentum, squares = (torch.zeros_like(prototypes) for _ in range(3))
         for step in range(1, self.steps + 1):
             by_logits = self._logit_gradient(self._logits(prototypes, points), labels).mul_(self.sharpness)

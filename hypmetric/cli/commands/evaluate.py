@@ -13,6 +13,8 @@ from hypmetric.cli.shared_flags import (
     add_trust_flag,
     trusts_code,
 )
+from hypmetric.datamodules.episodic import STANDARD
+from hypmetric.datamodules.protocols import PROTOCOLS, AnyShotData
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.evaluating import Request, evaluate, in_flags
@@ -27,6 +29,22 @@ from hypmetric.runtime import limits
 from hypmetric.runtime.devices import choose_device
 from hypmetric.runtime.process import quiet_lightning
 
+ANY_SHOT_EPISODES = 600  # As in papers on Meta-Dataset.
+
+
+def _settle_episodes(options: argparse.Namespace) -> None:
+    """Refuse the flags that the protocol leaves no room for, and give the others their defaults."""
+    is_even = f"{options.protocol} episodes have the same number of queries of each class. Drop --imbalance."
+    require(options.imbalance is None or options.protocol == STANDARD, is_even)
+    defaults = {"ways": [5], "shots": [1, 5], "queries": DataSettings.queries, "episodes": DataSettings.test_episodes}
+    if options.protocol == AnyShotData.protocol:
+        for flag in ("ways", "shots", "queries"):
+            require(getattr(options, flag) is None, f"any_shot episodes draw their own {flag}. Drop --{flag}.")
+        defaults |= {"ways": [None], "shots": [None], "episodes": ANY_SHOT_EPISODES}
+    for flag, default in defaults.items():
+        if getattr(options, flag) is None:
+            setattr(options, flag, default)
+
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     about = "Score trained heads, or an encoder alone, beside the controls on the same episodes."
@@ -34,8 +52,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help="a standard set, NAME=FOLDER for your copy of one, or your own data")
     add("--output", type=Path, required=True, metavar="DIR", help="gets the tables as CSV, as LaTeX and as a page")
-    add("--shots", type=int, nargs="+", default=[1, 5], help="by default 1 and 5")
-    add("--ways", type=int, nargs="+", default=[5], help="by default 5")
+    kinds = "any_shot has Meta-Dataset's varying ways and shots, and open_set has queries of unknown classes too"
+    add("--protocol", choices=PROTOCOLS, default=STANDARD, help=kinds)
+    add("--shots", type=int, nargs="+", help="by default 1 and 5")
+    add("--ways", type=int, nargs="+", help="by default 5")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--model", **several, metavar="[NAME=]RUN", help="runs, or folders of them; those of one NAME make one row")
     add("--methods", **several, metavar="NAME", help="further heads, yours too, or inductive, transductive or all")
@@ -46,8 +66,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--encoder", help="an encoder to score under the controls alone; with no --model, an ImageNet ResNet-18")
     add("--size", type=int, help="that encoder's input size; by default its own")
     add_precision_flag(add)
-    add("--episodes", type=int, default=DataSettings.test_episodes, help="in each setting; by default %(default)s")
-    add("--queries", type=int, default=DataSettings.queries, help="of each class; by default %(default)s")
+    usual = f"by default {DataSettings.test_episodes}, or {ANY_SHOT_EPISODES} under any_shot"
+    add("--episodes", type=int, help=f"in each setting; {usual}")
+    add("--queries", type=int, help=f"of each class; by default {DataSettings.queries}")
     add("--seed", type=int, default=0, help="seed of the episodes")
     add("--device", default="auto", help="cpu, cuda or mps; by default a GPU if there is one")
     add_column_flags(add)
@@ -57,6 +78,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add_trust_data_flag(add)
     options = parser.parse_args(arguments)
     limits.require_seed("--seed", options.seed)
+    _settle_episodes(options)
     alone = options.encoder is not None or not options.model
     for flag in ("size", "precision"):
         remedy = f"Drop --{flag}, or name an --encoder for it."
@@ -74,7 +96,8 @@ def _data_settings(options: argparse.Namespace) -> DataSettings:
     given = {name: getattr(options, name) for name in (*LayoutFlags._fields, "imbalance")}
     given["allow_overlap"] = options.allow_overlap == "true"
     try:
-        DataSettings(ways=min(options.ways), shots=min(options.shots))  # This only checks them. Each table has its own.
+        if options.protocol != AnyShotData.protocol:  # This only checks them. Each table has its own.
+            DataSettings(ways=min(options.ways), shots=min(options.shots))
         return DataSettings(queries=options.queries, test_episodes=options.episodes, **given)
     except InputError as error:
         raise InputError(in_flags(error)) from error

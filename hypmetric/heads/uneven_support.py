@@ -1,0 +1,34 @@
+"""Finding out whether a head can score a support set whose classes differ in their shots."""
+
+import torch
+
+from hypmetric.errors import InputError
+from hypmetric.heads.base import Head
+from hypmetric.runtime.randomness import seeded
+
+WAYS, SHOTS = 5, 3
+
+
+@torch.no_grad()
+def why_not_uneven(head: Head, dim: int) -> str | None:
+    """Return why a head for ``dim`` features cannot take uneven classes, or ``None`` if it can.
+
+    A user's head then has its classes summarised one at a time. That is sound only if it changes no answer in an even
+    episode, which is tried on random features.
+    """
+    if head.needs_images:
+        return "it adapts its encoder to even episodes only"
+    if type(head).__module__.startswith("hypmetric."):
+        return None
+    with seeded(0):
+        features = torch.randn(WAYS, 2 * SHOTS, dim).to(head.classes.device) / dim**0.5
+    support, queries = head.to_own_space(head.preparation(features)).split(SHOTS, 1)
+    queries = queries.flatten(0, 1)
+    try:
+        together, again = (head.scores(queries[None], head.summarize(support[None])).logits[0] for _ in range(2))
+        apart = head.against_uneven(queries, support.unbind())
+        head.against_uneven(queries, [support[0, :1], *support[2:]])
+    except (InputError, RuntimeError):
+        return "it needs a fixed number of examples or classes"
+    noise = 3 * (together - again).abs().max() + 1e-2 * together.std(-1).mean()
+    return None if (together - apart).abs().max() <= noise else "its summary of a class depends on the other classes"
