@@ -42,7 +42,8 @@ class OpenSetData(EpisodicData):
 
     def dealer(self, split: str) -> OpenSetSampler:
         ways, classes = self.settings.ways, len(np.unique(self.splits.labels(split)))
-        if split == "val" and 2 <= classes // 2 < ways:
+        if split == "val" and classes // 2 < ways:
+            require(classes >= 4, f"The val split has {classes} classes, and open_set episodes need 4. Add classes.")
             ways = classes // 2
             self._note(f"The validation split has {classes} classes, so its episodes have {ways} known ones.")
         too_few = f"The {split} split has {classes} classes, too few for {ways} known and {ways} unknown ones."

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.protocols import AnyShotData
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
@@ -77,7 +76,9 @@ class HeadScore(NamedTuple):
     @property
     def parameters(self) -> int:
         """How many trained weights it has beyond the encoder's. In a run's learned space, those are the run's."""
-        head = self.method.origin.task.head if self.entry.learned and self.method.origin else self.entry.head
+        head, origin = self.entry.head, self.method.origin
+        if origin is not None and self.entry.learned and self.entry.role is not Role.RUN:
+            head = origin.task.head.for_new_classes()
         return sum(weights.numel() for weights in head.parameters())
 
     def by_auroc(self) -> "HeadScore":
@@ -116,11 +117,13 @@ class Contest:
         self.notes.append(f"{method.label} is left out on {self.target.name}: {reason}.")
         return False
 
-    def can_score(self, label: str, head: Head, method: ScoredMethod) -> bool:
+    def _can_score(self, entry: Entry, method: ScoredMethod) -> bool:
         """Return whether a head on a method's features can take the protocol's episodes. If not, a note says why."""
-        reason = why_not_uneven(head.eval(), self.use(method).dim) if isinstance(self.data, AnyShotData) else None
+        if not isinstance(self.data, AnyShotData):
+            return True
+        reason = why_not_uneven(entry.head.eval(), self.use(method).dim)
         if reason is not None:
-            self.notes.append(f"{label} is left out of episodes with uneven shots: {reason}.")
+            self.notes.append(f"{entry.naming.label} is left out of episodes with uneven shots: {reason}.")
         return reason is None
 
     def _encoder(self, method: ScoredMethod) -> Encoder:
@@ -138,11 +141,11 @@ class Contest:
     def validation(self, method: ScoredMethod, even: bool = False) -> Fold | None:
         """Return the data to tune on in this shape: a run's own, or the target's for an encoder alone.
 
-        With ``even``, it has standard episodes with even classes, whatever the test has. If there is data that cannot
-        be used, a note says why.
+        With ``even``, its queries have even classes whatever the test's have. If there is data that cannot be used,
+        a note says why.
         """
         origin, shape = method.origin, replace(self.data.settings, imbalance=None) if even else self.data.settings
-        kind = EpisodicData if even else type(self.data)
+        kind = type(self.data)
         try:
             data = origin.data_for(shape, kind) if origin else self.target.for_tuning(shape, kind)
             if data is None:
@@ -177,7 +180,7 @@ class Contest:
     @torch.no_grad()
     def score(self, method: ScoredMethod, entries: list[Entry], preparing: Preparing | None = None) -> list[HeadScore]:
         """Score heads on the test episodes, with the features of this method's encoder."""
-        entries = [entry for entry in entries if self.can_score(entry.naming.label, entry.head, method)]
+        entries = [entry for entry in entries if self._can_score(entry, method)]
         if not entries:
             return []
         heads = {str(number): entry.head.to(self.device).eval() for number, entry in enumerate(entries)}

@@ -47,7 +47,7 @@ def _classes_and_cost(name: str, title: str, rows: list[Row]) -> Table:
     for row in rows:
         cells.append([row.shown, row.setting.shape, row.accuracy, row.ci95_classes, row.gain, row.gain_ci95_classes])
         cells[-1] += [row.parameters, row.ms_per_episode]
-    caption = f"{captions.OVER_CLASSES} The parameters and the time leave out the encoder's."
+    caption = f"{captions.OVER_CLASSES} The parameters and the time are the head's, on cached features."
     return Table(f"{name}_cost", f"{title}, other classes and cost", caption, header, cells, folded_after=0)
 
 

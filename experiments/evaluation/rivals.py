@@ -68,8 +68,7 @@ class _Rivals:
             name for name in names if name in HEADS or fold or not asks_about_classes(own[class_path_of(name)])
         ]
         rows = {name: method_of(name, self.settings, dim, own, classes) for name in buildable}
-        rows = {name: row for name, row in rows.items() if name in HEADS or self._suits_protocol(name, row)}
-        trained = [name for name in names if name not in buildable or (name in rows and rows[name].trains)]
+        trained = [name for name in names if name not in rows or rows[name].trains]
         if trained and not can_train:
             episodes = f"{shots}-shot episodes"
             lacks = f"{contest.tuned_on(self.method)} has no training and validation classes for {episodes}"
@@ -83,17 +82,11 @@ class _Rivals:
             )
         return rows
 
-    def _suits_protocol(self, name: str, row: Method) -> bool:
-        """Try one of the user's heads before it is tuned, which would fail on episodes that it cannot take."""
-        dim, classes = self.contest.use(self.method).dim, self.fold.training_classes if self.fold else None
-        head = build_head(name, options_to_try(row, self.settings)[0], dim, own=self.lineup.own, training=classes)
-        return self.contest.can_score(of_control(name, self.method).label, head, self.method)
-
     def _tuned(self, rows: dict[str, Method], fold: Fold) -> Controls:
-        """Tune the heads on ``fold``, apart from those with weights, which are validated on standard, even episodes.
+        """Tune the heads on ``fold``, apart from those with weights, which are always validated on even queries.
 
         They answer each query alone, so its neighbours' classes are nothing to them, and one cached training then
-        serves every ``--imbalance`` and protocol.
+        serves every ``--imbalance``.
         """
         own, device = self.lineup.own, self.contest.device
         trained = [name for name, row in rows.items() if row.trains]

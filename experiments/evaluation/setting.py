@@ -18,7 +18,7 @@ class Setting(NamedTuple):
 
     @property
     def usual_ways(self) -> int:
-        """The ways of the standard episodes that stand for it, where a run is chosen or a rival is trained."""
+        """The ways of the standard episodes that stand for it, as where the nearest of several runs is chosen."""
         return self.ways or USUAL
 
     @property

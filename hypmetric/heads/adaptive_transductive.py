@@ -80,7 +80,7 @@ class AdaptiveTransductiveHead(TransductiveHead):
         learner = self._learner()
         return learner.compare(queries, learner.summarize(classes)) if learner else super().compare(queries, classes)
 
-    def answer(self, queries: Tensor, support: SupportSet) -> Tensor:
+    def answer(self, queries: Tensor, support: SupportSet) -> Scores:
         """Return log-probabilities ``[..., Q, P]`` for queries ``[..., Q, n]``.
 
         Their probabilities, averaged over the queries, are the estimate of each class's share.
@@ -101,7 +101,8 @@ class AdaptiveTransductiveHead(TransductiveHead):
             if_even = (logits + offsets).softmax(-2)
             if_uneven = (logits + PRIOR_POWER * (shares.sum(-1, keepdim=True) + PRIOR_COUNT).log()).softmax(-2)
             shares = if_uneven.lerp(if_even, belief_in_even(if_uneven.sum(-1, keepdim=True), self.tolerance))
-        return shares.clamp_min(TINY).log().mT  # A share may have underflowed to 0.
+        logits = shares.clamp_min(TINY).log().mT  # A share may have underflowed to 0.
+        return Scores(logits, unknown=-closeness.amax(-2))  # Shares add up to 1 for a query of no class too.
 
     # The learned space
 

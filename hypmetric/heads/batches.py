@@ -10,6 +10,7 @@ from hypmetric.heads.chunks import take
 from hypmetric.heads.scores import Scores, unknown_scores
 
 NONE = -1  # As a label, a query of none of the episode's classes. As an index, a place that only pads.
+MOST_TRAINING_SHOTS = 5
 
 
 def with_all_classes(scores: Scores) -> Scores:
@@ -50,8 +51,8 @@ class Episodes(NamedTuple):
     class_ids: Tensor | None = None  # [E, P], in training, each class's number among the training classes
 
     @property
-    def shots(self) -> int:
-        """How many examples a class has."""
+    def training_shots(self) -> int:
+        """The shots of the episodes on which to train a head for these."""
         return self.support.shape[-1]
 
     def first(self, count: int) -> Self:
@@ -88,10 +89,10 @@ class UnevenEpisodes(Episodes):
     """
 
     @property
-    def shots(self) -> int:
-        """How many examples the median class has."""
+    def training_shots(self) -> int:
+        """Those of the median class, up to ``MOST_TRAINING_SHOTS``."""
         counts = (self.support != NONE).sum(-1)
-        return int(counts[counts > 0].median())
+        return min(int(counts[counts > 0].median()), MOST_TRAINING_SHOTS)
 
     def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
         """Return the logits alone, from one episode at a time. A class that only pads is never the best."""

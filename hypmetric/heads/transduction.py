@@ -3,7 +3,8 @@
 import torch
 
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Batch, Episodes
+from hypmetric.heads.batches import Batch, Episodes, UnevenEpisodes
+from hypmetric.heads.uneven_support import why_not_uneven
 from hypmetric.runtime.console import log
 
 EPISODES = 4
@@ -18,6 +19,8 @@ def mark_if_transductive(head: Head, batch: Batch) -> None:
     """
     if not isinstance(batch, Episodes) or head.can.transductive or type(head).__module__.startswith("hypmetric."):
         return
+    if isinstance(batch, UnevenEpisodes) and why_not_uneven(head, batch.inputs.shape[1]):
+        return  # It will be left out.
     batch = batch.first(EPISODES)
     support, queries = (
         head.to_own_space(head.preparation(batch.inputs[rows])) for rows in (batch.support, batch.queries)

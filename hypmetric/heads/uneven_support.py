@@ -2,7 +2,6 @@
 
 import torch
 
-from hypmetric.errors import InputError
 from hypmetric.heads.base import Head
 from hypmetric.runtime.randomness import seeded
 
@@ -27,8 +26,10 @@ def why_not_uneven(head: Head, dim: int) -> str | None:
     try:
         together, again = (head.scores(queries[None], head.summarize(support[None])).logits[0] for _ in range(2))
         apart = head.against_uneven(queries, support.unbind())
-        head.against_uneven(queries, [support[0, :1], *support[2:]])
-    except (InputError, RuntimeError):
+        uneven = head.against_uneven(queries, [support[0, :1], *support[2:]])
+    except Exception:  # A user's code can stumble over a shape in any way.
         return "it needs a fixed number of examples or classes"
+    if uneven.isnan().any():
+        return "it gives NaN for a class of one example"
     noise = 3 * (together - again).abs().max() + 1e-2 * together.std(-1).mean()
     return None if (together - apart).abs().max() <= noise else "its summary of a class depends on the other classes"

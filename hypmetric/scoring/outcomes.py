@@ -54,10 +54,10 @@ def inner_gradients_allowed(batch: Batch) -> Iterator[Batch]:
         yield batch._replace(inputs=batch.inputs.clone()) if batch.inputs.is_inference() else batch
 
 
-def predicted(scores: Scores) -> Tensor:
-    """Return each query's best class, ``[..., Q]``, unless training has broken the head."""
+def predicted(scores: Scores, whose: str = "The head's", remedy: str = "Lower model.lr.") -> Tensor:
+    """Return each query's best class, ``[..., Q]``, unless the head is broken."""
     best = scores.logits.max(-1)
-    require(bool(best.values.isfinite().all()), "The head's scores have become NaN or infinite. Lower model.lr.")
+    require(bool(best.values.isfinite().all()), f"{whose} scores have become NaN or infinite. {remedy}")
     return best.indices
 
 
@@ -89,8 +89,9 @@ class Scoreboard:
             synchronize(batch.inputs.device)
             each = (self._timed(name, batch) for name in self.heads)  # One at a time, as logits can be large.
             first, answers, unknown = next(each), [], []
-            for scores in chain([first], each):
-                answers.append(predicted(scores) if scores is first else scores.logits.argmax(-1))
+            for head, scores in zip(self.heads.values(), chain([first], each), strict=True):
+                remedy = "Lower model.lr." if head.has_weights else "Check the head, or leave it out."
+                answers.append(predicted(scores, f"{type(head).__name__}'s", remedy))
                 if isinstance(batch, OpenEpisodes):
                     unknown.append(unknown_scores(scores))
         mining = {} if first.hard is None else {"hard": first.hard}

@@ -19,8 +19,9 @@ from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Episodes, OpenEpisodes
+from hypmetric.heads.batches import Episodes, OpenEpisodes, UnevenEpisodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
+from hypmetric.heads.uneven_support import why_not_uneven
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.grids import Options
@@ -74,6 +75,24 @@ class _Tuner:
         self.methods = {name: method_of(name, settings, self.dim, own, fold.training_classes) for name in names}
         self.grids = {name: options_to_try(method, settings) for name, method in self.methods.items()}
         self._fitted: dict[str, list[Head]] = {name: [] for name in names}  # Each control's whole fits so far.
+
+    def _untuned(self, name: str, options: Options) -> Head:
+        with seeded(0):
+            return build_head(name, options, self.dim, own=self.own, training=self.fold.training_classes).eval()
+
+    def set_aside_unfit(self) -> dict[str, Tuned]:
+        """Drop the options under which a user's control cannot take uneven episodes, if the fold has those.
+
+        Return the controls that have none left, untuned. Whoever scores such episodes leaves them out.
+        """
+        unfit = {}
+        for name, grid in self.grids.items():
+            if name in HEADS or not isinstance(self.fold.held_out, UnevenEpisodes):
+                continue
+            self.grids[name] = [one for one in grid if not why_not_uneven(self._untuned(name, one), self.dim)]
+            if not self.grids[name]:
+                unfit[name] = Tuned(grid[0], 0.0, self._untuned(name, grid[0]).state_dict())
+        return unfit
 
     def is_costly(self, name: str) -> bool:
         """Return whether the control iterates or trains, so that it is tuned on fewer episodes."""
@@ -172,7 +191,7 @@ def tune_controls(
     """
     tuner = _Tuner(names, settings, fold, own, budget or Budget())
     data = data_digest(fold, device)
-    folders, found = {}, {}
+    folders, found = {}, tuner.set_aside_unfit()
     for name in filter(HEADS.__contains__, names):
         key = digest(code_digest(), data, name, tuner.grids[name], list(map(asdict, tuner.preparations)))
         key = digest(key, tuner.budget) if HEADS[name].trains else key
@@ -191,6 +210,7 @@ def tune_controls(
             found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), state)
             if name in folders:
                 checkpoints.save(found[name]._asdict(), folders[name] / "control.pt", "control")
-            elif fold.training_classes is not None and asks_about_classes(own[class_path_of(name)]):
-                found[name] = found[name]._replace(training_classes=fold.training_classes._asdict())
+    for name in names:
+        if name not in HEADS and fold.training_classes is not None and asks_about_classes(own[class_path_of(name)]):
+            found[name] = found[name]._replace(training_classes=fold.training_classes._asdict())
     return {name: found[name] for name in names}

@@ -94,7 +94,7 @@ def train_on_episodes(
     """
     if head.embedding_dim_map is not None:
         head.embedding_dim_map.start_from(training.points, training.labels)
-    batches = _episodes_of(head, training, held_out.shots, budget, dropout)
+    batches = _episodes_of(head, training, held_out.training_shots, budget, dropout)
     optimizer = torch.optim.AdamW(head.trainable_groups(), lr, weight_decay=WEIGHT_DECAY, fused=True)
     held_out_points = training.preparation(held_out.inputs)
 

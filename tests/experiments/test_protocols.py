@@ -39,6 +39,21 @@ class Centres(Nearest):
         return support.mean(-2) - support.mean((-3, -2))[..., None, :]
 
 
+class Spreads(Nearest):
+    def summarize(self, support):
+        return support.mean(-2) + 0 * support.var(-2)
+
+
+class Unpacks(Nearest):
+    def __init__(self, shots=None):
+        super().__init__()
+        self.shots = shots
+
+    def summarize(self, support):
+        assert self.shots in (None, support.shape[-2])
+        return super().summarize(support)
+
+
 class Doubts(Nearest):
     """Its own score calls the nearest queries unknown."""
 
@@ -72,7 +87,7 @@ def distances(features, classes, queries):
 
 
 def test_any_shot_gives_the_accuracy_of_its_episodes_and_its_curves(cli, data):
-    own = [f"{HERE}.{name}" for name in ("Nearest", "KeepsAll", "Centres")]
+    own = [f"{HERE}.{name}" for name in ("Nearest", "KeepsAll", "Centres", "Spreads")]
     said = cli("evaluate", "set.npz", "--protocol=any_shot", "--episodes=30", "--methods", *own, "--output=out").out
     features, labels = data
     shares, by_shots, by_ways = [], [], []
@@ -94,7 +109,8 @@ def test_any_shot_gives_the_accuracy_of_its_episodes_and_its_curves(cli, data):
             assert float(point["accuracy"]) == pytest.approx(100 * pairs[inside, 1].mean(), abs=1e-3)
     assert "Accuracy against the episode's ways" in html.unescape(Path("out/report.html").read_text(encoding="utf-8"))
 
-    assert not {"KeepsAll", "Centres"} & table().keys()
+    assert not {"KeepsAll", "Centres", "Spreads"} & table().keys()
+    assert "Spreads is left out of episodes with uneven shots: it gives NaN" in said
     assert "KeepsAll is left out of episodes with uneven shots: it needs a fixed number" in said
     assert "Centres is left out of episodes with uneven shots: its summary of a class depends" in said
 
@@ -134,6 +150,23 @@ def test_a_run_and_its_rivals_are_tuned_and_scored_and_support_sets_prepare_othe
     assert [int(home[name]["parameters"]) > 64**2 for name in ("adaptive", "r2d2")] == [True, False]
     assert min(float(home["adaptive"][key]) for key in ("ms_per_episode", "ci95_classes", "gain_ci95_classes")) > 0
     assert (f"{HERE}.KeepsAll" in home) == ("--protocol=open_set" in flags)
+
+
+def test_what_cannot_take_uneven_shots_keeps_nothing_else_from_being_tuned(cli):
+    own = [f"--model.head={HERE}.Unpacks", "--model.head.init_args.shots=1", f"--model.controls=[{HERE}.KeepsAll]"]
+    cli("fit", *EPISODES, *own, "--run_dir=run")
+    some_options = f"{{class_path: {HERE}.Unpacks, grid: {{shots: [3, null]}}}}"
+    flags = ["--protocol=any_shot", "--episodes=4", "--trust_code=true", "--output=out"]
+    said = cli("evaluate", "digits", "--model=run", "--methods", some_options, *flags).out
+    assert "not tuned" not in said
+    assert said.count("is left out of episodes with uneven shots") == 2
+    assert [row["gain"] for row in read()] == ["", ""]  # The fixed distance, and the head under its other option.
+
+
+def test_a_method_whose_scores_are_nan_gets_no_accuracy(refused, data):
+    flags = ["--shots=1", "--queries=3", "--episodes=4", "--output=out"]
+    message = refused("evaluate", "set.npz", "--methods", f"{HERE}.Nearest", f"{HERE}.Spreads", *flags)
+    assert "Spreads's scores have become NaN" in message
 
 
 @pytest.mark.parametrize(
