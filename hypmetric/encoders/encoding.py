@@ -1,9 +1,10 @@
 """The one loop that turns images into features. ``feature_cache`` stores what it makes."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import torch
@@ -75,13 +76,27 @@ class Extractor:
             return compiled(copy.deepcopy(self.encoder).cpu().requires_grad_(False), self.precision, self._at_a_time)
         return None
 
+    @property
+    def _repays_compiling(self) -> bool:
+        return self._pixels >= PIXELS_TO_COMPILE or self._jobs > JOBS_TO_COMPILE
+
     @torch.no_grad()
     def features(self, pixels: Tensor) -> Tensor:
         """Return the features ``[B, n]`` of uint8 images ``[B, 3, size, size]``, on the CPU."""
-        repays = self._pixels >= PIXELS_TO_COMPILE or self._jobs > JOBS_TO_COMPILE
-        encode = (repays and self._compiled) or partial(self._copy, precision=self.precision)
+        encode = (self._repays_compiling and self._compiled) or partial(self._copy, precision=self.precision)
         parts = pixels.to(self.device, non_blocking=self.device.type == "cuda").split(self._at_a_time)
         return torch.cat([encode(part) for part in parts]).cpu()
+
+    def _while_loading(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Yield each batch's features. The network runs on a second thread, while this one loads the next batch.
+
+        Loading may run a user's Dataset, which need not work on another thread.
+        """
+        with ThreadPoolExecutor(1) as network:
+            started = (network.submit(self.features, pixels) for pixels in batches)
+            for running, _ in pairwise(chain(started, [None])):
+                assert running is not None
+                yield running.result()
 
     def batches(
         self, rows: Indices, load: Callable[[Any], Tensor], what: str | None = None, name: Callable[[int], object] = str
@@ -100,11 +115,12 @@ class Extractor:
         self.expect(len(rows))
         rank, world = (distributed.rank(), distributed.world_size()) if self.shared else (0, 1)
         batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-        mine = iter(make_loader(lambda: batches[rank::world], load, workers_for(len(rows), self.workers), self.device))
+        loader = make_loader(lambda: batches[rank::world], load, workers_for(len(rows), self.workers), self.device)
+        overlaps = len(batches) > 1 and self._repays_compiling and self._compiled is not None
+        mine = self._while_loading(map(checked, loader)) if overlaps else map(self.features, map(checked, loader))
 
         def step() -> list[Tensor]:
-            pixels = next(mine, None)  # In the last round, some processes may have no batch left.
-            return [] if pixels is None else [self.features(checked(pixels))]
+            return list(islice(mine, 1))  # In the last round, some processes may have no batch left.
 
         rounds = range(0, len(batches), world)
         for first in rounds if what is None else progress(rounds, f"Encoding {what}"):

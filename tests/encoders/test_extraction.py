@@ -94,6 +94,22 @@ def test_only_a_large_job_or_many_small_ones_wait_for_compiling(monkeypatch):
     assert len(made) == 2
 
 
+def test_images_are_loaded_one_batch_ahead_on_the_callers_thread_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(encoding, "PIXELS_TO_COMPILE", 0)
+    monkeypatch.setattr(encoding, "compiled", lambda *_: lambda pixels: pixels[:, 0, 0, :1].float())
+    threads = []
+
+    def load(rows):
+        threads.append(threading.current_thread())
+        return torch.from_numpy(rows).byte()[:, None, None, None].expand(-1, 3, 2, 2)
+
+    batches = Extractor(lively("test_resnet"), CPU).batches(np.arange(200), load)
+    first = next(batches)
+    assert len(threads) == 2
+    assert torch.cat([first, *batches]).flatten().tolist() == list(range(200))
+    assert set(threads) == {threading.current_thread()}
+
+
 @pytest.mark.slow
 def test_openvino_never_loads_its_telemetry():
     code = """
