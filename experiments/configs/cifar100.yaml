@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet-22k ConvNeXt-T, classification | 6 min
+# CIFAR-100 | ImageNet-22k ConvNeXt-T, classification | 5 min
 extends: _classification
 data:
   dataset: cifar100
