@@ -1,5 +1,7 @@
 """Dropout, of a network's units and of prepared features."""
 
+from __future__ import annotations
+
 from functools import lru_cache
 
 import torch

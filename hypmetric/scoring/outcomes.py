@@ -6,7 +6,6 @@ A run's test and ``hypmetric evaluate`` both use it, and ``summary.py`` makes ev
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -73,12 +72,14 @@ class Scoreboard:
         self._outcomes, self._unknown = Outcomes(), Outcomes()
         self._mining: list[str] | None = None  # Which of `fixed` and `hard` the first head gives, once that is known.
 
-    def _timed(self, name: str, batch: Batch) -> Scores:
-        started = time.perf_counter()
-        scores = self.score(self.heads[name], batch)
-        synchronize(batch.inputs.device)
+    def _timed(self, name: str, batch: Batch) -> tuple[Scores, Tensor]:
+        """Return a head's scores and its answers."""
+        head, started = self.heads[name], time.perf_counter()
+        scores = self.score(head, batch)
+        remedy = "Lower model.lr." if head.has_weights else "Check the head, or leave it out."
+        answers = predicted(scores, f"{type(head).__name__}'s", remedy)  # This waits for the device.
         self.seconds[name] += time.perf_counter() - started
-        return scores
+        return scores, answers
 
     def add(self, batch: Batch) -> Scores:
         """Score a batch whose inputs are features, and return the first head's scores."""
@@ -87,11 +88,13 @@ class Scoreboard:
                 for head in self.heads.values():
                     mark_if_transductive(head, batch)
             synchronize(batch.inputs.device)
-            each = (self._timed(name, batch) for name in self.heads)  # One at a time, as logits can be large.
-            first, answers, unknown = next(each), [], []
-            for head, scores in zip(self.heads.values(), chain([first], each), strict=True):
-                remedy = "Lower model.lr." if head.has_weights else "Check the head, or leave it out."
-                answers.append(predicted(scores, f"{type(head).__name__}'s", remedy))
+            first_name, *_ = self.heads
+            answers, unknown = [], []
+            for name in self.heads:  # Only the first one's logits are kept, as those of a batch can be large.
+                scores, best = self._timed(name, batch)
+                answers.append(best)
+                if name == first_name:
+                    first = scores
                 if isinstance(batch, OpenEpisodes):
                     unknown.append(unknown_scores(scores))
         mining = {} if first.hard is None else {"hard": first.hard}

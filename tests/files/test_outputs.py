@@ -156,7 +156,7 @@ def test_our_stale_files_go_and_others_stay(cli):
     samples.write(Path("out/report_files/notes.txt"), b"mine")
     cli("evaluate", "examples", *command)
     left = {path.stem for path in contents("out/report_files")}
-    assert left == {"data_1", "leaders", "race_1", "race_1_margins", "notes"}
+    assert left == {"data_1", "data_1_cost", "leaders", "race_1", "race_1_margins", "notes"}
 
 
 def test_the_estimator_does_not_save_over_a_checkpoint():
