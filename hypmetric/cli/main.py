@@ -50,14 +50,16 @@ def _dispatch(command: str, arguments: list[str]) -> str:
         raise InputError(f"There is no command '{command}'.{hint} `hypmetric --help` lists them.")
     if command in STAGES and arguments and not arguments[0].startswith("-"):
         catalog.locate("experiment", arguments[0])  # A mistyped name need not wait for PyTorch.
-    from hypmetric.runtime import process
+    from hypmetric.runtime import distributed, process
     from hypmetric.runtime.console import log
 
     process.prepare()
     if sys.stderr.isatty() and command != "cache":
         log.info("Loading PyTorch.")
     if command in STAGES:
-        return str(process.load("hypmetric.experiments.runs.run").execute(command, arguments))
+        message = str(process.load("hypmetric.experiments.runs.run").execute(command, arguments))
+        distributed.finish()
+        return message
     return str(process.load(f"hypmetric.cli.commands.{command}").main(arguments))
 
 

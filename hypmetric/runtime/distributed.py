@@ -57,3 +57,15 @@ def take_from_first(tensors: Iterable[Any]) -> None:
     if world_size() > 1:
         for tensor in tensors:
             _group().broadcast(tensor, 0)
+
+
+def finish() -> None:
+    """End the process group, once every process has done its work.
+
+    Gloo's threads free the tensors of the last exchange a moment after it. If Python is shutting down by then, the
+    process aborts. A barrier has no tensors of Python's, and gives them that moment.
+    """
+    group = _group()
+    if group:
+        group.barrier()
+        group.destroy_process_group()
