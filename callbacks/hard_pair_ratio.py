@@ -27,7 +27,8 @@ class HardPairRatio(CountingCallback):
         if "hard" not in outputs:
             return None
         hard = outputs["hard"].bool()
-        masks = [hard, ~hard]
+        counted = outputs.get("counted", True)  # Uneven episodes are padded with queries that do not count.
+        masks = [hard & counted, ~hard & counted]
         if "correct" in outputs:
             masks += [mask & outputs["correct"] for mask in masks]
         return torch.stack([mask.sum() for mask in masks])

@@ -14,19 +14,22 @@ from torch.utils.data import DataLoader
 from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.seen import left_out_note
-from hypmetric.errors import InputError
-from hypmetric.heads.batches import NONE, Batch, Episodes
+from hypmetric.datamodules.settings import ANY_SHOT, OPEN_SET, STANDARD
+from hypmetric.errors import InputError, require
+from hypmetric.heads.batches import NONE, Batch, Episodes, OpenEpisodes, UnevenEpisodes
 from hypmetric.readers.column_names import SPLITS
 from hypmetric.runtime.console import log
 from hypmetric.runtime.loading import Indices, batched
 from hypmetric.scoring.outcomes import Predictions
 from hypmetric.selection.training import Budget
+from hypmetric.splits.any_shot import LEAST_WAYS, MOST_QUERIES, MOST_SUPPORT, MOST_WAYS, AnyShotSampler
 from hypmetric.splits.episodes import Dealer, EpisodeSampler
 from hypmetric.splits.groups import GIVEN, Grouping
+from hypmetric.splits.open_set import OpenSetSampler
 
 BATCH_BYTES = 2**27  # Features in one evaluation batch.
 PREPARATION_SAMPLE = 50_000  # Training images that episodes' feature preparation is fitted on.
-STANDARD = "standard"  # The protocol of fixed ways and shots, with every query of a known class.
+BATCH_KINDS = {STANDARD: Episodes, ANY_SHOT: UnevenEpisodes, OPEN_SET: OpenEpisodes}
 
 Sampler = TypeVar("Sampler", bound=Dealer)
 
@@ -58,7 +61,6 @@ class EpisodicData(Data):
     """Fresh training episodes in every epoch, and fixed ones for validation and test."""
 
     episodic, batch_key = True, "episodes_per_step"
-    protocol, batch_kind = STANDARD, Episodes  # `protocols.py` has the others.
 
     def setup(self, stage: str | None = None) -> None:
         """Read and split the data, and refuse episodes that it cannot fill."""
@@ -68,7 +70,33 @@ class EpisodicData(Data):
 
     def dealer(self, split: str) -> Dealer:
         """Return what draws a split's episodes under the protocol."""
-        return self.sampler(split)
+        if self.settings.protocol == ANY_SHOT:
+            return self._any_shot_sampler(split)
+        return self._open_set_sampler(split) if self.settings.protocol == OPEN_SET else self.sampler(split)
+
+    @property
+    def batch_kind(self) -> type[Episodes]:
+        """The class of the protocol's batches."""
+        return BATCH_KINDS[self.settings.protocol]
+
+    def _any_shot_sampler(self, split: str) -> AnyShotSampler:
+        labels, least_ways = self.splits.labels(split), LEAST_WAYS
+        classes = len(np.unique(labels))
+        if split == "val" and 2 <= classes < least_ways:
+            self._note(f"The validation split has {classes} classes, so its episodes are {classes}-way.")
+            least_ways = classes
+        make = partial(AnyShotSampler, labels, self.seed_of(split), split, self.corpus.classes, least_ways)
+        return self.with_independent_queries(split, make)
+
+    def _open_set_sampler(self, split: str) -> OpenSetSampler:
+        ways, classes = self.settings.ways, len(np.unique(self.splits.labels(split)))
+        if split == "val" and classes // 2 < ways:
+            require(classes >= 4, f"The val split has {classes} classes, and open_set episodes need 4. Add classes.")
+            ways = classes // 2
+            self._note(f"The validation split has {classes} classes, so its episodes have {ways} known ones.")
+        too_few = f"The {split} split has {classes} classes, too few for {ways} known and {ways} unknown ones."
+        require(classes >= 2 * ways, f"{too_few} Lower data.ways, or add classes.")
+        return OpenSetSampler(self.sampler_for(split, 2 * ways, self.settings.shots, self.settings.queries))
 
     def sampler(self, split: str) -> EpisodeSampler:
         """Return the sampler of a split. Validation episodes have fewer ways if it has too few classes."""
@@ -180,7 +208,10 @@ class EpisodicData(Data):
     @property
     def images_in_an_episode(self) -> int:
         """The most that a validation or test episode has."""
-        return self.settings.ways * (self.settings.shots + self.settings.queries)
+        s = self.settings
+        if s.protocol == ANY_SHOT:
+            return MOST_SUPPORT + MOST_WAYS * MOST_QUERIES
+        return s.ways * (s.shots + s.queries * (2 if s.protocol == OPEN_SET else 1))
 
     def evaluation_loader(self, split: str) -> DataLoader[Any]:
         # Work on one image is done once a batch, so batches are as large as memory allows.

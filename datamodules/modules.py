@@ -94,7 +94,7 @@ class Data(LightningDataModule):
         self.keywords = (asdict(settings) if settings else {}) | keywords  # What the caller has chosen.
         self.settings, self.seed, self.image_size = DataSettings(**self.keywords), chosen_seed(seed), image_size
         asked = {f"data.{key}" for key, value in keywords.items() if value != getattr(DataSettings, key)}
-        idle = idle_data_settings(self.settings.dataset, self.episodic)
+        idle = idle_data_settings(self.settings.dataset, self.episodic, self.settings.protocol)
         refuse_idle({key: why for key, why in idle.items() if key in asked})
         limits.require_at_most("image_size", image_size, limits.IMAGE_SIDE)
         self._supplier: Supplier | None = None

@@ -1,12 +1,18 @@
 """The ``data`` section of a config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
-from hypmetric.errors import require
+from hypmetric.errors import require, require_choices
 from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime import limits
 from hypmetric.runtime.idle import IdleSettings, idle
+
+Protocol = Literal["standard", "any_shot", "open_set"]
+STANDARD: Protocol = "standard"  # Fixed ways and shots, with every query of a known class.
+ANY_SHOT: Protocol = "any_shot"  # Meta-Dataset's varying ways and uneven shots.
+OPEN_SET: Protocol = "open_set"  # As many unknown classes as known ones, with the same number of queries of each.
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class DataSettings:
             it, and a test image of your splits a near copy of a training image. That inflates the accuracy.
         allow_ambiguous: Whether your own data's labels are taken as they stand, where they would otherwise be refused:
             a name such as unsorted is a class, and the last of an image's labels counts.
+        protocol: standard episodes have fixed ways and shots, and any_shot draws them anew for each, as Meta-Dataset
+            does. open_set is for `hypmetric evaluate` only.
     """
 
     dataset: str = "digits"
@@ -88,8 +96,10 @@ class DataSettings:
     test_seed: int | None = 0
     allow_overlap: bool = False
     allow_ambiguous: bool | None = None
+    protocol: Protocol = STANDARD
 
     def __post_init__(self) -> None:
+        require_choices("data", self)
         floors = dict.fromkeys(("ways", "train_ways", "val_episodes", "test_episodes"), 2)
         floors |= dict.fromkeys(("split_seed", "test_seed", "workers", "group_level"), 0)
         for name, value in vars(self).items():
@@ -105,6 +115,15 @@ class DataSettings:
         limits.require_seed("data.split_seed", self.split_seed)
         limits.require_seed("data.test_seed", self.test_seed or 0)
 
+    def require_for_a_run(self) -> None:
+        """Refuse the protocol that only `hypmetric evaluate` has."""
+        remedy = "Use `hypmetric evaluate --protocol open_set`."
+        require(self.protocol != OPEN_SET, f"A run cannot have open_set episodes. {remedy}")
+
+    def shaped_like(self, other: "DataSettings") -> "DataSettings":
+        """Return these settings with the other's kind of episode."""
+        return replace(self, ways=other.ways, shots=other.shots, imbalance=other.imbalance, protocol=other.protocol)
+
     @property
     def separates_copies(self) -> bool:
         """Whether no image is tested against a near copy of itself."""
@@ -112,17 +131,17 @@ class DataSettings:
 
 
 OF_TRAINING_EPISODES = ("train_ways", "train_queries", "train_episodes", "episodes_per_step")
-OF_EPISODES = (
-    *("ways", "shots", "queries", "imbalance", "val_episodes", "test_episodes", "test_seed"),
-    *OF_TRAINING_EPISODES,
-)
+OF_FIXED_EPISODES = ("ways", "shots", "queries", "imbalance", "train_ways", "train_queries")
+OF_EPISODES = (*OF_FIXED_EPISODES, "val_episodes", "test_episodes", "test_seed", "protocol", *OF_TRAINING_EPISODES)
 OF_THE_CUT = ("val_fraction", "test_fraction", "split_seed", "train_images", "val_images")
 
 
-def idle_data_settings(dataset: str, episodic: bool) -> IdleSettings:
+def idle_data_settings(dataset: str, episodic: bool, protocol: Protocol) -> IdleSettings:
     """Return the settings that have no effect on this data set in this kind of task."""
     if episodic:
         found = idle("data", ["batch_size"], "episodes have data.episodes_per_step in its place", "task")
+        if protocol == ANY_SHOT:
+            found |= idle("data", OF_FIXED_EPISODES, "any_shot episodes draw their own shape", "data.protocol")
     else:
         found = idle("data", OF_EPISODES, "the task is classification", "task")
     if dataset not in benchmarks():

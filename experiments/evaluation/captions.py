@@ -1,6 +1,6 @@
 """The sentences that the LaTeX and the page share."""
 
-from hypmetric.datamodules.protocols import AnyShotData, OpenSetData
+from hypmetric.datamodules import settings
 from hypmetric.experiments.evaluation.rows import Row
 from hypmetric.scoring.noise import ONE_RUN
 
@@ -15,16 +15,22 @@ OPEN_SET = (
     "The accuracy is that of the known queries. AUROC, AUPR and the precision at 90% recall say how well the head's "
     "own score finds the unknown ones. Guessing gets about 50 in each."
 )
+SESSIONS = (
+    "Base and new are the accuracies on the images of those classes, always among all classes so far. The average is "
+    "over the sessions up to this one."
+)
 RETRIEVAL = "Retrieval (%): each query is searched for among all other test images."
 RETRIEVAL_HEADER = ["Recall@1", "Recall@2", "Recall@4", "Recall@8", "MAP@R"]
 
 
 def protocol(row: Row) -> str:
     """Describe the episodes of a measured row."""
+    if row.session is not None:
+        return "the test images of all classes so far, the same for every method"
     queries = f"{row.queries} queries a class"
-    if row.protocol == AnyShotData.protocol:
+    if row.protocol == settings.ANY_SHOT:
         queries = "Meta-Dataset's varying ways and shots"
-    if row.protocol == OpenSetData.protocol:
+    if row.protocol == settings.OPEN_SET:
         queries += ", with as many unknown classes as known ones"
     if row.imbalance is not None:
         queries += f" on average, in shares from a Dirichlet({row.imbalance:g})"

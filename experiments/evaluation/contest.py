@@ -1,5 +1,6 @@
 """One target's test episodes of one shape, and the scoring of any heads on them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
@@ -9,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypmetric.datamodules.protocols import AnyShotData
+from hypmetric.datamodules.episodic import EpisodicData
+from hypmetric.datamodules.modules import Data
+from hypmetric.datamodules.settings import ANY_SHOT
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
 from hypmetric.experiments.evaluation.figures import Figures, figures_of
@@ -87,21 +90,37 @@ class HeadScore(NamedTuple):
         return self._replace(hits=self.figures.detection.auroc)
 
 
-class Contest:
-    """The episodes of one cell of the table.
+class Tested(ABC):
+    """What was tested in one cell of the table.
 
     Attributes:
         notes: The caveats that have come up.
+        images: How many distinct images it holds. Scoring counts them.
+        query_images: How many of those are ever a query.
     """
 
-    def __init__(self, target: Target, setting: Setting, device: torch.device) -> None:
-        self.target, self.setting, self.device = target, setting, device
-        self.data = target.episodes(setting)
+    def __init__(self, setting: Setting, data: Data, device: torch.device) -> None:
+        self.setting, self.data, self.device = setting, data, device
         self.notes: list[str] = []
-        self.hierarchy = target.splits.hierarchy()
-        self._features: FeatureProvider | None = None
-        # How many distinct images the episodes hold, and how many of those are ever a query. Scoring counts them.
         self.images = self.query_images = 0
+
+    @abstractmethod
+    def leaks(self, method: ScoredMethod) -> list[str]:
+        """Return a warning for an encoder, and one for a run's head, that was trained on classes of this test."""
+
+
+class Contest(Tested):
+    """A cell of episodes."""
+
+    data: EpisodicData
+
+    def __init__(self, target: Target, setting: Setting, device: torch.device) -> None:
+        super().__init__(setting, target.episodes(setting), device)
+        self.target, self.hierarchy = target, target.splits.hierarchy()
+        self._features: FeatureProvider | None = None
+
+    def leaks(self, method: ScoredMethod) -> list[str]:
+        return self.target.leaks(method.encoder, method.origin)
 
     def admits(self, method: ScoredMethod) -> bool:
         """Return whether a trained head can take this data. If it cannot, a note says why."""
@@ -119,7 +138,11 @@ class Contest:
 
     def _can_score(self, entry: Entry, method: ScoredMethod) -> bool:
         """Return whether a head on a method's features can take the protocol's episodes. If not, a note says why."""
-        if not isinstance(self.data, AnyShotData):
+        if entry.head.needs_fixed_ways and self.setting.ways not in (None, entry.head.fixed_ways):
+            reason: str | None = f"its weights fit {entry.head.fixed_ways} ways only"
+            self.notes.append(f"{entry.naming.label} is left out of {self.setting}: {reason}.")
+            return False
+        if self.setting.protocol != ANY_SHOT:
             return True
         reason = why_not_uneven(entry.head.eval(), self.use(method).dim)
         if reason is not None:
@@ -145,9 +168,8 @@ class Contest:
         a note says why.
         """
         origin, shape = method.origin, replace(self.data.settings, imbalance=None) if even else self.data.settings
-        kind = type(self.data)
         try:
-            data = origin.data_for(shape, kind) if origin else self.target.for_tuning(shape, kind)
+            data = origin.data_for(shape) if origin else self.target.for_tuning(shape)
             if data is None:
                 return None
             data.dealer("val")

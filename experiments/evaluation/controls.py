@@ -36,7 +36,7 @@ def _tuned_controls(contest: Contest, method: ScoredMethod) -> list[Entry]:
             return []
         tuned = tune_controls(usual_controls(episodic=True), asdict(ModelSettings()), fold, {}, contest.device)
         return entries(Controls(tuned, None, fold.features.shape[1], {}))
-    contest.notes += origin.tune_for(contest.data.settings, contest.device, type(contest.data))
+    contest.notes += origin.tune_for(contest.data.settings, contest.device)
     contest.notes += contest.target.caveats(origin)
     if method.trained_encoder:
         contest.notes.append(f"{method.label} trained its encoder, so the features of its controls were shaped for it.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.leakage import require_chosen_encoder
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.encoder import NETWORKS, Encoder
@@ -15,13 +16,14 @@ from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.controls import heads_and_controls
 from hypmetric.experiments.evaluation.findings import Findings
+from hypmetric.experiments.evaluation.incremental import ALWAYS, Course, read_by_image
 from hypmetric.experiments.evaluation.lineup import Lineup
 from hypmetric.experiments.evaluation.methods import NamedPath, ScoredMethod, field_for, trained_methods
-from hypmetric.experiments.evaluation.naming import label_of, possible_rows
+from hypmetric.experiments.evaluation.naming import label_of, of_control, possible_rows
 from hypmetric.experiments.evaluation.quoted import quoted_rows
 from hypmetric.experiments.evaluation.retrieval import retrieval_rows
 from hypmetric.experiments.evaluation.rivals import further_methods
-from hypmetric.experiments.evaluation.setting import Setting
+from hypmetric.experiments.evaluation.setting import INCREMENTAL, Setting
 from hypmetric.experiments.evaluation.targets import Target, short_names
 from hypmetric.runtime.console import log
 from hypmetric.runtime.devices import describe
@@ -42,6 +44,7 @@ class Request(NamedTuple):
     against: str | None
     published: list[Path]
     retrieval: bool
+    base_classes: int | None
     seed: int
     trust_code: bool
     trust_data: bool
@@ -56,8 +59,8 @@ class Planned(NamedTuple):
     notes: list[str]
 
 
-def _lone_encoder(request: Request, targets: list[Target]) -> Encoder:
-    if all(target.corpus.holds_features for target in targets):
+def _lone_encoder(request: Request, corpora: list[Corpus]) -> Encoder:
+    if all(corpus.holds_features for corpus in corpora):
         return encoder_request("identity", {}).build()
     untrained = request.encoder in NETWORKS and request.encoder != "identity"
     require(not untrained, f"{request.encoder} has no published weights. Give a run that pretrained it as --model.")
@@ -75,7 +78,7 @@ def _plan(request: Request, places: dict[str, DataSettings], notes: list[str]) -
     origins = [method.origin for method in methods if method.origin]
     targets = [Target(name, place, request.seed, origins) for name, place in places.items()]
     if request.encoder is not None or not request.model:
-        methods.append(ScoredMethod(_lone_encoder(request, targets)))
+        methods.append(ScoredMethod(_lone_encoder(request, [target.corpus for target in targets])))
     plan = []
     for target, ways, shots in product(targets, dict.fromkeys(request.ways), dict.fromkeys(request.shots)):
         caveats: list[str] = []
@@ -105,6 +108,38 @@ def _measure(planned: Planned, request: Request, device: torch.device, findings:
         findings.retrievals += retrieval_rows(contest, scores)
 
 
+def _over_episodes(request: Request, places: dict[str, DataSettings], device: torch.device, findings: Findings) -> None:
+    plan = _plan(request, places, findings.notes)
+    if request.against is not None:
+        rows = [row for planned in plan for row in possible_rows(planned.field, request.methods.names)]
+        request = request._replace(against=label_of(request.against, rows))
+    for planned in plan:
+        _measure(planned, request, device, findings)
+
+
+def _over_sessions(request: Request, places: dict[str, DataSettings], device: torch.device, findings: Findings) -> None:
+    """Score the incremental protocol. Every course is drawn before any image is encoded."""
+    sets, courses = {name: read_by_image(place, request.seed) for name, place in places.items()}, []
+    for name, ways, shots in product(sets, dict.fromkeys(request.ways), dict.fromkeys(request.shots)):
+        setting, found = Setting(name, ways, shots, INCREMENTAL), sets[name].corpus.found
+        findings.notes += [f"{name}: {note}" for note in (*found.said, *found.notes)]
+        try:
+            courses.append(Course(sets[name], setting, request.base_classes))
+        except InputError as error:
+            findings.notes.append(f"{setting} is left out. {error}")
+    if not courses:
+        return
+    method = ScoredMethod(_lone_encoder(request, [course.data.corpus for course in courses]))
+    rows = [of_control(name, method) for name in (*ALWAYS, *request.methods.names)]
+    against = request.against and label_of(request.against, rows)
+    for course in courses:
+        log.info("Scoring %s.", course.setting)
+        for tested, scores in course.scores(method, request.methods, device):
+            findings.warnings += tested.leaks(method)
+            findings.add(tested, scores, against)
+        findings.notes += course.notes
+
+
 def evaluate(request: Request, device: torch.device) -> Findings:
     """Score every setting."""
     if request.encoder is None and not request.model:
@@ -113,12 +148,8 @@ def evaluate(request: Request, device: torch.device) -> Findings:
     names = short_names(request.data)
     findings = Findings(quoted_rows(request.published, names))
     log.info("Device: %s.", describe(device))
-    plan = _plan(request, dict(zip(names, request.data, strict=True)), findings.notes)
-    if request.against is not None:
-        rows = [row for planned in plan for row in possible_rows(planned.field, request.methods.names)]
-        request = request._replace(against=label_of(request.against, rows))
-    for planned in plan:
-        _measure(planned, request, device, findings)
+    score = _over_sessions if request.protocol == INCREMENTAL else _over_episodes
+    score(request, dict(zip(names, request.data, strict=True)), device, findings)
     if not findings.rows:
         raise InputError(f"Nothing could be scored. {findings.said[-1]}")
     return findings

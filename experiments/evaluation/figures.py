@@ -1,5 +1,7 @@
 """What an evaluation measures of each head beside its accuracy."""
 
+from collections.abc import Sequence
+from statistics import fmean, harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,8 @@ import torch
 from torch import Tensor
 
 from hypmetric.datamodules.episodic import EpisodicData
-from hypmetric.datamodules.protocols import AnyShotData
+from hypmetric.datamodules.modules import Data
+from hypmetric.datamodules.settings import ANY_SHOT
 from hypmetric.heads.batches import NONE
 from hypmetric.scoring.class_noise import class_effects
 from hypmetric.scoring.hierarchy import Hierarchy
@@ -28,6 +31,23 @@ class Bin(NamedTuple):
     queries: int
 
 
+class Growth(NamedTuple):
+    """A head's accuracies after a session, in percent. Each has the name of its column."""
+
+    base: float
+    new: float | None  # The base session has no new classes.
+    harmonic: float | None
+    average: float
+
+    @classmethod
+    def of(cls, is_right: Tensor, is_base: Tensor, earlier: Sequence[float]) -> "Growth":
+        """Take them from two masks of the queries, ``[Q]``, and from the ``earlier`` sessions' accuracies."""
+        hits = 100 * is_right.double()
+        base, new = float(hits[is_base].mean()), None if is_base.all() else float(hits[~is_base].mean())
+        harmonic = None if new is None else harmonic_mean([base, new])
+        return cls(base, new, harmonic, fmean([*earlier, float(hits.mean())]))
+
+
 class Figures(NamedTuple):
     """Those of one head in one setting."""
 
@@ -36,6 +56,7 @@ class Figures(NamedTuple):
     levels: tuple[float, ...]  # and its accuracy at each level above the classes, the coarsest first.
     detection: Detection | None  # In open-set episodes.
     curves: dict[Bin, float]  # Under `any_shot`, its accuracy in each bin.
+    growth: Growth | None = None  # Under `incremental`.
 
 
 def _bins(data: EpisodicData, test: Predictions) -> dict[Bin, Tensor]:
@@ -55,11 +76,11 @@ def _bins(data: EpisodicData, test: Predictions) -> dict[Bin, Tensor]:
     return bins
 
 
-def figures_of(data: EpisodicData, test: Predictions, hierarchy: Hierarchy) -> dict[str, Figures]:
+def figures_of(data: Data, test: Predictions, hierarchy: Hierarchy) -> dict[str, Figures]:
     """Return the figures of each head of a test on this data."""
     by_class, known = data.by_class(test)[1], test.known
     levels = by_level(by_class, hierarchy)[:-1] if hierarchy.is_nested else []
-    bins = _bins(data, test) if isinstance(data, AnyShotData) else {}
+    bins = _bins(data, test) if isinstance(data, EpisodicData) and data.settings.protocol == ANY_SHOT else {}
     found = {}
     for name, answers in by_class.by_head.items():
         is_right = (answers == by_class.labels).double()

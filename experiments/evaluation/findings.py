@@ -9,8 +9,8 @@ from torch import Tensor
 
 from hypmetric.errors import listing
 from hypmetric.experiments.evaluation import captions
-from hypmetric.experiments.evaluation.contest import Contest, HeadScore
-from hypmetric.experiments.evaluation.curves import CurvePoint, curve_pictures, curve_points
+from hypmetric.experiments.evaluation.contest import HeadScore, Tested
+from hypmetric.experiments.evaluation.curves import CurvePoint, curve_pictures, curve_points, session_pictures
 from hypmetric.experiments.evaluation.latex import latex
 from hypmetric.experiments.evaluation.leaders import (
     ACCURACY,
@@ -73,14 +73,14 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, contest: Contest, scores: list[HeadScore], against: str | None) -> None:
+    def add(self, contest: Tested, scores: list[HeadScore], against: str | None) -> None:
         """Add the rows of one setting, with their differences from the row that has the label ``against``."""
         self.notes += contest.notes
         if not scores:
             return
         rows, hits = pooled(contest, scores, against)
         setting = rows[0].setting
-        if contest.query_images < FEW_IMAGES:
+        if contest.query_images < FEW_IMAGES and setting.session is None:
             few = f"{setting} rests on only {contest.images} distinct images, however many episodes are drawn."
             self.notes.append(f"{few} The intervals of gains and differences hold for those very images alone.")
         if against is not None and against not in hits:
@@ -103,6 +103,8 @@ class Findings:
         entries: dict[tuple[Setting, bool, str], list[tuple[Row, Difference]]] = {}
         for place, behind in enumerate(self.behind):
             row = rows[place]
+            if row.session is not None and row.setting._replace(session=row.session + 1) in self.hits:
+                continue  # The last session decides.
             entries.setdefault((row.setting, row.transductive, ACCURACY), []).append((row, behind))
             if self.behind_in_auroc:
                 by_auroc = row.by_auroc(), self.behind_in_auroc[place]
@@ -119,7 +121,8 @@ class Findings:
             columns = {label: (100 * shares).tolist() for label, shares in hits.items()}
             for episode in range(len(next(iter(hits.values())))):
                 accuracies = (columns[label][episode] if label in hits else None for label in labels)
-                yield [setting.dataset, setting.ways, setting.shots, episode, *accuracies]
+                session = [] if setting.session is None else [setting.session]
+                yield [setting.dataset, setting.ways, setting.shots, episode, *accuracies, *session]
 
     def write(self, folder: Path, runs: Sequence[Path]) -> None:
         """Write the ``FILES``. What is measured holds no absolute path, and what is quoted stays as it was given."""
@@ -129,6 +132,7 @@ class Findings:
         labels = list(dict.fromkeys(row.head for row in self.rows))
         notes, warnings = with_relative_paths([self.said, list(dict.fromkeys(self.warnings))], folder)
         header = ["dataset", "ways", "shots", "episode", *with_relative_paths(labels, folder)]
+        header += [] if rows[0].session is None else ["session"]
         files = {
             "table.csv": _table(rows),
             "table.tex": latex(rows, retrievals, notes, warnings),
@@ -144,7 +148,10 @@ class Findings:
         leaders = leaders_table(list(races.values()))
         standings = [standings_table(name, race) for name, race in races.items()]
         plots = chain.from_iterable(
-            chain(margins(f"{name}_margins", race), curve_pictures(name, race, curves)) for name, race in races.items()
+            chain(
+                margins(f"{name}_margins", race), curve_pictures(name, race, curves), session_pictures(name, race, rows)
+            )
+            for name, race in races.items()
         )
         layout = [Section(["leaders"]), *(Section([name, f"{name}_*"], race.title) for name, race in races.items())]
         layout.append(Section(["data_*"], "All figures"))

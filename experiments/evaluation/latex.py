@@ -84,7 +84,7 @@ def _by_settings(rows: list[Row], cell: Cell, caption: list[str]) -> list[str]:
 
 
 def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list[str]) -> Iterator[str]:
-    """Yield the accuracies, any AUROCs, the paired differences, and the quoted figures of other settings."""
+    """Yield the accuracies, any AUROCs or harmonic means, the paired differences, and other quoted figures."""
     dagger = rf"$^\dagger${captions.QUOTED}"
     measured = [row for row in rows if not row.quoted]
     settings = {row.setting for row in measured}
@@ -102,6 +102,11 @@ def _of_one_kind(rows: list[Row], kind: str, against: Row | None, warnings: list
         caption = [kind, r"AUROC (\%) of finding the queries of unknown classes, with 95\% intervals."]
         caption += ["The best is in bold.", *map(latex_text, warnings)]
         yield from _by_settings(by_auroc, partial(_accuracy, among=by_auroc), caption)
+    if by_harmonic := [row.by_harmonic_mean() for row in measured if row.harmonic is not None]:
+        caption = [r"The harmonic mean (\%) of the accuracies on base and on new classes. The best is in bold."]
+        yield from _by_settings(
+            by_harmonic, partial(_accuracy, among=by_harmonic), caption + list(map(latex_text, warnings))
+        )
     if against and (compared := [row for row in rows if row.against]):
         what = f"Accuracy minus that of {against.title}, in points, with paired 95% intervals"
         sentences = [

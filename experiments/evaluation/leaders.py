@@ -104,7 +104,7 @@ def leaders_table(races: list[Race]) -> Table:
             cells[-1] += [row.shown, -found.points, found.ci95, _noise(found)]
     measures = " or ".join(dict.fromkeys(race.measure for race in races))
     header = ["setting", "leader", f"{measures} (%)", "next", "margin (points)", "± paired", "that is"]
-    caption = f"The margin is paired on the same episodes, and ± is its 95% interval.{_about_noise(races)}"
+    caption = f"The margin is paired on the same queries, and ± is its 95% interval.{_about_noise(races)}"
     return Table("leaders", "Leaders", caption, header, cells)
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from hypmetric.datamodules.settings import ANY_SHOT
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import listing, require
@@ -78,6 +79,7 @@ class TrainedFor(NamedTuple):
     data: str
     ways: int
     shots: int
+    any_shot: bool
 
 
 def named_model(argument: str) -> NamedPath:
@@ -140,7 +142,9 @@ def _provenance(path: Path, origin: Origin) -> Provenance:
 
 def _trained_for(origin: Origin) -> TrainedFor:
     settings = origin.settings if origin.task.kind == "episodic" else None
-    return TrainedFor(origin.name, settings.ways if settings else 0, settings.shots if settings else 0)
+    if settings is None:
+        return TrainedFor(origin.name, 0, 0, False)
+    return TrainedFor(origin.name, settings.ways, settings.shots, settings.protocol == ANY_SHOT)
 
 
 def _labels(runs: list[Provenance], groups: Sequence[tuple[str, TrainedFor | None]]) -> list[str]:
@@ -191,11 +195,14 @@ def _nearest(runs: list[ScoredMethod], target: Target, wanted: Setting, notes: l
     trained = [(run, _trained_for(run.origin)) for run in runs if run.origin]
 
     def remoteness(run: ScoredMethod, setting: TrainedFor) -> tuple[int, ...]:
-        return run.origin not in target.cuts, not setting.shots, abs(setting.shots - shots), abs(setting.ways - ways)
+        other_protocol = setting.any_shot != (wanted.protocol == ANY_SHOT)
+        other_shape = (0, 0) if setting.any_shot else (abs(setting.shots - shots), abs(setting.ways - ways))
+        return run.origin not in target.cuts, not setting.shots, other_protocol, *other_shape
 
     first, best = min(trained, key=lambda pair: remoteness(*pair))
     if any(remoteness(first, best)):
         shape = f", {best.ways}-way {best.shots}-shot" if best.shots else ""
+        shape = ", any ways and shots" if best.any_shot else shape
         lacks = f"{first.name} has no run for {wanted}"
         notes.append(f"{lacks}, so the one for {best.data}{shape} is scored there.")
     return [run for run, setting in trained if setting == best]

@@ -8,8 +8,12 @@ from hypmetric.experiments.evaluation.rows import Row
 from hypmetric.experiments.reports.tables import LEVELS, SEVERITY, Cell, Table
 
 
+def _tested(rows: list[Row]) -> str:
+    return "episodes" if rows[0].session is None else "after"
+
+
 def _measured(name: str, title: str, rows: list[Row], against: Row | None) -> Table:
-    header = ["head", "episodes", "accuracy (%)", "±", "runs", "s.d. over runs", "gain (points)", "± gain", "over"]
+    header = ["head", _tested(rows), "accuracy (%)", "±", "runs", "s.d. over runs", "gain (points)", "± gain", "over"]
     header += ["tuned on", "images"]
     caption = ["± is the 95% interval."]
     if any(row.gain is not None for row in rows):
@@ -40,9 +44,17 @@ def _open_set(name: str, title: str, rows: list[Row]) -> Table:
     return Table(f"{name}_open_set", f"{title}, unknown classes", captions.OPEN_SET, header, cells, folded_after=0)
 
 
+def _sessions(name: str, title: str, rows: list[Row]) -> Table:
+    header = ["head", "after", "accuracy (%)", "base (%)", "new (%)", "harmonic mean (%)", "average (%)"]
+    cells: list[list[Cell]] = [
+        [row.shown, row.setting.shape, row.accuracy, row.base, row.new, row.harmonic, row.average] for row in rows
+    ]
+    return Table(f"{name}_sessions", f"{title}, base and new classes", captions.SESSIONS, header, cells, folded_after=0)
+
+
 def _classes_and_cost(name: str, title: str, rows: list[Row]) -> Table:
-    header = ["head", "episodes", "accuracy (%)", "± classes", "gain (points)", "± classes, gain"]
-    header += ["parameters", "ms an episode"]
+    header = ["head", _tested(rows), "accuracy (%)", "± classes", "gain (points)", "± classes, gain"]
+    header += ["parameters", "ms an episode" if rows[0].session is None else "ms a session's test"]
     cells: list[list[Cell]] = []
     for row in rows:
         cells.append([row.shown, row.setting.shape, row.accuracy, row.ci95_classes, row.gain, row.gain_ci95_classes])
@@ -52,7 +64,7 @@ def _classes_and_cost(name: str, title: str, rows: list[Row]) -> Table:
 
 
 def _in_the_tree(name: str, title: str, rows: list[Row]) -> Table:
-    header = ["head", "episodes", "severity", *(f"level {number} (%)" for number in range(len(rows[0].levels)))]
+    header = ["head", _tested(rows), "severity", *(f"level {number} (%)" for number in range(len(rows[0].levels)))]
     cells: list[list[Cell]] = [[row.shown, row.setting.shape, row.severity, *row.levels] for row in rows]
     return Table(f"{name}_tree", f"{title}, in the class tree", f"{SEVERITY} {LEVELS}", header, cells, folded_after=0)
 
@@ -86,6 +98,8 @@ def tables(rows: list[Row], retrievals: list[Retrieval]) -> Iterator[Table]:
                 yield _measured(name, title + uneven, measured, captions.reference(rows))
                 if measured[0].auroc is not None:
                     yield _open_set(name, title, measured)
+                if measured[0].session is not None:
+                    yield _sessions(name, title, measured)
                 yield _classes_and_cost(name, title, measured)
             nested = [row for row in measured if row.levels]
             if nested:

@@ -1,8 +1,8 @@
 """The rows that ``--methods`` adds: heads of the table, tuned as the controls are, and ours in its learned space."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,12 +13,15 @@ from hypmetric.experiments.evaluation.contest import SUPPORT, Contest, Entry, He
 from hypmetric.experiments.evaluation.lineup import ADAPTIVE, OURS, Lineup
 from hypmetric.experiments.evaluation.methods import ScoredMethod
 from hypmetric.experiments.evaluation.naming import in_learned_space, of_control
+from hypmetric.experiments.evaluation.support_sets import TOGETHER, changed_one_by_one, into_space_of
 from hypmetric.heads.base import Head
+from hypmetric.heads.batches import Episodes
+from hypmetric.heads.support_shaped import SupportShapedHead
 from hypmetric.models.model import Controls
 from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.console import log
 from hypmetric.scoring.probes import embeddings
-from hypmetric.selection.controls import tune_controls
+from hypmetric.selection.controls import tune_controls, with_few_episodes
 from hypmetric.selection.making import asks_about_classes, build_head, method_of, options_to_try
 from hypmetric.selection.own_controls import class_path_of
 from hypmetric.selection.table import HEADS, Method
@@ -129,15 +132,23 @@ class _Rivals:
         return contest.score(method, entries, preparing)
 
 
+@torch.no_grad()
 def _in_learned_space(contest: Contest, run: ScoredMethod, rival: str | None) -> list[HeadScore]:
     """Score our transductive head in this run's space. A ``rival`` there shows how much the space alone earns."""
     assert run.origin is not None
-    trained, width = run.origin.task.head.to(contest.device), run.origin.task.settings.embedding_dim
+    trained, width = run.origin.task.head.to(contest.device).eval(), run.origin.task.settings.embedding_dim
 
-    @torch.no_grad()
-    def mapped(features: Tensor) -> Tensor:
+    to_learned_space = partial(embeddings, trained)
+
+    def mapped(features: Tensor, step: Callable[[Tensor], Tensor]) -> Tensor:
         prepared = (trained.preparation(some.to(contest.device)) for some in features.split(ROWS))
-        return torch.cat([embeddings(trained, points).cpu() for points in prepared])
+        return torch.cat([step(points).cpu() for points in prepared])
+
+    def in_space(batch: Episodes, together: int = TOGETHER) -> Iterable[Episodes]:
+        if not isinstance(trained, SupportShapedHead):
+            return [batch._replace(inputs=mapped(batch.inputs, to_learned_space))]
+        embedded = batch._replace(inputs=mapped(batch.inputs, trained.to_own_space))
+        return changed_one_by_one(embedded, into_space_of(trained), together)
 
     fold = contest.validation(run)
     if fold is None:
@@ -146,7 +157,10 @@ def _in_learned_space(contest: Contest, run: ScoredMethod, rival: str | None) ->
             "nothing: it has its defaults",
         )
     else:  # The steps of preparation that the run has pinned are part of its space, so none is pinned again.
-        fold = Fold(mapped(fold.features), fold.labels, fold.held_out._replace(inputs=mapped(fold.held_out.inputs)))
+        held_out = with_few_episodes(fold).held_out
+        assert isinstance(held_out, Episodes)
+        (episodes,) = in_space(held_out, together=len(held_out.ids))
+        fold = Fold(mapped(fold.features, to_learned_space), fold.labels, episodes)
         tuned = tune_controls([OURS, rival] if rival else [OURS], asdict(ModelSettings()), fold, {}, contest.device)
         heads = Controls(tuned, None, fold.features.shape[1], {}).heads()
         tuned_on = contest.tuned_on(run)
@@ -154,7 +168,7 @@ def _in_learned_space(contest: Contest, run: ScoredMethod, rival: str | None) ->
         Entry(name, head, in_learned_space(name, run), tuned_on, Role.OURS if name == OURS else Role.ASIDE, True)
         for name, head in heads.items()
     ]
-    return contest.score(run, entries, lambda batch: [batch._replace(inputs=mapped(batch.inputs))])
+    return contest.score(run, entries, in_space)
 
 
 def further_methods(

@@ -1,13 +1,13 @@
 """Pooling the scores of one setting into the rows of the table."""
 
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hypmetric.datamodules.episodic import STANDARD
-from hypmetric.experiments.evaluation.contest import Contest, HeadScore, Role
+from hypmetric.datamodules.settings import STANDARD
+from hypmetric.experiments.evaluation.contest import HeadScore, Role, Tested
 from hypmetric.experiments.evaluation.naming import Naming
 from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.records.pooling import described, untrained_mark
@@ -64,6 +64,11 @@ class Row(NamedTuple):
     auroc_ci95: float | None = None
     aupr: float | None = None
     precision_at_90: float | None = None
+    session: int | None = None  # Under `incremental`, with 0 for the base session,
+    base: float | None = None  # the accuracy on the base classes' images,
+    new: float | None = None  # that on the later classes',
+    harmonic: float | None = None  # the harmonic mean of the two,
+    average: float | None = None  # and the mean accuracy of the sessions so far.
     severity: float | None = None  # Where there is a class tree, the mean height of its mistakes in that,
     levels: tuple[float, ...] = ()  # and the accuracy at each level above the classes. Each has a column.
 
@@ -74,12 +79,17 @@ class Row(NamedTuple):
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.dataset, self.ways, self.shots, self.protocol)
+        return Setting(self.dataset, self.ways, self.shots, self.protocol, self.session)
 
     def by_auroc(self) -> "Row":
         """Return the row with its AUROC in the place of its accuracy, to be ranked and shown as that is."""
         assert self.auroc is not None
         return self._replace(accuracy=self.auroc, ci95=self.auroc_ci95, spread=None, query_images=None)
+
+    def by_harmonic_mean(self) -> "Row":
+        """Return the row with the harmonic mean in the place of its accuracy, and with no interval."""
+        assert self.harmonic is not None
+        return self._replace(accuracy=self.harmonic, ci95=None, query_images=None)
 
     @property
     def wide_range(self) -> str | None:
@@ -100,7 +110,7 @@ def grouped(scores: list[HeadScore]) -> dict[Naming, list[HeadScore]]:
     return groups
 
 
-def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Tensor) -> Row:
+def _measured(contest: Tested, naming: Naming, runs: list[HeadScore], hits: Tensor) -> Row:
     """Return a row with all that it says of itself."""
     entry, settings = runs[0].entry, contest.data.settings
     low, high = wilson_interval(float(hits.mean()), contest.query_images)
@@ -129,7 +139,7 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         query_images=contest.query_images,
         images_low=100 * low,
         images_high=100 * high,
-        leakage=any(contest.target.leaks(score.method.encoder, score.method.origin) for score in runs),
+        leakage=any(contest.leaks(score.method) for score in runs),
         precision="" if contest.data.holds_features() else method.encoder.precision_on(contest.device),
         options="; ".join(dict.fromkeys(described(score.entry.options or {}) for score in runs)),
         protocol=setting.protocol,
@@ -139,11 +149,18 @@ def _measured(contest: Contest, naming: Naming, runs: list[HeadScore], hits: Ten
         severity=fmean(severities) if severities else None,
         levels=tuple(map(fmean, zip(*(score.figures.levels for score in runs), strict=True))),
     )
+    if runs[0].figures.growth is not None:
+        return row._replace(session=setting.session, episodes=None, queries=None, **_of_a_session(runs[0]))
     detections = [torch.stack(score.figures.detection) for score in runs if score.figures.detection]
     if not detections:
         return row
     (auroc, auroc_ci95), (aupr, _), (at_90, _) = map(interval, torch.stack(detections).mean(0))
     return row._replace(auroc=auroc, auroc_ci95=auroc_ci95, aupr=aupr, precision_at_90=at_90)
+
+
+def _of_a_session(score: HeadScore) -> dict[str, Any]:
+    assert score.figures.growth is not None
+    return score.figures.growth._asdict() | {"ms_per_episode": 1000 * score.seconds}
 
 
 def _class_effects(runs: list[HeadScore]) -> Tensor:
@@ -177,7 +194,7 @@ def behind_the_leader(rows: list[Row], scores: list[HeadScore]) -> dict[str, Dif
     return found
 
 
-def pooled(contest: Contest, scores: list[HeadScore], against: str | None) -> tuple[list[Row], dict[str, Tensor]]:
+def pooled(contest: Tested, scores: list[HeadScore], against: str | None) -> tuple[list[Row], dict[str, Tensor]]:
     """Return the rows, and each row's accuracy in each episode ``[E]``, which is the mean over its runs.
 
     Each row has its difference from the one with the label ``against``, if there is such a row.

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from hypmetric.datamodules.episodic import STANDARD
-from hypmetric.datamodules.protocols import AnyShotData, OpenSetData
+from hypmetric.datamodules.settings import ANY_SHOT, OPEN_SET, STANDARD
 
 USUAL = 5
+INCREMENTAL = "incremental"  # The protocol that has sessions of new classes in the place of episodes.
 
 
 class Setting(NamedTuple):
@@ -15,6 +15,7 @@ class Setting(NamedTuple):
     ways: int | None
     shots: int | None
     protocol: str = STANDARD
+    session: int | None = None  # Under `incremental`, with 0 for the base session.
 
     @property
     def usual_ways(self) -> int:
@@ -29,10 +30,12 @@ class Setting(NamedTuple):
     @property
     def shape(self) -> str:
         """Its episodes in words."""
-        if self.protocol == AnyShotData.protocol:
+        if self.protocol == ANY_SHOT:
             return "any ways and shots"
         fixed = "all classes" if self.ways is None else f"{self.ways}-way {self.shots}-shot"
-        return f"{fixed}, open set" if self.protocol == OpenSetData.protocol else fixed
+        if self.protocol == INCREMENTAL:
+            return f"{fixed} sessions" if self.session is None else f"{fixed}, session {self.session}"
+        return f"{fixed}, open set" if self.protocol == OPEN_SET else fixed
 
     def __str__(self) -> str:
         return f"{self.dataset}, {self.shape}"

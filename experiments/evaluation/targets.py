@@ -12,7 +12,6 @@ from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.leakage import leakage_warning
 from hypmetric.datamodules.modules import where
-from hypmetric.datamodules.protocols import PROTOCOLS
 from hypmetric.datamodules.seen import left_out_note
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
@@ -103,12 +102,13 @@ class Target:
 
     def episodes(self, setting: Setting) -> EpisodicData:
         """Return the test episodes, which are the same for every head."""
-        settings = replace(self.settings, ways=setting.usual_ways, shots=setting.usual_shots, test_seed=self.seed)
-        data = PROTOCOLS[setting.protocol](seed=self.seed, settings=settings, splits=self.splits)
+        shape: dict[str, Any] = {"ways": setting.usual_ways, "shots": setting.usual_shots, "protocol": setting.protocol}
+        settings = replace(self.settings, test_seed=self.seed, **shape)
+        data = EpisodicData(seed=self.seed, settings=settings, splits=self.splits)
         data.setup("test")
         return data
 
-    def for_tuning(self, wanted: DataSettings, kind: type[EpisodicData]) -> EpisodicData | None:
+    def for_tuning(self, wanted: DataSettings) -> EpisodicData | None:
         """Return episodes of this shape from the training and validation images, if any are apart from the test's."""
         if (
             self._cut is None
@@ -116,11 +116,11 @@ class Target:
             and not np.isin(self.corpus.splits, SPLITS[1:]).any()
         ):
             return None
-        settings = replace(self.settings, ways=wanted.ways, shots=wanted.shots, imbalance=wanted.imbalance)
+        settings = self.settings.shaped_like(wanted)
         cut = self._cut or make_splits(self.corpus.copy(), settings, episodic=True)
         tested = self.splits.corpus.positions(self.splits.rows["test"])
         apart = {split: rows[~np.isin(cut.corpus.positions(rows), tested)] for split, rows in cut.rows.items()}
-        return kind(seed=self.seed, settings=settings, splits=replace(cut, rows=apart))
+        return EpisodicData(seed=self.seed, settings=settings, splits=replace(cut, rows=apart))
 
     def leaks(self, encoder: Encoder, origin: Origin | None) -> list[str]:
         """Return a warning for an encoder, and one for a run's head, that was trained on classes of this test."""

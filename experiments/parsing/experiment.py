@@ -219,13 +219,14 @@ class ExperimentCLI(LightningCLI):
         settings, episodic = self.config_init, self.resolved["task"] == "episodic"
         own = {OWN_HEAD: self.classes[HEAD]} if HEAD in self.classes else {}
         settings.model.require_for(self.resolved["task"])
+        settings.data.require_for_a_run()
         head = sample_head(settings.model, episodic, own)
         may_train_encoder = settings.model.train_encoder or bool(self._own_callbacks())
         found = idle_model_settings(
             settings.model, head, episodic, may_train_encoder, [key for key in WHOLE if key in self.resolved]
         )
         dataset = "folder" if "data" in self.classes else settings.data.dataset
-        found |= idle_data_settings(dataset, episodic)
+        found |= idle_data_settings(dataset, episodic, settings.data.protocol)
         if not settings.pretrain.epochs:
             names = [field.name for field in fields(PretrainSettings) if field.name not in ("epochs", "seed")]
             found |= idle("pretrain", names, "pretrain.epochs is 0", "pretrain.epochs")

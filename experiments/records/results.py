@@ -49,6 +49,8 @@ def build_results(
     heads: dict[str, Any] = task.built.heads()
     shape = {key: getattr(data.settings, key) for key in ("ways", "shots", "queries", "imbalance")}
     shape = {key: value for key, value in shape.items() if value}
+    if data.settings.protocol != "standard":
+        shape = {"protocol": data.settings.protocol}
     miner, begun = task.head.miner, task.built.encoder_training
     trained = {"trained_through": task.settings.head, "started_from": begun.started_from} if begun else {}
     spec = asdict(task.encoder.spec)
@@ -131,6 +133,8 @@ def protocol(results: Results) -> str:
     if results["episodes"] is None:
         return f"{results['images']:,} test images of {results['data']['test_classes']} classes"
     shape = results["data"]["episode"]
+    if "protocol" in shape:
+        return f"{results['episodes']:,} test episodes of any ways and shots"
     uneven = f", with Dirichlet({shape['imbalance']:g}) queries" if "imbalance" in shape else ""
     return f"{results['episodes']:,} test episodes, {shape['ways']}-way {shape['shots']}-shot{uneven}"
 

@@ -77,7 +77,7 @@ def _thumbnail(data: Data, row: int) -> str | None:
 def _mistakes(task: HeadTask, data: Data, control: str) -> dict[str, Any]:
     queries, test = data.by_class(task.tested)
     columns = queries, test.labels, test.by_head[task.settings.head], test.by_head[control]
-    rows, truth, predicted, rival = (column.flatten() for column in columns)
+    rows, truth, predicted, rival = (column[test.known] for column in columns)
     names = data.corpus.classes
     wrong = [] if data.holds_features() else mistakes.wrong_images(truth, predicted, rows, names)
     return {

@@ -13,7 +13,7 @@ from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.seen import Records, is_unchanged, record_of, splits_for_testing, splits_for_training
-from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.settings import STANDARD, DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
 from hypmetric.encoders.fingerprint import fingerprint_of
@@ -157,30 +157,28 @@ class Origin:
         """Return the run's data settings with episodes of this shape, if it was trained on episodes of known data."""
         if self.settings is None or self.task.kind != "episodic":
             return None
-        return replace(self.settings, ways=wanted.ways, shots=wanted.shots, imbalance=wanted.imbalance)
+        return self.settings.shaped_like(wanted)
 
-    def data_for(self, wanted: DataSettings, kind: type[EpisodicData]) -> EpisodicData | None:
+    def data_for(self, wanted: DataSettings) -> EpisodicData | None:
         """Return the run's own data with episodes of this shape, if it has any. Data that is gone is an error."""
         shaped = self._shaped(wanted)
         if shaped is None:
             return None
-        return kind(seed=self.config["seed_everything"], settings=shaped, splits=self._splits)
+        return EpisodicData(seed=self.config["seed_everything"], settings=shaped, splits=self._splits)
 
-    def tune_for(
-        self, wanted: DataSettings, device: torch.device, kind: type[EpisodicData] = EpisodicData
-    ) -> list[str]:
+    def tune_for(self, wanted: DataSettings, device: torch.device) -> list[str]:
         """Tune the controls on the origin's validation data for episodes of this shape. Returns any caveat."""
         shaped, model = self._shaped(wanted), self.task.built
         model.head, model.options, model.controls = self._as_stored
         if shaped is None:
             return [f"The controls keep the settings that they were given on {self.name}."]
         try:
-            is_as_tuned = shaped == self.settings and kind is EpisodicData and not model.awaits_controls
-            data = None if is_as_tuned else self.data_for(wanted, kind)
+            is_as_tuned = shaped == self.settings and not model.awaits_controls
+            data = None if is_as_tuned else self.data_for(wanted)
             if data is not None:
                 adapt_to(model, FeatureProvider(data, self.task.encoder, device), self.task.request.own)
         except InputError as error:
-            shape = f"{wanted.ways}-way {wanted.shots}-shot" if kind is EpisodicData else kind.protocol
+            shape = f"{wanted.ways}-way {wanted.shots}-shot" if wanted.protocol == STANDARD else wanted.protocol
             return [f"The controls were not tuned again on {self.name} for {shape} episodes. {error}"]
         return []
 

@@ -11,6 +11,7 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
+  - --model.support_metric=false  # The paper's parts are studied alone.
   - --data.test_episodes=2000
   - --model.threshold=0  # Every query meets the part that is studied.
   - --data.val_episodes=500

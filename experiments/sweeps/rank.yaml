@@ -11,6 +11,7 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
+  - --model.support_metric=false  # The paper's parts are studied alone.
   - --data.test_episodes=1000
   - --data.val_episodes=300
   - --model.threshold=0  # Every query meets the part that is studied.

@@ -11,6 +11,7 @@ command:
   - run
   - cifar_fs_1shot
   - --analysis=false
+  - --model.support_metric=false  # The paper's parts are studied alone.
   - --data.test_episodes=2000
   - --data.val_episodes=500
   - --trainer.max_epochs=6

@@ -20,6 +20,7 @@ from hypmetric.baselines.embedding import EmbeddingHead
 from hypmetric.geometry.products import inner_products
 from hypmetric.geometry.tangent import pairwise_squares
 from hypmetric.heads.base import EPISODES_ONLY
+from hypmetric.heads.scores import Scores
 
 DROPOUT = 0.5  # The share of the attention's output that training drops.
 
@@ -49,6 +50,6 @@ class FEATHead(EmbeddingHead):
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return -self.logit_scale * pairwise_squares(queries, classes)[2]
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
         means = torch.stack([examples.mean(0, keepdim=True) for examples in classes])  # One example a class.
-        return self.compare(queries, self.summarize(means))
+        return Scores(self.compare(queries, self.summarize(means)))

@@ -19,6 +19,7 @@ from hypmetric.baselines.nearest_prototype import CosineHead
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import full_precision, norm
 from hypmetric.heads.base import EPISODES_ONLY
+from hypmetric.heads.scores import Scores
 from hypmetric.heads.support_set import SupportSet
 
 
@@ -40,9 +41,9 @@ class FinetuneHead(CosineHead):
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return self.sharpness * super().compare(queries, classes)
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
         weights = fine_tuned(*SupportSet.of_classes(classes), self.steps, self.step_size, self.sharpness)
-        return self.compare(queries, weights)
+        return Scores(self.compare(queries, weights))
 
 
 @full_precision

@@ -9,7 +9,7 @@ from hypmetric.heads.scores import Scores
 class LearnedClasses(Head):
     """A subclass writes ``compare``, and ignores the summaries that it is handed there."""
 
-    can = Capabilities(episodes=False, new_classes=False)
+    can = Capabilities(episodes=False, new_classes=False, incremental=False)
 
     def summarize(self, support: Tensor) -> Tensor:
         return support[..., 0, :0]

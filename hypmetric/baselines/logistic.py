@@ -40,6 +40,8 @@ class LogisticHead(Head):
     equally, as those of an episode always are.
     """
 
+    can = Head.can._replace(incremental=False)
+
     def __init__(self, inverse_penalty: float = 10.0, balanced: bool = False) -> None:
         super().__init__()
         require(inverse_penalty > 0, "The logistic head's inverse_penalty must be above 0.")
@@ -52,8 +54,8 @@ class LogisticHead(Head):
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return products(queries, classes[..., :-1]) + classes[..., None, :, -1]
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
-        return self.compare(queries, _fit_episodes(*SupportSet.of_classes(classes), self.inverse_penalty))
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        return Scores(self.compare(queries, _fit_episodes(*SupportSet.of_classes(classes), self.inverse_penalty)))
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         # The solver takes many small steps, so it needs larger chunks than the other heads to be efficient.

@@ -17,6 +17,7 @@ as training does.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,30 @@ from hypmetric.runtime import limits
 LAYER = ""  # The last layer's name among the weights. No weight of a network has it.
 
 Weights = dict[str, Tensor]
+
+
+class Episode(NamedTuple):
+    """What an inner loop may know of an episode. Each function gives the logits under some weights."""
+
+    of_support: Callable[[Weights], Tensor]  # → [N, P]
+    of_queries: Callable[[Weights], Tensor]  # → [Q, P]
+    labels: Tensor  # [N], of the support
+
+
+def support_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the cross-entropy of logits ``[..., N, P]`` for labels ``[N]``, summed over the leading episodes.
+
+    All classes weigh the same. In so few steps, a class with more examples would otherwise win every query.
+    """
+    ways = logits.shape[-1]
+    class_weights = 1 / (ways * one_hot(labels, ways).sum(0).to(logits))
+    every_label = labels.expand(logits.shape[:-1]).flatten()
+    return cross_entropy(logits.flatten(0, -2), every_label, class_weights, reduction="sum")
+
+
+def layer_means(weights: Weights) -> Tensor:
+    """Return the mean of each of the ``L`` tensors of weights or of their gradients, ``[L]``."""
+    return torch.stack([weight.mean() for weight in weights.values()])
 
 
 @contextmanager
@@ -62,7 +87,7 @@ class MAML(Head):
         ways: The classes of the episodes that it is trained on. With any other number, the layer starts at zero.
     """
 
-    can = Capabilities(classification=False, transductive=True)
+    can = Capabilities(classification=False, transductive=True, incremental=False)
     needs_images = adapts_encoder = True
 
     def __init__(
@@ -78,29 +103,23 @@ class MAML(Head):
     def _start(self, ways: int) -> Tensor:
         return self.layer if ways == len(self.layer) else self.layer.new_zeros(ways, self.layer.shape[1])
 
-    def inner_loop(self, logits_under: Callable[[Weights], Tensor], weights: Weights, labels: Tensor) -> Weights:
-        """Descend the cross-entropy of the support's logits ``[..., N, P]``, with labels ``[N]`` in each episode.
-
-        All classes weigh the same. In so few steps, a class with more examples would otherwise win every query.
-        """
-        ways = weights[LAYER].shape[-2]
-        class_weights = 1 / (ways * one_hot(labels, ways).sum(0).to(self.layer))
-
-        def loss(weights: Weights) -> Tensor:
-            logits = logits_under(weights)
-            every_label = labels.expand(logits.shape[:-1]).flatten()
-            return cross_entropy(logits.flatten(0, -2), every_label, class_weights, reduction="sum")
-
-        for _ in range(self.steps):
+    def inner_loop(self, loss: Callable[[Weights, int], Tensor], weights: Weights) -> Weights:
+        """Descend a loss, which is a function of the weights and of the step's number."""
+        for step in range(self.steps):
             with torch.set_grad_enabled(torch.is_grad_enabled() and not self.first_order):
-                gradients = grad(loss)(weights)
+                gradients = grad(loss)(weights, step)
             weights = {name: weight - self.step_size * gradients[name] for name, weight in weights.items()}
         return weights
+
+    def adapted(self, start: Weights, episode: Episode) -> Weights:
+        """Return the weights that answer an episode's queries. L2F and MeTAL change this."""
+        return self.inner_loop(lambda weights, _: support_loss(episode.of_support(weights), episode.labels), start)
 
     def _adapted_layer(self, points: Tensor, labels: Tensor, ways: int) -> Tensor:
         """Run the inner loop on the layer alone: prepared features ``[..., N, n]`` → ``[..., P, n + 1]``."""
         start = {LAYER: self._start(ways).expand(*points.shape[:-2], -1, -1)}
-        return self.inner_loop(lambda weights: self.compare(points, weights[LAYER]), start, labels)[LAYER]
+        layer = self.inner_loop(lambda weights, _: support_loss(self.compare(points, weights[LAYER]), labels), start)
+        return layer[LAYER]
 
     def summarize(self, support: Tensor) -> Tensor:
         ways, shots = support.shape[-3:-1]
@@ -125,7 +144,8 @@ class MAML(Head):
         with batch_statistics(network, tracked=False):
             if self.adapts_encoder:
                 start: Weights = {**dict(network.named_parameters()), LAYER: self._start(ways)}
-                weights = self.inner_loop(partial(self._logits, network, shown), start, labels)
+                of_support, of_queries = (partial(self._logits, network, images) for images in (shown, asked))
+                weights = self.adapted(start, Episode(of_support, of_queries, labels))
             else:
                 weights = {
                     LAYER: self._adapted_layer(self.to_own_space(self.preparation(network(shown))), labels, ways)

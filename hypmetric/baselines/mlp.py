@@ -16,7 +16,7 @@ EPOCHS, BATCH, LEAST_STEPS = 12, 256, 100
 class MLPHead(Head):
     """ReLU units between the features and the classes, trained with AdamW when the classes are fitted."""
 
-    can = Capabilities(episodes=False)
+    can = Capabilities(episodes=False, incremental=False)
     hidden: Tensor  # [width, n + 1], each unit's weights and bias
 
     def __init__(self, dropout: float = 0.2, width: int = 512) -> None:

@@ -19,6 +19,7 @@ from hypmetric.errors import require
 from hypmetric.geometry.numerics import full_precision
 from hypmetric.heads.base import EPISODES_ONLY, Head
 from hypmetric.heads.prototypes import products
+from hypmetric.heads.scores import Scores
 from hypmetric.heads.support_set import SupportSet
 
 
@@ -38,8 +39,8 @@ class RidgeHead(Head):
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor:
         return products(queries, classes)
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
-        return self.compare(queries, ridge_weights(*SupportSet.of_classes(classes), self.penalty))
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        return Scores(self.compare(queries, ridge_weights(*SupportSet.of_classes(classes), self.penalty)))
 
 
 @full_precision

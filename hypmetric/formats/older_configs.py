@@ -9,7 +9,9 @@ UNSTATED = {
     "data.test_seed": None,  # Since format 4.
     "data.allow_overlap": True,
     "data.allow_ambiguous": True,
+    "data.protocol": "standard",
     "model.scheduler_interval": "epoch",
+    "model.support_metric": False,
 }
 TRUST_DATA = "test a run of an earlier version although it cannot tell which of these images it was trained on"
 RENAMED_HEADS = {"protonet": "hyp_protonet", "protonet_control": "hyp_protonet_control"}

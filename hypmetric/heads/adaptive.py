@@ -1,7 +1,7 @@
 """The paper's head: the fixed distance for easy queries, and a generated geometry for hard ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -143,35 +143,39 @@ class AdaptiveHead(Head):
     def _trains_on_all(self, mine: bool) -> bool:
         return self.training and torch.is_grad_enabled() and not (mine and self.miner.threshold)
 
+    def _plan(self, mine: bool) -> type[batching.Dense]:
+        return batching.Dense if self._trains_on_all(mine) else batching.Blocked
+
     def against(self, prototypes: Tensor, mine: bool = True, plan: type[batching.Dense] = batching.Blocked) -> Scorer:
         """Return a function that scores embedded queries ``[Q, n]`` against one set of prototypes ``[P, K, n]``."""
         pairs = plan(self.distance, prototypes, None if self.training else self.shortlist)
         return lambda queries: self._run(pairs.fixed(queries), partial(pairs.adapt, queries), mine)
 
+    def _against_stored(self, mine: bool, plan: type[batching.Dense]) -> Scorer:
+        return self.against(self.prototypes, mine, plan)
+
     def _classify(self, points: Tensor, mine: bool = True) -> Scores:
-        plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
-        return self.against(self.prototypes, mine, plan)(points)
+        return self._against_stored(mine, self._plan(mine))(points)
 
     def _scorer(self, traceable: bool) -> Scorer:
-        return self.against(self.prototypes, plan=batching.Dense if traceable else batching.Blocked)
+        return self._against_stored(True, batching.Dense if traceable else batching.Blocked)
 
     def remoteness(self, traceable: bool = False) -> Callable[[Tensor], Tensor]:
         """Measure every query's adapted distances. Those of easy and hard queries could not be compared."""
-        score = self.against(self.prototypes, mine=False, plan=batching.Dense if traceable else batching.Blocked)
+        score = self._against_stored(False, batching.Dense if traceable else batching.Blocked)
         return lambda points: -score(self.to_own_space(points)).logits.amax(-1) * self.log_temperature[1].exp()
 
     def compare(self, queries: Tensor, classes: Tensor) -> Scores:
         if queries.dim() == classes.dim() == 2:
             return self.against(classes[:, None])(queries)
-        fixed = self.distance.fixed(queries, classes)
-        index = torch.arange(queries[..., 0].numel(), device=queries.device).view(queries.shape[:-1])
-        index, classes = index.expand(fixed.shape[:-1]), classes.expand(*fixed.shape[:-2], -1, -1)
-        pairs = batching.Tabled(self.distance, queries.flatten(0, -2), index.flatten(0, -2), classes.flatten(0, -3))
-        return self._run(fixed[..., None], pairs.adapt)
+        pairs = batching.Tabled.of_points(self.distance, queries, classes)
+        return self._run(self.distance.fixed(queries, classes)[..., None], pairs.adapt)
 
     def against_support(self, queries: Tensor, support: Tensor, mine: bool = True) -> Scores:
-        plan = batching.Dense if self._trains_on_all(mine) else batching.Blocked
-        return self.against(self._shifted(self.summarize(support)), mine, plan)(queries)
+        return self.against(self._shifted(self.summarize(support)), mine, self._plan(mine))(queries)
+
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        return self.against(self._summaries_of(classes)[:, None], mine, self._plan(mine))(queries)
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         classes = torch.cat([self._midpoints(examples) for examples in chunks.gathered(points, support)[0]])
@@ -240,8 +244,12 @@ class AdaptiveHead(Head):
         ]
 
     def bias_classes(self, cosines: Tensor) -> None:
-        if self.preparation.steps is not None and self.preparation.steps.normalize:
-            self.classes = self.classes * (1 + cosines[:, None])  # Further out than the queries is further from all.
+        self.classes = self._biased(self.classes, cosines)
+
+    def _biased(self, prototypes: Tensor, cosines: Tensor) -> Tensor:
+        """Where all queries have one norm, a prototype that is further out than they are is further from them all."""
+        is_on_a_sphere = self.preparation.steps is not None and self.preparation.steps.normalize
+        return prototypes * (1 + cosines[:, None]) if is_on_a_sphere else prototypes
 
     def for_new_classes(self) -> Self:
         head = super().for_new_classes()

@@ -14,6 +14,8 @@ So all the work is on an episode's matrix of cosines, and a step costs the same 
 come before queries in these tensors, because softmax is faster when the short dimension is not the last.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,8 +24,9 @@ from torch import Tensor
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision
 from hypmetric.heads.adaptive import AdaptiveHead
-from hypmetric.heads.scores import Scores
+from hypmetric.heads.scores import Scores, joined
 from hypmetric.heads.support_set import SupportSet
+from hypmetric.heads.support_shaped import SupportShapedHead, adaptive_head
 from hypmetric.heads.whole_support import TransductiveHead
 
 NEIGHBOURS = 6
@@ -47,7 +50,8 @@ class AdaptiveTransductiveHead(TransductiveHead):
         shared_projection: With this or ``shared_map``, the head owns an ``AdaptiveHead``. Training then trains that
             one, with no refinement, and evaluation refines in its learned space. With neither there are no weights.
         shared_map: The width of that head's shared map.
-        **adaptive: The other arguments of that ``AdaptiveHead``.
+        **adaptive: The other arguments of that ``AdaptiveHead``. With ``support_metric``, the space is also shaped
+            by each support set.
     """
 
     def __init__(
@@ -69,16 +73,29 @@ class AdaptiveTransductiveHead(TransductiveHead):
         self.sharpness, self.shrinking, self.smoothing = sharpness, shrinking, smoothing
         self.tolerance, self.steps = tolerance, steps
         space: dict[str, Any] = {"shared_projection": shared_projection, "shared_map": shared_map}
-        self.inductive = AdaptiveHead(dim, **space, **adaptive) if any(space.values()) else None
+        self.inductive = adaptive_head(dim, **space, **adaptive) if any(space.values()) else None
 
     def embed(self, points: Tensor) -> Tensor:
         if self.inductive is None:
             return points
-        return self.inductive.embed(points) if self._learner() else self._turned(points)
+        return self.inductive.embed(points) if self._learner() or self._shaper() else self._turned(points)
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
-        learner = self._learner()
-        return learner.compare(queries, learner.summarize(classes)) if learner else super().compare(queries, classes)
+        learner, shaper = self._learner(), self._shaper()
+        if learner is not None:
+            return learner.compare(queries, learner.summarize(classes))
+        if shaper is not None:
+            classes, queries, _ = shaper.placed_evenly(classes, queries)
+        return super().compare(queries, classes)
+
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        learner, shaper = self._learner(), self._shaper()
+        if learner is not None:
+            return learner.against_uneven(queries, classes, mine)
+        if shaper is not None:
+            shaping, classes = shaper.shaped_by(classes)
+            queries = shaper.placed(queries, shaping)
+        return super().against_uneven(queries, classes)
 
     def answer(self, queries: Tensor, support: SupportSet) -> Scores:
         """Return log-probabilities ``[..., Q, P]`` for queries ``[..., Q, n]``.
@@ -110,6 +127,18 @@ class AdaptiveTransductiveHead(TransductiveHead):
         """Return the adaptive head if it is being trained, for it then answers alone."""
         return self.inductive if self.training and torch.is_grad_enabled() else None
 
+    def _shaper(self) -> SupportShapedHead | None:
+        """Return the adaptive head if each support set shapes its space."""
+        if not isinstance(self.inductive, SupportShapedHead):
+            return None
+        steps = self.preparation.steps  # That head prepares nothing, but asks what was done.
+        self.inductive.preparation.steps = replace(steps, blocks=()) if steps and self.embedding_dim_map else steps
+        return self.inductive
+
+    def in_learned_space(self, points: Tensor) -> Tensor:
+        shaper = self._shaper()
+        return points if shaper is None else shaper.in_learned_space(points)
+
     @full_precision
     def _turned(self, points: Tensor) -> Tensor:
         assert self.inductive is not None
@@ -120,10 +149,13 @@ class AdaptiveTransductiveHead(TransductiveHead):
         return self.inductive is not None or self.embedding_dim_map is not None
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
-        learner = self._learner()
+        learner, shaper = self._learner(), self._shaper()
         if learner is not None:
             return learner._episodes(points, support, queries, mine)
-        return super()._episodes(points, support, queries, mine)
+        if shaper is None:
+            return super()._episodes(points, support, queries, mine)
+        episodes = shaper.placed_in_chunks(points, support, queries)
+        return joined(self._in_full_precision(some.queries, *SupportSet.even(some.support)) for some in episodes)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [] if self.inductive is None else self.inductive.parameter_groups()

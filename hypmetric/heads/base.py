@@ -32,6 +32,7 @@ class Capabilities(NamedTuple):
         export: It can be written as ONNX and as a ``torch.export`` program.
         classification: It can summarise each class alone, store the summaries, and classify among them.
         transductive: Its answer for a query depends on the other queries of the episode.
+        incremental: It can add classes to the stored ones without their examples, by ``add_classes``.
     """
 
     episodes: bool = True
@@ -39,9 +40,11 @@ class Capabilities(NamedTuple):
     export: bool = True
     classification: bool = True
     transductive: bool = False
+    incremental: bool = True
 
 
-EPISODES_ONLY = Capabilities(export=False, classification=False)  # For a head that needs the whole support set at once.
+# For a head that needs the whole support set at once.
+EPISODES_ONLY = Capabilities(export=False, classification=False, incremental=False)
 
 Images = Callable[[Tensor], Tensor]  # Positions in a batch [B] → normalised images [B, 3, H, W].
 Scorer = Callable[[Tensor], Scores]  # Prepared queries [Q, n] → their scores against the stored classes.
@@ -99,6 +102,7 @@ class Head(Fitted, ABC):
     needs_images = False  # Whether it runs the encoder on each episode, in `on_images`.
     embeds_itself: bool | None = None  # Whether `embed` is the head's own to call. `None` is yet to be found out.
     fixed_ways: int | None = None  # The ways of its training episodes, if its weights fit only so many.
+    needs_fixed_ways = False  # Whether it cannot even score episodes of other ways.
     classes: Tensor
     miner: Miner | None  # Tells hard queries from easy ones, in a head that treats them differently.
     embedding_dim_map: EmbeddingMap | None  # The linear map of `model.embedding_dim`, which comes before `embed`.
@@ -181,6 +185,14 @@ class Head(Fitted, ABC):
         self._fit_classes(self.to_own_space(points), labels)
         return self
 
+    @torch.no_grad()
+    def add_classes(self, points: Tensor, labels: Tensor) -> Self:
+        """Store further classes after the present ones, whose examples are gone. The arguments are as above."""
+        earlier = self.classes
+        self.store_summaries(self.beside_stored_classes(points), labels)
+        self.classes = torch.cat([earlier, self.classes])
+        return self
+
     def remoteness(self, traceable: bool = False) -> Callable[[Tensor], Tensor]:
         """Return a function from prepared features ``[Q, n]`` to their distance from the nearest class, ``[Q]``.
 
@@ -217,9 +229,10 @@ class Head(Fitted, ABC):
         """Score queries ``[Q, d]`` against all training classes, given by a few examples each, ``[P, S, d]``."""
         return self.scores(queries, self.summarize(support))
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
-        """Return the logits ``[Q, P]`` of queries ``[Q, d]`` against classes ``[S, d]`` that differ in ``S``."""
-        return self.scores(queries[None], self._summaries_of(classes)[None]).logits[0]
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        """Score queries ``[Q, d]`` against classes of examples ``[S, d]`` that differ in ``S``."""
+        scores = self.scores(queries[None], self._summaries_of(classes)[None])
+        return Scores._make(None if field is None else field[0] for field in scores)
 
     def _episodes(self, points: Tensor, support: Tensor, queries: Tensor, mine: bool) -> Scores:
         parts = zip(*chunks.gathered(points, support, queries), strict=True)
@@ -233,6 +246,14 @@ class Head(Fitted, ABC):
 
     def _fit_classes(self, points: Tensor, labels: Tensor) -> None:
         require(self.can.classification, f"{type(self).__name__} scores episodes only. Use another head for this.")
+        self.store_summaries(points, labels)
+
+    def beside_stored_classes(self, points: Tensor) -> Tensor:
+        """Move prepared features ``[N, n]`` into the space in which the stored classes were summarised."""
+        return self.to_own_space(points)
+
+    def store_summaries(self, points: Tensor, labels: Tensor) -> None:
+        """Replace the stored classes by those of points ``[N, d]`` of that space, with labels ``0 … P-1``."""
         self.classes = self._summaries_of(points[rows] for rows in members_of_each_class(labels))
 
     def _summaries_of(self, classes: Iterable[Tensor]) -> Tensor:
@@ -316,6 +337,9 @@ class Head(Fitted, ABC):
         ]
         groups += groups_by_size(self.embedding_dim_map) if self.embedding_dim_map else []
         return [group for group in groups if group["params"]]
+
+    def take_network(self, network: nn.Module) -> None:
+        """Receive the encoder's network if it ``needs_images``, to make any weights whose shape depends on that."""
 
     def take_choices(self, curvature: float, restore_radius: float) -> None:
         """Receive the options that validation chose for the fixed hyperbolic distance."""

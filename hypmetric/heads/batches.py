@@ -1,13 +1,17 @@
 """What passes from the data to a head. ``inputs`` are uint8 images or float32 features."""
 
+import copy
+import math
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hypmetric.heads.base import Head
 from hypmetric.heads.chunks import take
-from hypmetric.heads.scores import Scores, unknown_scores
+from hypmetric.heads.scores import Scores, joined, unknown_scores
 
 NONE = -1  # As a label, a query of none of the episode's classes. As an index, a place that only pads.
 MOST_TRAINING_SHOTS = 5
@@ -95,16 +99,68 @@ class UnevenEpisodes(Episodes):
         return min(int(counts[counts > 0].median()), MOST_TRAINING_SHOTS)
 
     def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
-        """Return the logits alone, from one episode at a time. A class that only pads is never the best."""
+        """Score one episode at a time, and pad the scores. A class that only pads is never the best."""
         points = head.to_own_space(head.preparation(self.inputs) if points is None else points)
-        logits = points.new_full((*self.queries.shape, self.support.shape[1]), -torch.inf, dtype=torch.float32)
-        logits[..., 0] = 0  # A query that only pads still needs a best class.
         all_shots, all_counts = ((places != NONE).sum(-1).tolist() for places in (self.support, self.queries))
-        for episode, (shots, count) in enumerate(zip(all_shots, all_counts, strict=True)):
-            classes = [take(points, self.support[episode, way, :size]) for way, size in enumerate(shots) if size]
-            queries = take(points, self.queries[episode, :count])
-            logits[episode, :count, : len(classes)] = head.against_uneven(queries, classes)
-        return Scores(logits)
+        episodes = []
+        for support, queries, shots, count in zip(self.support, self.queries, all_shots, all_counts, strict=True):
+            examples = take(points, torch.cat([places[:size] for places, size in zip(support, shots, strict=True)]))
+            classes = examples.split([size for size in shots if size])
+            scores = head.against_uneven(take(points, queries[:count]), classes, mine)
+            episodes.append(_padded(scores, len(queries), len(support)))
+        embeddings = take(points, self.queries.clamp_min(0)) if head.training else None  # Padding takes any point.
+        return joined(episodes)._replace(embeddings=embeddings, class_ids=self.class_ids)
+
+
+def _padded(scores: Scores, queries: int, ways: int) -> Scores:
+    """Pad one episode's scores ``[Q, P]`` to ``[1, queries, ways]``. A query that pads is easy, and finite."""
+    count, classes = scores.logits.shape
+
+    def of_pairs(values: Tensor, for_classes: float, for_queries: float) -> Tensor:
+        wide = pad(values.float(), (0, ways - classes), value=for_classes)
+        return pad(wide, (0, 0, 0, queries - count), value=for_queries)[None]
+
+    return Scores(
+        of_pairs(scores.logits, -math.inf, 0),
+        None if scores.fixed is None else of_pairs(scores.fixed, math.inf, 1),
+        None if scores.hard is None else pad(scores.hard, (0, queries - count))[None],
+        None if scores.curvature is None else of_pairs(scores.curvature, math.nan, math.nan),
+    )
+
+
+def without_padding(batch: "Batch", scores: Scores) -> Iterator[tuple[Scores, Tensor]]:
+    """Yield a batch's scores and labels for a loss. Uneven episodes come one at a time, each as ``[1, Q, P]``."""
+    if not isinstance(batch, UnevenEpisodes):
+        yield scores, batch.labels
+        return
+    all_ways, all_counts = ((places != NONE).sum(-1).tolist() for places in (batch.support[..., 0], batch.queries))
+    for number, (ways, count) in enumerate(zip(all_ways, all_counts, strict=True)):
+        episode, queries, classes = slice(number, number + 1), slice(count), slice(ways)
+        parts: dict[str, tuple[slice, ...]] = dict.fromkeys(
+            ("logits", "fixed", "curvature"), (episode, queries, classes)
+        )
+        parts |= {"hard": (episode, queries), "embeddings": (episode, queries), "class_ids": (episode, classes)}
+        fields = {name: field[parts[name]] for name, field in scores._asdict().items() if field is not None}
+        yield Scores(**fields), batch.labels[episode, queries]
+
+
+class LaterClasses(NamedTuple):
+    """``A`` examples of classes that come after a head's stored ones, and ``Q`` queries of all the classes."""
+
+    inputs: Tensor  # [A + Q, n], the examples first
+    added: Tensor  # [A], the examples' labels, from 0
+    labels: Tensor  # [Q], the queries' labels, in which the later classes follow the stored ones
+    rows: Tensor  # [A + Q], positions in the data set
+
+    def to(self, device: torch.device) -> "LaterClasses":
+        """Return them on that device."""
+        return LaterClasses(*(tensor.to(device) for tensor in self))
+
+    def scored_by(self, head: Head, points: Tensor | None = None, mine: bool = True) -> Scores:
+        """Return the scores ``[Q, P]`` of a copy of the head that has added the classes."""
+        points = head.preparation(self.inputs) if points is None else points
+        examples, queries = points.tensor_split([len(self.added)])
+        return copy.deepcopy(head).add_classes(examples, self.added).classify(queries, mine)
 
 
 Batch = Examples | Episodes

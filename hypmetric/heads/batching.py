@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 
 from hypmetric.heads.chunks import chunk_size, gathered, take
-from hypmetric.heads.distance import Adapted, AdaptiveDistance
+from hypmetric.heads.distance import Adapted, AdaptiveDistance, AsPlaced
 from hypmetric.heads.scalar_form import Terms
 
 BLOCK = 512  # Prototypes at a time, so that many queries share each pass over their factors.
 TABLE = 2**27  # Elements of generated factors held at once: 512 MB.
+
+Distance = AdaptiveDistance | AsPlaced
 
 
 class Dense:
@@ -26,7 +28,7 @@ class Dense:
     With a ``shortlist``, the classes beyond that many nearest ones are infinitely far from a hard query.
     """
 
-    def __init__(self, distance: AdaptiveDistance, prototypes: Tensor, shortlist: int | None) -> None:
+    def __init__(self, distance: Distance, prototypes: Tensor, shortlist: int | None) -> None:
         self.distance, self.shape, self.points = distance, prototypes.shape[:2], prototypes.flatten(0, 1)
         self.terms = distance.terms(self.points, query=False)
         self.shortlist = shortlist if shortlist and shortlist < len(prototypes) else None
@@ -82,10 +84,18 @@ class Blocked(Dense):
 class Tabled(NamedTuple):
     """The plan for episodes. The generator sees each hard image once, however often it is a query."""
 
-    distance: AdaptiveDistance
+    distance: Distance
     points: Tensor  # [U, n]
     queries: Tensor  # [E, Q], indices into the points
     prototypes: Tensor  # [E, P, n]
+
+    @classmethod
+    def of_points(cls, distance: Distance, queries: Tensor, prototypes: Tensor) -> "Tabled":
+        """Take queries ``[..., Q, n]`` and prototypes ``[..., P, n]``, whose leading dimensions broadcast."""
+        episodes = torch.broadcast_shapes(queries.shape[:-2], prototypes.shape[:-2]) or (1,)
+        index = torch.arange(queries[..., 0].numel(), device=queries.device).view(queries.shape[:-1])
+        index, prototypes = index.expand(*episodes, -1), prototypes.expand(*episodes, -1, -1)
+        return cls(distance, queries.flatten(0, -2), index.flatten(0, -2), prototypes.flatten(0, -3))
 
     def fixed(self) -> Tensor:
         """Return the fixed distances ``[E, Q, P, 1]``."""
@@ -99,7 +109,7 @@ class Tabled(NamedTuple):
         """Adapt every query of a few episodes. No shape depends on the data, so the host never waits for a GPU."""
         queries = self.distance.terms(take(self.points, self.queries), query=True)
         pairs = self.distance.between(queries, self.distance.terms(self.prototypes, query=False))
-        return Adapted(*(values[..., None] for values in pairs))
+        return Adapted(*(values.reshape(*fixed.shape, 1) for values in pairs))
 
     def adapt(self, hard: Tensor, fixed: Tensor) -> Adapted:
         """Adapt the queries of the mask ``hard``, which has one entry for each of the ``E·Q``."""
@@ -134,7 +144,7 @@ class Tabled(NamedTuple):
         return _spread(_concatenated(parts), order, len(order))
 
 
-def _rank(distance: AdaptiveDistance) -> int:
+def _rank(distance: Distance) -> int:
     return 1 if distance.projector is None else distance.projector.rank
 
 

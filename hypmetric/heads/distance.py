@@ -50,6 +50,7 @@ class AdaptiveDistance(nn.Module):
         both_points: Whether ``f_a`` and ``f_b`` each see both points of a pair.
         geometry: ``euclidean`` measures ``2|Mx - My|``, the limit as ``c`` → 0.
         swap: Which generator gets the query and the prototype the other way round.
+        turns_first: Whether the shared projection comes before the generators and the fixed distance too.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class AdaptiveDistance(nn.Module):
         both_points: bool = False,
         geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic",
         swap: Literal["none", "projection", "curvature"] = "none",
+        turns_first: bool = False,
     ) -> None:
         super().__init__()
         for name, value, known in (
@@ -83,7 +85,7 @@ class AdaptiveDistance(nn.Module):
         weights = max(projection * rank * (hidden or dim), shared_projection * dim) * dim
         limits.require_at_most("rank × hidden × the feature width, a layer's weights,", weights, limits.HEAD_WEIGHTS)
         self.dim, self.base_curvature, self.residual, self.swap = dim, base_curvature, residual, swap
-        self.hyperbolic = geometry == "hyperbolic"
+        self.hyperbolic, self.turns_first = geometry == "hyperbolic", turns_first
         self.shared = nn.Parameter(torch.zeros(dim, dim)) if shared_projection else None  # Its step from I.
         self.projector = (
             ProjectionGenerator(dim, rank, hidden, residual, symmetric, both_points) if projection else None
@@ -121,17 +123,22 @@ class AdaptiveDistance(nn.Module):
 
     def terms(self, points: Tensor, query: bool) -> Terms:
         """Run the generators on queries or on prototypes, ``[..., N, n]``."""
-        in_ball = expmap0(points, self.base_curvature).to(points.dtype) if self.hyperbolic else points
+        with without_autocast(points.device):
+            turned = self.turned(points.to(torch.promote_types(points.dtype, torch.float32)))
+        return self.terms_at(turned, turned if self.turns_first else points, query)
+
+    def terms_at(self, places: Tensor, seen: Tensor, query: bool) -> Terms:
+        """Return the terms of points at ``places [..., N, n]``, of which the generators have ``seen [..., N, n]``."""
+        in_ball = expmap0(seen, self.base_curvature).to(seen.dtype) if self.hyperbolic else seen
         factors, curvature = Factors(), None
         if self.projector is not None:
             factors = self.projector(in_ball, first=query != (self.swap == "projection"))
         if self.curvature_generator is not None:
             curvature = self.curvature_generator(in_ball, first=query != (self.swap == "curvature"))
         # The generators may run in half precision. The geometry may not.
-        wide = torch.promote_types(points.dtype, torch.float32)
-        a, b, curvature = (None if term is None else term.to(wide) for term in (*factors, curvature))
-        with without_autocast(points.device):
-            return terms_of(self.turned(points.to(wide)), a, b, curvature)
+        a, b, curvature = (None if term is None else term.to(places.dtype) for term in (*factors, curvature))
+        with without_autocast(places.device):
+            return terms_of(places, a, b, curvature)
 
     def turned(self, points: Tensor) -> Tensor:
         """Apply the shared projection to points ``[..., n]``, and give them their norms back."""
@@ -147,11 +154,29 @@ class AdaptiveDistance(nn.Module):
                 c = gap.new_full((), self.base_curvature if self.hyperbolic else 0)
             else:
                 c = self.curvature_generator.curvature(queries.curvature, prototypes.curvature, gap.dtype)
-            return Adapted(self._measure(xx, yy, gap, c), c.expand_as(gap))
+            return Adapted(self.measure(xx, yy, gap, c), c.expand_as(gap))
 
     def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         """Return the distances in the base space, with nothing generated. The shapes are those of ``forward``."""
-        return self._measure(*pairwise_squares(queries, prototypes), self.base_curvature)
+        if self.turns_first:
+            queries, prototypes = self.turned(queries), self.turned(prototypes)
+        return AsPlaced(self).fixed(queries, prototypes)
 
-    def _measure(self, xx: Tensor, yy: Tensor, gap: Tensor, c: Tensor | float) -> Tensor:
+    def measure(self, xx: Tensor, yy: Tensor, gap: Tensor, c: Tensor | float) -> Tensor:
+        """Return the distances of pairs from ``|x|²``, ``|y|²`` and ``|x - y|²``."""
         return distance_from_squares(xx, yy, gap, c) if self.hyperbolic else 2 * safe_sqrt(gap)
+
+
+class AsPlaced:
+    """An ``AdaptiveDistance`` for points that have been moved already, so that its shared projection is left out."""
+
+    def __init__(self, distance: AdaptiveDistance) -> None:
+        self.distance, self.projector, self.between = distance, distance.projector, distance.between
+
+    def terms(self, points: Tensor, query: bool) -> Terms:
+        """As in ``AdaptiveDistance``."""
+        return self.distance.terms_at(points, points, query)
+
+    def fixed(self, queries: Tensor, prototypes: Tensor) -> Tensor:
+        """As in ``AdaptiveDistance``."""
+        return self.distance.measure(*pairwise_squares(queries, prototypes), self.distance.base_curvature)

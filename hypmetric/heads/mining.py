@@ -51,12 +51,14 @@ class Miner(nn.Module):
         """Calibrate to the smallest share that is within one standard error of the best, and return its hits.
 
         That is the rule of Breiman et al. (1984) for taking the cheaper model. The tensors are ``[units, Q]``, for
-        episodes or single images, and hold each query's ambiguity and whether each distance was right.
+        episodes or single images, and hold each query's ambiguity and whether each distance was right. A query that
+        only pads has the ambiguity NaN, and is never right.
         """
-        hits = {s: adapted_hits.where(is_hard(ratios, threshold_for(ratios, s)), fixed_hits) for s in shares}
-        of_units = {share: some.double().mean(-1) for share, some in hits.items()}
+        counted = ~ratios.isnan()
+        hits = {s: adapted_hits.where(is_hard(ratios, threshold_for(ratios[counted], s)), fixed_hits) for s in shares}
+        of_units = {share: some.double().sum(-1) / counted.sum(-1) for share, some in hits.items()}
         best = max(of_units.values(), key=lambda some: float(some.mean()))
         enough = best.mean() - best.std(correction=0) / len(best) ** 0.5
         chosen = min(share for share in shares if of_units[share].mean() >= enough)
-        self.calibrate(ratios, chosen)
+        self.calibrate(ratios[counted], chosen)
         return hits[chosen]

@@ -122,13 +122,7 @@ class FeaturePreparation(Fitted):
         return self
 
     def _centred(self, x: Tensor, steps: Preparation) -> Tensor:
-        if not steps.centre:
-            return x
-        if not steps.blocks:
-            return x - self.mean
-        widths, weights = zip(*steps.blocks, strict=True)
-        blocks = (x - self.mean).split(list(widths), -1)
-        return torch.cat([block * (weight / norm(block)) for block, weight in zip(blocks, weights, strict=True)], -1)
+        return with_block_norms(x - self.mean, steps.blocks) if steps.centre else x
 
     def forward(self, x: Tensor) -> Tensor:
         if self.steps is None:
@@ -138,6 +132,15 @@ class FeaturePreparation(Fitted):
             if self.steps.whiten:
                 x = whitened(x, self.whitening)
             return x * (self.gain / norm(x) if self.steps.normalize else self.gain)
+
+
+def with_block_norms(x: Tensor, blocks: Blocks) -> Tensor:
+    """Bring each of the ``blocks`` of features ``[..., n]`` to the norm that is its weight."""
+    if not blocks:
+        return x
+    widths, weights = zip(*blocks, strict=True)
+    parts = zip(x.split(list(widths), -1), weights, strict=True)
+    return torch.cat([part * (weight / norm(part)) for part, weight in parts], -1)
 
 
 def in_parts(change: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:

@@ -34,11 +34,11 @@ def midpoints(support: Tensor, c: float | None, restore_radius: float) -> Tensor
     return middle * (1 - restore_radius + restore_radius * length.mean(-2) / norm(middle))
 
 
-def class_biases(labels: Tensor) -> Tensor:
-    """Return how much of a cosine each class gives up for having more examples than another: ``[N]`` labels → ``[P]``.
+def class_biases(shots: Tensor) -> Tensor:
+    """Return how much of a cosine each class gives up for having more examples than another: ``[P]`` shots → ``[P]``.
 
     The mean of many examples has less noise, so it is nearer to the queries of every similar class too. Without this,
     adding examples to one class would draw the others' queries to it. Even classes give up nothing.
     """
-    noise = labels.bincount().rsqrt()
+    noise = shots.rsqrt()
     return CLASS_BIAS * (noise.max() - noise)

@@ -24,15 +24,16 @@ class WholeSupportHead(Head):
         return support
 
     def compare(self, queries: Tensor, classes: Tensor) -> Tensor | Scores:
-        return self._in_full_precision(queries, *SupportSet.even(classes))
+        scores = self._in_full_precision(queries, *SupportSet.even(classes))
+        return scores.logits if scores.unknown is None else scores
 
-    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor]) -> Tensor:
-        answer = self._in_full_precision(queries, *SupportSet.of_classes(classes))
-        return answer.logits if isinstance(answer, Scores) else answer
+    def against_uneven(self, queries: Tensor, classes: Sequence[Tensor], mine: bool = True) -> Scores:
+        return self._in_full_precision(queries, *SupportSet.of_classes(classes))
 
     @full_precision
-    def _in_full_precision(self, queries: Tensor, examples: Tensor, members: Tensor) -> Tensor | Scores:
-        return self.answer(queries, SupportSet(examples, members))
+    def _in_full_precision(self, queries: Tensor, examples: Tensor, members: Tensor) -> Scores:
+        answer = self.answer(queries, SupportSet(examples, members))
+        return answer if isinstance(answer, Scores) else Scores(answer)
 
 
 class TransductiveHead(WholeSupportHead):

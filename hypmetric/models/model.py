@@ -165,6 +165,8 @@ def restored_model(stored: Stored, settings: ModelSettings, own: OwnHeads, encod
     training = _training_classes(stored.get("training_classes"))
     with seeded(0):
         head = settings.build_head(dim, learned, own, stored.get("options"), training)
+        if head.needs_images and encoder is not None:
+            head.take_network(encoder.network)
     if settings.head not in HEADS and stored.get("embeds_itself"):
         head.embeds_itself = True
     try:

@@ -11,7 +11,7 @@ import torch
 from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Episodes, Examples
+from hypmetric.heads.batches import NONE, Episodes, Examples
 from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.preparation import FeaturePreparation, Preparation, preparations_to_try
 from hypmetric.models.settings import ModelSettings
@@ -51,7 +51,8 @@ def _trained_on_a_sample(head: Head, training: Training, settings: ModelSettings
 
 def _likelihood(trial: Trial) -> float:
     """Return the held-out log-likelihood at the best temperature. After so few steps, accuracy is too noisy."""
-    logits, labels = trial.scores.logits.flatten(0, -2).cpu(), trial.labels.flatten().cpu()
+    known = trial.labels != NONE
+    logits, labels = trial.scores.logits[known].cpu(), trial.labels[known].cpu()
     return -fit_logit_scale(logits, labels, Weighting.of(labels))[1]
 
 

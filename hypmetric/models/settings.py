@@ -13,7 +13,7 @@ from hypmetric.heads.losses import Objective
 from hypmetric.heads.preparation import STEPS
 from hypmetric.runtime import limits
 from hypmetric.scoring.hierarchy import TrainingClasses
-from hypmetric.selection.grids import Options
+from hypmetric.selection.grids import EPISODIC_HEAD, Options
 from hypmetric.selection.making import EMBEDDING_DIM, OWN_HEAD, OwnHeads, build_head
 from hypmetric.selection.own_controls import Entry, name_of
 from hypmetric.selection.table import HEADS, hint_for, needs_episodes, require_options
@@ -24,7 +24,7 @@ MINING_KEYS = ("threshold", "hard_share")  # Two ways to set one thing.
 
 # Where each task's default head differs from the paper's. Chosen on the validation data of CIFAR-FS and CIFAR-100.
 TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "episodic": {"rank": 4, "hidden": 64, "shared_projection": True, "lr": 3e-4, "dropout": 0.3},
+    "episodic": EPISODIC_HEAD | {"lr": 3e-4, "dropout": 0.3},
     "classification": {
         "rank": 2,
         "hidden": 64,
@@ -104,6 +104,8 @@ class ModelSettings:
         scheduler_interval: Whether your lr_scheduler steps after each epoch or each step. null tells that from the
             scheduler, and refuses one of which it cannot.
         embedding_dim: Put one trained linear map to this width before the head, and before each control with weights.
+        support_metric: In episodes, measure in a space that each support set shapes, and leave out what was learned
+            where that set is of another domain.
     """
 
     head: str = "adaptive"
@@ -150,6 +152,7 @@ class ModelSettings:
     busemann_penalty: float = 1.0
     scheduler_interval: Literal["epoch", "step"] | None = _may_change(None, "training on")
     embedding_dim: int | None = None
+    support_metric: bool = False
 
     def __post_init__(self) -> None:
         def check(names: str, rule: str, holds: Callable[[float], bool]) -> None:
@@ -228,6 +231,10 @@ class ModelSettings:
         require(
             task != "episodic" or self.shortlist is None,
             "model.shortlist is for classification. Make it null for episodes.",
+        )
+        require(
+            task == "episodic" or not self.support_metric,
+            "model.support_metric is for episodes. Make it false for classification.",
         )
 
     def head_options(self) -> dict[str, Any]:

@@ -18,10 +18,12 @@ def with_more_prototypes(old: Predictor, added: Support) -> Predictor:
         "That model learned its classes from photos that it has not kept. Give them all with --support instead.",
     )
     names, weight = list(map(str, old.classes)), max(round(old.calibration.held_out / len(old.classes)), 1)
-    points = torch.cat([old.head.classes.repeat_interleave(weight, 0), old.head.preparation(added.features)])
+    new_points = old.head.beside_stored_classes(old.head.preparation(added.features))
+    points = torch.cat([old.head.classes.repeat_interleave(weight, 0), new_points])
     labels = [name for name in names for _ in range(weight)] + added.labels
     both = Support(points, labels, [], [], {}, dict(zip(names, old.tree.parents, strict=True)) | added.parents)
-    head = old.head.for_new_classes().fit_classes(points, both.numbers())
+    head = old.head.for_new_classes()
+    head.store_summaries(points, both.numbers())
     for number, name in enumerate(both.classes):
         if name not in added.labels:  # A midpoint of itself would be the same only up to rounding.
             head.classes[number] = old.head.classes[names.index(name)]

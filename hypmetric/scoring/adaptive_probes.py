@@ -27,7 +27,7 @@ def disk(head: AdaptiveHead, queries: Tensor, prototypes: Tensor) -> dict[str, A
     """
     c = head.distance.base_curvature
     anchors, before = in_two_dimensions(head.embedding_space, prototypes, queries)
-    scores = head.compare(queries, prototypes)
+    scores = head.against(prototypes[:, None])(queries)
     assert scores.fixed is not None
     assert scores.hard is not None
     change = (head.distance(queries, prototypes) - scores.fixed) * c**0.5  # In the units of the unit disk.
@@ -76,11 +76,15 @@ def hard_cases(head: AdaptiveHead, prototypes: Tensor, sample: Sample) -> list[d
     ``prototypes [P, K, n]`` are those of the sample's classes. Each case names its ``query`` in the sample.
     """
     cases: dict[str, list[dict[str, Any]]] = {"corrected": [], "spoiled": []}
-    for classes, competing in zip(sample.classes.split(sample.ways), prototypes.split(sample.ways), strict=True):
-        if len(classes) < sample.ways:
-            break
+    for start in range(0, len(sample.classes) - sample.ways + 1, sample.ways):
+        competing = slice(start, start + sample.ways)
+        classes = sample.classes[competing]
         chosen = torch.isin(sample.labels, classes).nonzero()[:, 0]
-        scores = head.against(competing)(head.to_own_space(sample.points[chosen]))
+        queries = head.to_own_space(sample.points[chosen])
+        if sample.support is None:
+            scores = head.against(prototypes[competing])(queries)
+        else:
+            scores = head.against_uneven(queries, head.to_own_space(sample.support[competing]).unbind())
         assert scores.fixed is not None
         fixed, adapted = (-scores.fixed / head.log_temperature[0].exp()).softmax(-1), scores.logits.softmax(-1)
         before, after = (classes[p.argmax(-1)] == sample.labels[chosen] for p in (fixed, adapted))
@@ -106,7 +110,7 @@ def inside_adaptive_head(head: AdaptiveHead, sample: Sample) -> dict[str, Any]:
     if sample.support is None:
         prototypes = head.prototypes[sample.classes]
     else:
-        prototypes = head.summarize(head.to_own_space(sample.support))[:, None]
+        prototypes = head.stand_in_for(head.to_own_space(sample.support))[:, None]
     figures: dict[str, Any] = {"hard_cases": hard_cases(head, prototypes, sample)}
     centres = prototypes.mean(1)  # The figures below show one point for each class.
     if distance.hyperbolic and distance.dim > 2 and len(sample.classes) > 1:

@@ -52,20 +52,20 @@ def summarize(
         "hard_ratio": None,
     }
     if test.hard is not None:
-        summary["hard_ratio"] = float(test.hard.double().mean())
+        summary["hard_ratio"] = float(test.hard[test.known].double().mean())
     if test.fixed is not None and test.hard is not None:
-        hard = test.hard.bool()
+        hard, known = test.hard.bool(), test.known
         right = {"fixed": test.fixed == test.labels, "adapted": test.by_head[head] == test.labels}
         summary["mining"] = {
             group: {kind: 100 * float(hit[mask].double().mean()) if mask.any() else None for kind, hit in right.items()}
-            for group, mask in (("easy", ~hard), ("hard", hard), ("all", hard | ~hard))
+            for group, mask in (("easy", known & ~hard), ("hard", known & hard), ("all", known))
         }
-        found = difference([as_run(hits[head])], [as_run(right["fixed"].double().mean(1))])
+        found = difference([as_run(hits[head])], [as_run(right["fixed"].double().sum(1) / known.sum(1))])
         summary["adaptation"] = {"points": found.points, "ci95": found.ci95}
     if by_class is not None and hierarchy is not None and hierarchy.is_nested:
         summary["levels"] = by_level(by_class, hierarchy)
         for name, answers in by_class.by_head.items():
-            summary["heads"][name]["severity"] = hierarchy.severity(by_class.labels, answers)
+            summary["heads"][name]["severity"] = hierarchy.severity(by_class.labels[test.known], answers[test.known])
     return summary
 
 

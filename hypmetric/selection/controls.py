@@ -19,7 +19,7 @@ from hypmetric.errors import require
 from hypmetric.files.storage import cache_entry, digest
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
-from hypmetric.heads.batches import Episodes, OpenEpisodes, UnevenEpisodes
+from hypmetric.heads.batches import MOST_TRAINING_SHOTS, Episodes, LaterClasses, OpenEpisodes, UnevenEpisodes
 from hypmetric.heads.preparation import Preparation, preparations_to_try
 from hypmetric.heads.uneven_support import why_not_uneven
 from hypmetric.runtime.console import log, progress
@@ -36,12 +36,13 @@ from hypmetric.selection.making import (
 from hypmetric.selection.own_controls import class_path_of
 from hypmetric.selection.search import Candidate, Training, Trial, search
 from hypmetric.selection.table import HEADS, needs_episodes
-from hypmetric.selection.training import Budget, train_on_episodes
+from hypmetric.selection.training import Budget, train_on_episodes, train_whole_budget
 from hypmetric.splits.folds import Fold
 
 SCREENING_SAMPLE = 10_000  # Training features for comparing preparations in classification.
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
 FEW_EPISODES = 400  # Validation episodes for the controls that iterate or train.
+UNEVEN_EPISODES = 40  # For all controls, where each may have twenty times the support of a five-shot one.
 DECIDING_CODE = ("baselines", "geometry", "heads", "models", "selection", "splits")  # What tuning rests on.
 
 
@@ -59,7 +60,8 @@ class Tuned(NamedTuple):
 
 def with_few_episodes(fold: Fold) -> Fold:
     """Return the fold with as many validation episodes as a costly head is tuned on."""
-    return replace(fold, held_out=fold.held_out.first(FEW_EPISODES)) if isinstance(fold.held_out, Episodes) else fold
+    count = UNEVEN_EPISODES if isinstance(fold.held_out, UnevenEpisodes) else FEW_EPISODES
+    return replace(fold, held_out=fold.held_out.first(count)) if isinstance(fold.held_out, Episodes) else fold
 
 
 class _Tuner:
@@ -98,7 +100,7 @@ class _Tuner:
         """Return whether the control iterates or trains, so that it is tuned on fewer episodes."""
         return self.methods[name].head.iterates or self.methods[name].trains
 
-    def _candidate(self, name: str, preparation: Preparation | None, options: Options, rough: bool) -> Candidate:
+    def candidate(self, name: str, preparation: Preparation | None, options: Options, rough: bool) -> Candidate:
         """Return one way to make the control ``name``. A ``rough`` fit serves only to compare preparations."""
         return Candidate(name, preparation, partial(self._make, name, options, rough), options)
 
@@ -107,12 +109,19 @@ class _Tuner:
         with seeded(self.budget.seed if method.trains else 0):
             head = build_head(name, options, self.dim, own=self.own, training=self.fold.training_classes)
             head = head.to(training.features.device)
+            budget = self.budget._replace(steps=min(SCREENING_STEPS, self.budget.steps)) if rough else self.budget
+            if isinstance(held_out, LaterClasses):
+                if head.has_weights:
+                    shots = min(int(held_out.added.bincount().max()), int(training.labels.bincount().median()) - 1)
+                    shots = max(min(shots, MOST_TRAINING_SHOTS), 1)
+                    head = train_whole_budget(head, training, shots, budget, *training_options(name, options))
+                base = training.sample(SCREENING_SAMPLE) if rough else (training.points, training.labels)
+                return head.fit_classes(*base)
             if isinstance(held_out, Episodes):  # Each episode brings its own support set.
                 remedy = "Remove it from model.controls."
                 require(head.can.episodes, f"The {name} control is for classification. {remedy}")
                 if not head.has_weights:
                     return head
-                budget = self.budget._replace(steps=min(SCREENING_STEPS, self.budget.steps)) if rough else self.budget
                 return train_on_episodes(head, training, held_out, budget, *training_options(name, options))
         require(not head.has_weights, needs_episodes(name))
         if rough:
@@ -128,18 +137,18 @@ class _Tuner:
         """Try every preparation for each control, under one set of its options."""
         if len(self.preparations) == 1:
             return dict.fromkeys(options, self.preparations[0])
-        tried = [self._candidate(name, one, options[name], True) for one in self.preparations for name in options]
+        tried = [self.candidate(name, one, options[name], True) for one in self.preparations for name in options]
         if self.settings["power"] is None:  # PT-MAP's paper takes square roots, so all of its kind may.
             roots = [replace(one, power=0.5) for one in self.preparations if one.power != 1 and one.whiten < 0.5]
             names = [name for name in options if self.methods[name].head.can.transductive]
-            tried += [self._candidate(name, one, options[name], True) for one in roots for name in names]
+            tried += [self.candidate(name, one, options[name], True) for one in roots for name in names]
         best = self._search(tried, "Choosing feature preparation")
         return {name: trial.candidate.preparation for name, trial in best.items()}
 
     def _best_options(self, chosen: dict[str, Preparation | None]) -> dict[str, Trial]:
         """Try each control's grid of options, under one preparation."""
         tried = [
-            self._candidate(name, one, options, False) for name, one in chosen.items() for options in self.grids[name]
+            self.candidate(name, one, options, False) for name, one in chosen.items() for options in self.grids[name]
         ]
         return self._search(tried, "Tuning the controls")
 
@@ -154,7 +163,7 @@ class _Tuner:
             for name, trial in self._best_options(moved).items():
                 best[name] = max(best[name], trial, key=self.merit)
         further = [
-            self._candidate(name, trial.candidate.preparation, options, False)
+            self.candidate(name, trial.candidate.preparation, options, False)
             for name, trial in best.items()
             for winner, options in self.methods[name].further
             if winner == trial.candidate.options
@@ -189,6 +198,7 @@ def tune_controls(
 
     The user's own are never cached, as their code may have changed.
     """
+    fold = with_few_episodes(fold) if isinstance(fold.held_out, UnevenEpisodes) else fold
     tuner = _Tuner(names, settings, fold, own, budget or Budget())
     data = data_digest(fold, device)
     folders, found = {}, tuner.set_aside_unfit()
@@ -214,3 +224,13 @@ def tune_controls(
         if name not in HEADS and fold.training_classes is not None and asks_about_classes(own[class_path_of(name)]):
             found[name] = found[name]._replace(training_classes=fold.training_classes._asdict())
     return {name: found[name] for name in names}
+
+
+@torch.no_grad()
+def fitted_anew(
+    name: str, tuned: Tuned, settings: Mapping[str, Any], fold: Fold, own: OwnHeads, budget: Budget
+) -> Head:
+    """Fit a control, with the preparation and the options that were ``tuned``, to this fold's training features."""
+    steps = Preparation(**tuned.state["preparation._extra_state"])
+    candidate = _Tuner([name], settings, fold, own, budget).candidate(name, steps, tuned.options, rough=False)
+    return candidate.fit(Training(steps, fold.features, fold.labels, fold.spectra))

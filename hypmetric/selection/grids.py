@@ -25,10 +25,16 @@ FURTHER_LAYERS = ((LAYERS[0], {"dropout": 0.05, "width": 512}),)  # Where less d
 _RATES_AND_DROPOUTS = ((3e-4, 0.3), (1e-3, 0.3), (1e-4, 0.3), (3e-5, 0.3), (3e-4, 0.0), (3e-4, 0.5), (3e-4, 0.7))
 TRAINING = [{"lr": rate, "dropout": share} for rate, share in _RATES_AND_DROPOUTS]
 
+# Where our head of episodes differs from the paper's. Chosen on the validation classes of CIFAR-FS.
+EPISODIC_HEAD: Options = {"rank": 4, "hidden": 64, "shared_projection": True, "support_metric": True}
+ADAPTIVE = [EPISODIC_HEAD | rates for rates in TRAINING]
+
 # Inductive
 VOTES = [{"sharpness": value} for value in (5.0, 1.0, 2.0, 10.0, 20.0, 50.0)]
 DIRECTIONS = [{"directions": count} for count in (4, 1, 2, 3, 9, 19)]
 RIDGES = [{"penalty": value} for value in (1.0, 0.01, 0.1, 0.3, 3.0, 10.0, 100.0, 1000.0)]
+_PENALTIES_AND_WEIGHTS = ((1.0, 4.0), (0.1, 8.0), (1.0, 8.0), (3.0, 3.0), (3.0, 6.0), (10.0, 2.0), (100.0, 1.0))
+RANPAC = [{"penalty": penalty, "weight": weight} for penalty, weight in _PENALTIES_AND_WEIGHTS]
 FINE_TUNING = [
     {"step_size": size, "sharpness": value} for size in (1e-4, 1e-5, 1e-3, 1e-2) for value in (10.0, 2.0, 30.0)
 ]

@@ -82,7 +82,8 @@ def build_head(
     if name in HEADS:
         if HEADS[name].trains:
             arguments = {key: value for key, value in arguments.items() if key not in OF_TRAINING}
-        head = OwnCode(name, arguments, HEADS[name].head).build(Head, dim=width or dim, classes=classes)  # type: ignore[type-abstract]
+        code = OwnCode(name, arguments, HEADS[name].make or HEADS[name].head)
+        head = code.build(Head, dim=width or dim, classes=classes)  # type: ignore[type-abstract]
         head.embeds_itself = False
     else:
         code = (own or {})[class_path_of(name)]

@@ -68,7 +68,7 @@ class Candidate:
         if self.preparation is not None:
             head.preparation = training.preparation
         if self.class_balanced:
-            head.bias_classes(class_biases(training.labels))
+            head.bias_classes(class_biases(training.labels.bincount()))
         return head
 
 

@@ -17,13 +17,16 @@ from hypmetric.baselines.hnn_plus_plus import UnidirectionalMLR
 from hypmetric.baselines.hyp_kernel import HyperbolicKernelHead
 from hypmetric.baselines.hyp_protonet import HypProtoNet
 from hypmetric.baselines.hyperbolic_mlr import HyperbolicMLR
+from hypmetric.baselines.l2f import L2F
 from hypmetric.baselines.logistic import LogisticHead
 from hypmetric.baselines.mahalanobis import MahalanobisHead
 from hypmetric.baselines.maml import ANIL, MAML
 from hypmetric.baselines.matching import MatchingHead
+from hypmetric.baselines.metal import MeTAL
 from hypmetric.baselines.mlp import MLPHead
 from hypmetric.baselines.nearest_prototype import CosineHead, EuclideanHead, HyperbolicHead, hyperbolic_options
 from hypmetric.baselines.r2d2 import RidgeHead
+from hypmetric.baselines.ranpac import RanPACHead
 from hypmetric.baselines.relation import RelationHead
 from hypmetric.baselines.simpleshot import SimpleShotHead
 from hypmetric.baselines.tadam import TADAMHead
@@ -39,6 +42,7 @@ from hypmetric.errors import listing, require, suggestion
 from hypmetric.heads.adaptive import AdaptiveHead
 from hypmetric.heads.adaptive_transductive import AdaptiveTransductiveHead
 from hypmetric.heads.base import Head
+from hypmetric.heads.support_shaped import adaptive_head
 from hypmetric.runtime import limits
 from hypmetric.scoring.adaptive_probes import inside_adaptive_head
 from hypmetric.scoring.probes import Sample
@@ -61,6 +65,7 @@ class Method(NamedTuple):
         needs_encoder: Whether it means nothing unless the encoder is trained through it. Then it is never a control.
         title: Its name in a paper's table, if that is not the row's.
         figures: A function from the trained head and a test sample to the data of figures that only it has.
+        make: What builds it in the place of ``head``, if an option chooses among several classes.
     """
 
     head: type[Head]
@@ -73,12 +78,14 @@ class Method(NamedTuple):
     needs_encoder: bool = False
     title: str = ""
     figures: Callable[[Any, Sample], dict[str, Any]] | None = None
+    make: Callable[..., Head] | None = None
 
 
 _FIXED_KEYS = ("geometry", "base_curvature", "temperature", "threshold", "shortlist", "loss")
 _ADAPTIVE_KEYS = (
     *("rank", "hidden", "projection", "shared_projection", "shared_map", "residual", "symmetric", "both_points"),
     *("swap", "curvature", "curvature_range", "restore_radius", "learn_prototypes", "prototypes_per_class"),
+    "support_metric",
     *_FIXED_KEYS,
 )
 
@@ -88,8 +95,10 @@ HEADS = {
         "a geometry for each hard pair",
         "the paper",
         _ADAPTIVE_KEYS,
+        grids.ADAPTIVE,
         trains=True,
         figures=inside_adaptive_head,
+        make=adaptive_head,
     ),
     "hyp_protonet": Method(
         HypProtoNet,
@@ -135,6 +144,9 @@ HEADS = {
         title="Mahalanobis",
     ),
     "url": Method(URLHead, "a map trained on the support", "Li et al. 2021", grid=grids.ALIGNING, title="URL"),
+    "ranpac": Method(
+        RanPACHead, "ridge regression on random features", "McDonnell et al. 2023", grid=grids.RANPAC, title="RanPAC"
+    ),
     # Inductive, trained on the base classes
     "relation": Method(
         RelationHead, "a learned comparison", "Sung et al. 2018", grid=grids.TRAINING, trains=True, title="RelationNet"
@@ -175,6 +187,8 @@ HEADS = {
     # Meta-learners, which train the encoder
     "maml": Method(MAML, "gradient steps on all weights", "Finn et al. 2017", needs_encoder=True, title="MAML"),
     "anil": Method(ANIL, "gradient steps on the last layer", "Raghu et al. 2020", needs_encoder=True, title="ANIL"),
+    "l2f": Method(L2F, "MAML from an attenuated start", "Baik et al. 2020", needs_encoder=True, title="L2F"),
+    "metal": Method(MeTAL, "MAML with learned losses", "Baik et al. 2021", needs_encoder=True, title="MeTAL"),
     # Ours, transductive
     "adaptive_transductive": Method(
         AdaptiveTransductiveHead,

@@ -85,6 +85,22 @@ def _episodes_of(head: Head, training: Training, shots: int, budget: Budget, dro
             yield as_episodes(points(support), points(asked), *numbers)
 
 
+def _begin(
+    head: Head, training: Training, shots: int, budget: Budget, lr: float, dropout: float
+) -> tuple[Iterator[Episodes], Optimizer]:
+    if head.embedding_dim_map is not None:
+        head.embedding_dim_map.start_from(training.points, training.labels)
+    optimizer = torch.optim.AdamW(head.trainable_groups(), lr, weight_decay=WEIGHT_DECAY, fused=True)
+    return _episodes_of(head, training, shots, budget, dropout), optimizer
+
+
+def train_whole_budget(head: Head, training: Training, shots: int, budget: Budget, lr: float, dropout: float) -> Head:
+    """Train on episodes of so many shots, and keep the last weights. This needs no classes to validate on."""
+    batches, optimizer = _begin(head, training, shots, budget, lr, dropout)
+    train_head(head, islice(batches, budget.steps), optimizer)
+    return head.requires_grad_(False).eval()
+
+
 def train_on_episodes(
     head: Head, training: Training, held_out: Episodes, budget: Budget, lr: float, dropout: float
 ) -> Head:
@@ -92,10 +108,7 @@ def train_on_episodes(
 
     Those also set the number of shots. The untrained weights are a candidate, as they are in a run.
     """
-    if head.embedding_dim_map is not None:
-        head.embedding_dim_map.start_from(training.points, training.labels)
-    batches = _episodes_of(head, training, held_out.training_shots, budget, dropout)
-    optimizer = torch.optim.AdamW(head.trainable_groups(), lr, weight_decay=WEIGHT_DECAY, fused=True)
+    batches, optimizer = _begin(head, training, held_out.training_shots, budget, lr, dropout)
     held_out_points = training.preparation(held_out.inputs)
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypmetric.heads.batches import Batch, Examples
+from hypmetric.heads.batches import Batch, Examples, LaterClasses
 from hypmetric.heads.preparation import Blocks, FeaturePreparation, Spectra, in_parts
 from hypmetric.scoring.hierarchy import TrainingClasses
 
@@ -22,7 +22,7 @@ class Fold:
 
     features: Tensor  # [N, n]
     labels: Tensor  # [N]
-    held_out: Batch  # Its inputs are features too.
+    held_out: Batch | LaterClasses  # Its inputs are features too.
     blocks: Blocks = ()
     examples: int | None = None  # If the features end in other views of the examples, how many rows come first.
     training_classes: TrainingClasses | None = None  # Those that the labels number, where a head may ask about them.

@@ -1,7 +1,7 @@
 """Building a model from data: encode the images, tune the controls, and prepare the untrained head."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.datamodules.modules import Data
+from hypmetric.datamodules.settings import ANY_SHOT
 from hypmetric.encoders.unfreezing import estimate_batch_norm, is_untrained
 from hypmetric.errors import require
 from hypmetric.heads.base import Head
+from hypmetric.heads.batches import NONE
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import preparations_to_try
 from hypmetric.heads.transduction import mark_if_transductive
+from hypmetric.heads.uneven_support import why_not_uneven
 from hypmetric.models.model import Controls, EncoderTraining, Model
 from hypmetric.models.own_preparation import own_preparation
 from hypmetric.models.settings import ModelSettings
@@ -56,7 +59,11 @@ def model_from_data(features: FeatureProvider, settings: ModelSettings, budget: 
     training = data.training_classes() if OWN_HEAD in own and asks_about_classes(own[OWN_HEAD]) else None
     with seeded(budget.seed):
         head = settings.build_head(features.dim, 0 if data.episodic else len(classes), own, training=training)
+        if head.needs_images:
+            head.take_network(encoder.network)
     require(head.can.episodes or not data.episodic, f"The {settings.head} head cannot score episodes.")
+    if data.settings.protocol == ANY_SHOT:
+        require_uneven({settings.head: head}, features.dim)
     model = Model(encoder, head.to(features.device), settings, features.dim, classes, Calibration(""))
     model.budget, model.training_classes = budget, training
     if encoder.trains:
@@ -116,7 +123,8 @@ def begin_encoder_training(model: Model, features: FeatureProvider) -> None:
     if not model.head.has_weights:
         sample = features.validation_sample().to(model.head.classes.device)
         with evaluating(model.head):
-            logits, labels = sample.scored_by(model.head).logits.flatten(0, -2).cpu(), sample.labels.flatten().cpu()
+            known = sample.labels != NONE
+            logits, labels = sample.scored_by(model.head).logits[known].cpu(), sample.labels[known].cpu()
         begun = begun._replace(logit_scale=fit_logit_scale(logits, labels, Weighting.of(labels))[0])
     model.encoder_training = begun
 
@@ -153,6 +161,14 @@ def require_trainable_on(model: Model, data: Data) -> None:
     require(ways in (None, data.settings.ways), f"The head is built for {ways} ways. {remedy}")
 
 
+def require_uneven(heads: Mapping[str, Head], dim: int) -> None:
+    """Refuse a run of any ways and shots with a head or a control that cannot take those."""
+    for name, head in heads.items():
+        with evaluating(head):
+            reason = why_not_uneven(head, dim)
+        require(reason is None, f"{name} cannot take any_shot episodes: {reason}. Drop it, or data.protocol.")
+
+
 def adapt_to(model: Model, features: FeatureProvider, own: OwnHeads, moving: bool = False) -> None:
     """Get a model ready to score the provider's data, without changing the head's weights.
 
@@ -174,9 +190,10 @@ def adapt_to(model: Model, features: FeatureProvider, own: OwnHeads, moving: boo
         _tune_controls(model, names, features.validation_fold(), key, own)
     if head.miner is not None and share not in (None, head.miner.share):
         with evaluating(head):
-            fixed = data.validation_batch(features).to(device).scored_by(head).fixed
-        if fixed is not None:  # Uneven episodes give only logits, and keep the stored threshold.
-            head.miner.calibrate(ambiguity(fixed), share)
+            batch = data.validation_batch(features).to(device)
+            fixed = batch.scored_by(head).fixed
+        assert fixed is not None
+        head.miner.calibrate(ambiguity(fixed)[batch.labels != NONE], share)
 
 
 def _donors(model: Model, episodic: bool) -> list[str]:

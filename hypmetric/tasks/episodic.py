@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from hypmetric.heads.batches import Episodes
+from hypmetric.heads.batches import NONE, Episodes
 from hypmetric.tasks.head_task import HeadTask
 
 
@@ -24,9 +24,10 @@ class EpisodicTask(HeadTask):
     def predict_step(self, batch: Episodes, batch_idx: int) -> dict[str, Tensor]:
         """Return for each query its episode, its row, a support row of the predicted class, and the probability."""
         ways, probabilities = self.best_classes(batch)
-        return {
-            "episode": batch.ids[:, None].expand_as(batch.queries).flatten(),
-            "row": batch.rows[batch.queries].flatten(),
-            "like": batch.rows[batch.support[..., 0].gather(1, ways)].flatten(),
-            "probability": probabilities.flatten(),
+        columns = {
+            "episode": batch.ids[:, None].expand_as(batch.queries),
+            "row": batch.rows[batch.queries],
+            "like": batch.rows[batch.support[..., 0].gather(1, ways)],
+            "probability": probabilities,
         }
+        return {name: column[batch.queries != NONE] for name, column in columns.items()}

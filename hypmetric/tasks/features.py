@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from hypmetric.datamodules.corpus import Corpus
-from hypmetric.datamodules.episodic import STANDARD, EpisodicData
 from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
+from hypmetric.datamodules.settings import STANDARD
 from hypmetric.datamodules.splitting import Splits
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import Extractor
@@ -162,7 +162,7 @@ class FeatureProvider:
         if data.splits.only_tests:
             return None
         key = validation_key(self.inputs_hash, data.episodic, asdict(data.settings), data.seed)
-        return digest(key, data.protocol) if isinstance(data, EpisodicData) and data.protocol != STANDARD else key
+        return key if data.settings.protocol == STANDARD else digest(key, data.settings.protocol)
 
     def validation_fold(self) -> Fold:
         """Return the training and the validation features. No test data is among them."""

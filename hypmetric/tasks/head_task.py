@@ -15,11 +15,12 @@ from hypmetric.callbacks.weight_averaging import BuildModelFirst, ValidateAverag
 from hypmetric.datamodules.leakage import leakage_warning, trained_on
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.seen import remembered
+from hypmetric.datamodules.settings import ANY_SHOT
 from hypmetric.encoders.build import seen_in_pretraining
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError, require
 from hypmetric.formats.older_checkpoints import upgraded_weights
-from hypmetric.heads.batches import Batch
+from hypmetric.heads.batches import Batch, without_padding
 from hypmetric.heads.dropout import feature_dropout
 from hypmetric.heads.scores import Scores
 from hypmetric.models.settings import TASK_DEFAULTS, ModelSettings
@@ -153,6 +154,7 @@ class HeadTask(RestorableTask):
         """Build the model if there is none, and get it ready for the Trainer's data. Doing so twice changes nothing."""
         data, fitting, is_new = self.data, self.trainer.state.fn == "fit", self.model is None
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
+        data.settings.require_for_a_run()
         if fitting:
             trainer_settings.require_right_way_up(callbacks)
         if is_new:
@@ -169,6 +171,8 @@ class HeadTask(RestorableTask):
         if fitting:
             self._plan_training(data)
         building.adapt_to(self.built, features, self.request.own, moving=fitting and self.encoder.trains)
+        if data.settings.protocol == ANY_SHOT:
+            building.require_uneven(self.built.heads(), self.built.dim)
         self._warn_of_leakage()
 
     def _keep_seen_images_apart(self, data: Data, learns: bool) -> None:
@@ -269,7 +273,8 @@ class HeadTask(RestorableTask):
             scores = encoder_training.scores_from_images(self.built, self.settings, batch, from_features)
         else:
             scores = from_features(self._encoded(batch).inputs)
-        loss = self._losses.watched(self, self.settings.objective(self.head, scores, batch.labels))
+        losses = [self.settings.objective(self.head, *part) for part in without_padding(batch, scores)]
+        loss = self._losses.watched(self, torch.stack(losses).mean())
         if trains_encoder and not loss.requires_grad:
             encoder_training.require_learning(self.encoder, self.trainer, self.settings.head)
         if trains_encoder and self.trainer.world_size > 1:

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from hypmetric.heads.batches import Batch
+from hypmetric.heads.batches import NONE, Batch
+from hypmetric.heads.scores import Scores
 from hypmetric.models.model import Model
 from hypmetric.scoring.collecting import Outcomes
 from hypmetric.scoring.outcomes import inner_gradients_allowed, predicted
@@ -32,22 +33,23 @@ class Validation:
             scores = self.features.scores(head, batch, mine=self._miner is None)
         correct = predicted(scores) == batch.labels
         if self._miner is None:
-            self._outcomes.update(batch.ids, [correct])
+            self._outcomes.update(batch.ids, [correct, batch.labels != NONE])
             return step_outputs(head, scores, batch.labels)
         both = BothWays.of(scores, batch.labels)
-        self._outcomes.update(batch.ids, [correct, both.fixed_correct, both.ambiguity])
+        self._outcomes.update(batch.ids, [correct, both.counted, both.fixed_correct, both.ambiguity])
         self._waiting.append(both)
         return {}
 
     def finish(self) -> dict[str, float]:
         """Return the ``accuracy`` and its ``ci95``."""
-        hits, *for_mining = self._outcomes.collect()
+        hits, counted, *for_mining = self._outcomes.collect()
         if self._miner is not None:
             (fixed_hits, ambiguities), share = for_mining, self.model.settings.hard_share
-            hits = self._miner.choose(ambiguities, fixed_hits, hits, HARD_SHARES if share is None else [share])
+            shares = HARD_SHARES if share is None else [share]
+            hits = self._miner.choose(ambiguities.where(counted > 0, torch.nan), fixed_hits, hits, shares)
         if self.tunes:
             self._calibrate()
-        return accuracy(hits.mean(-1))
+        return accuracy(hits.sum(-1) / counted.sum(-1))
 
     def waiting_outputs(self) -> Outputs:
         """Return the outputs of all the batches that have waited, under the threshold that ``finish`` has chosen."""
@@ -60,7 +62,9 @@ class Validation:
     def _calibrate(self) -> None:
         head = self.model.head
         with inner_gradients_allowed(self.features.validation_sample().to(head.classes.device)) as sample:
-            scores, labels = self.features.scores(head, sample), sample.labels.flatten().cpu()
+            scores, known = self.features.scores(head, sample), sample.labels != NONE
+        labels = sample.labels[known].cpu()
+        scores = Scores(scores.logits[known], None if scores.fixed is None else scores.fixed[known])
         found = calibrate("", scores, labels, Weighting.of(labels))
         untested = sorted(set(range(scores.logits.shape[-1])) - set(labels.tolist()))
         self.model.calibration = replace(found, untested=tuple(untested))

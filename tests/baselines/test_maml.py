@@ -1,14 +1,17 @@
-"""MAML and ANIL against a plain inner loop on a copy of the network."""
+"""MAML, ANIL, L2F and MeTAL against a plain inner loop on a copy of the network."""
 
 import copy
 
 import pytest
 import torch
+from conftest import EPISODES, results_of, table_of
 from torch import nn
 from torch.nn.functional import batch_norm, conv2d, cross_entropy
 from torch.testing import assert_close
 
+from hypmetric.baselines.l2f import L2F
 from hypmetric.baselines.maml import ANIL, MAML
+from hypmetric.baselines.metal import MeTAL
 
 WAYS, SHOTS, DIM, STEPS, STEP_SIZE = 3, 2, 8, 3, 0.2
 SHOWN = torch.arange(WAYS).repeat_interleave(SHOTS)
@@ -17,7 +20,9 @@ SHOWN = torch.arange(WAYS).repeat_interleave(SHOTS)
 def episode(kind, **options):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 2, 3, bias=False), nn.BatchNorm2d(2), nn.Tanh(), nn.Flatten()).double().eval()
-    head = kind(DIM, STEPS, STEP_SIZE, ways=WAYS, **options).double()
+    head = kind(DIM, STEPS, STEP_SIZE, ways=WAYS, **options)
+    head.take_network(network)
+    head.double()
     head.layer.data.normal_(std=0.2)
     images, support, queries = torch.randn(22, 3, 4, 4).double(), torch.arange(12), 12 + torch.arange(10)
     return head, network, images, support.view(2, WAYS, SHOTS), queries.view(2, 5)
@@ -57,7 +62,83 @@ def test_answers_and_outer_gradients_are_those_of_a_plain_loop(kind, moving, fir
     )
 
 
-@pytest.mark.parametrize("kind", [MAML, ANIL])
+def plain_l2f(head, weights, shown, asked):
+    gradients = torch.autograd.grad(cross_entropy(plain_logits(weights, shown), SHOWN), weights)
+    factors = head.attenuator(torch.stack([gradient.mean() for gradient in gradients]))
+    return plain_episode([f * w for f, w in zip(factors, weights, strict=True)], shown, asked, range(4), True)
+
+
+def plain_learned_loss(loss, states, of_episode):
+    generated = loss.adapter(of_episode) * loss.gates
+    w1, b1, w2, b2 = (w * (1 + generated[at]) + generated[4 + at] for at, w in enumerate(loss.network.parameters()))
+    return ((states @ w1.T + b1).relu() @ w2.T + b2).mean()
+
+
+def plain_metal(head, weights, shown, asked):
+    def scaled(values):
+        return (values - values.mean()) / values.std()
+
+    for of_support, of_queries in zip(head.support_losses, head.query_losses, strict=True):
+        logits, guesses, means = plain_logits(weights, shown), plain_logits(weights, asked), [w.mean() for w in weights]
+        loss = cross_entropy(logits, SHOWN)
+        task = torch.stack([loss, *means])
+        examples = torch.stack(
+            [torch.cat([task, row, torch.eye(WAYS)[y]]) for row, y in zip(logits, SHOWN, strict=True)]
+        )
+        entropies = torch.distributions.Categorical(logits=guesses).entropy()
+        queries = scaled(
+            torch.stack([torch.stack([*means, *row, -h]) for row, h in zip(guesses, entropies, strict=True)])
+        )
+        loss = loss + plain_learned_loss(of_support, scaled(examples), scaled(task))
+        loss = loss + plain_learned_loss(of_queries, queries, queries.mean(0))
+        gradients = torch.autograd.grad(loss, weights, create_graph=True)
+        weights = [w - STEP_SIZE * g for w, g in zip(weights, gradients, strict=True)]
+    return plain_logits(weights, asked)
+
+
+@pytest.mark.parametrize(("kind", "plain"), [(L2F, plain_l2f), (MeTAL, plain_metal)])
+def test_the_changed_inner_loops_are_those_of_plain_ones(kind, plain):
+    head, network, images, support, queries = episode(kind)
+    for name, gates in head.named_parameters():
+        if name.endswith("gates"):
+            gates.data.normal_()
+    ours = head.on_images(network, images.__getitem__, support[:1], queries[:1]).logits[0]
+    expected = plain(head, [*network.parameters(), head.layer], images[support[0].flatten()], images[queries[0]])
+    assert_close(ours, expected)
+    weights, labels = [*network.parameters(), *head.parameters()], torch.arange(5) % WAYS
+    losses = (cross_entropy(logits, labels) for logits in (ours, expected))
+    assert_close(*(torch.autograd.grad(loss, weights, materialize_grads=True) for loss in losses))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["l2f", "metal"])
+def test_a_run_keeps_the_weights_of_its_inner_loop(cli, name):
+    network = [
+        "--encoder.name=lenet",
+        "--encoder.pretrained=false",
+        "--model.train_encoder=true",
+        "--data.train_images=20",
+    ]
+    head = [f"--model.head={name}", "--model.head.init_args.steps=1", "--model.controls=[cosine]"]
+    cli("run", *EPISODES, *network, *head, "--trainer.max_epochs=1", "--run_dir=run")
+    cli(
+        "evaluate",
+        "digits",
+        "--model=run",
+        "--ways",
+        "5",
+        "3",
+        "--shots=1",
+        "--queries=5",
+        "--episodes=9",
+        "--output=out",
+    )
+    found = {row["ways"]: float(row["accuracy"]) for row in table_of("out/table.csv") if row["head"] == name}
+    assert found["5"] == pytest.approx(results_of("run")["heads"][name]["accuracy"], abs=1e-3)
+    assert ("3" in found) == (name == "l2f")
+
+
+@pytest.mark.parametrize("kind", [MAML, ANIL, L2F, MeTAL])
 def test_a_frozen_network_adapts_in_a_test_and_is_left_as_it_was(kind):
     head, network, images, support, queries = episode(kind)
     head.eval()

@@ -36,20 +36,23 @@ def test_uneven_classes_are_scored_as_even_ones_are(name):
     one = head(name, **{"tim": {"steps": 20}, "alpha_tim": {"steps": 20}, "matching": {"sharpness": 20}}.get(name, {}))
     classes, _, _, queries = episode((3, 3, 3, 3))
     embedded = [one.to_own_space(examples) for examples in classes]
-    assert_close(one.against_uneven(one.to_own_space(queries), embedded), one(torch.stack(classes), queries))
+    assert_close(one.against_uneven(one.to_own_space(queries), embedded).logits, one(torch.stack(classes), queries))
 
     classes, _, _, queries = episode(noise=0.3)
-    logits = one.against_uneven(queries, classes)
+    classes, queries = [one.to_own_space(examples) for examples in classes], one.to_own_space(queries)
+    logits = one.against_uneven(queries, classes).logits
     assert torch.equal(logits.argmax(1), torch.arange(24) % 4)
-    assert_close(one.against_uneven(queries, classes[::-1]).flip(1), logits, atol=1e-4, rtol=1e-4)
+    assert_close(one.against_uneven(queries, classes[::-1]).logits.flip(1), logits, atol=1e-4, rtol=1e-4)
 
 
 def test_regressions_weigh_uneven_classes_as_scikit_learn_does():
     classes, examples, labels, queries = episode()
     ridge = Ridge(0.3, fit_intercept=False).fit(examples, one_hot(labels), compute_sample_weight("balanced", labels))
-    assert_close(head("r2d2", penalty=0.3).against_uneven(queries, classes), torch.tensor(ridge.predict(queries)))
+    assert_close(
+        head("r2d2", penalty=0.3).against_uneven(queries, classes).logits, torch.tensor(ridge.predict(queries))
+    )
     logistic = LogisticRegression(C=10, class_weight="balanced", tol=1e-9).fit(examples, labels)
-    found = head("logistic").against_uneven(queries, classes).softmax(1)
+    found = head("logistic").against_uneven(queries, classes).logits.softmax(1)
     assert_close(found, torch.tensor(logistic.predict_proba(queries)), atol=2e-3, rtol=0)
 
 
@@ -58,7 +61,7 @@ def test_soft_kmeans_counts_each_classs_own_examples():
     shares = (-3 * torch.cdist(queries, means_of(examples, labels)).square()).softmax(1)
     weights = torch.cat([one_hot(labels), shares]).T
     prototypes = weights @ torch.cat([examples, queries]) / weights.sum(1, keepdim=True)
-    found = head("soft_kmeans", sharpness=3).against_uneven(queries, classes)
+    found = head("soft_kmeans", sharpness=3).against_uneven(queries, classes).logits
     assert_close(found.softmax(1), (-3 * torch.cdist(queries, prototypes).square()).softmax(1))
 
 
@@ -70,7 +73,7 @@ def test_mahalanobis_inverts_each_classs_mixed_covariance(shots):
         share, within = len(own) / (len(own) + 1), own.T.cov() if len(own) > 1 else 0
         precision = (share * within + (1 - share) * examples.T.cov() + 0.02 * torch.eye(12)).inverse()
         expected.append(-((queries - own.mean(0)) @ precision * (queries - own.mean(0))).sum(1))
-    found = head("mahalanobis", regularizer=0.02).against_uneven(queries, classes)
+    found = head("mahalanobis", regularizer=0.02).against_uneven(queries, classes).logits
     assert_close(found, torch.stack(expected, 1), rtol=1e-5, atol=1e-5)
 
 
@@ -87,7 +90,7 @@ def test_url_is_the_descent_of_a_whole_map_and_close_to_adadeltas(optimizer, mis
         steps.zero_grad()
         cross_entropy(logits(examples), labels).backward()
         steps.step()
-    found = head("url", 256).against_uneven(queries, classes)
+    found = head("url", 256).against_uneven(queries, classes).logits
     assert (found - logits(queries)).norm() < missed * (before - logits(queries)).norm()
 
 

@@ -32,9 +32,11 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     flags = [f"--encoder.size={size}", "--encoder.pretrained=false", "--trainer.max_epochs=1"]
     flags += [
         "--trainer.limit_train_batches=2",
-        *(["--model.rank=1"] if experiment.get("model.projection", True) else []),
+        *(["--model.rank=1"] if experiment.get("model.projection", True) and "maml" not in name else []),
     ]
-    flags += [*FEW, "--data.queries=1", "--data.train_queries=1"] if experiment["task"] == "episodic" else []
+    flags += FEW if experiment["task"] == "episodic" else []
+    if experiment["task"] == "episodic" and "data.protocol" not in experiment:
+        flags += ["--data.queries=1", "--data.train_queries=1"]
     if experiment.get("pretrain.epochs"):
         flags += ["--pretrain.epochs=1", "--pretrain.steps_per_epoch=2", "--pretrain.batch_size=8"]
         flags += ["--pretrain.precision=32-true", "--pretrain.lr=1e-4"]
@@ -56,7 +58,9 @@ def test_every_shipped_config_runs(name, cli, tiny_data, monkeypatch):
     results = results_of("run")
     assert results["experiment"] == name
     for head, figures in results["heads"].items():
-        assert re.search(rf"^{head}( \(untrained\))? +{figures['accuracy']:.2f} ±", outcome.out, re.MULTILINE)
+        assert re.search(
+            rf"^{head}( \((untrained|transductive)\))* +{figures['accuracy']:.2f} ±", outcome.out, re.MULTILINE
+        )
     assert ("1 epochs" in results["encoder"]["weights"]) == bool(experiment.get("pretrain.epochs"))
     assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["global_step"] > 0
     shutil.rmtree("run")  # Some of these checkpoints are large.
@@ -115,7 +119,7 @@ def test_training_from_images_agrees_with_the_cache(cli, flags):
 
 
 def test_flags_beat_the_checkpoint_and_the_checkpoint_beats_its_config(cli, refused):
-    cli("run", *EPISODES, "--data.shots=3", "--model.threshold=0", "--run_dir=run")
+    cli("run", *EPISODES, "--data.shots=3", "--model.threshold=0", "--variant=no_support_metric", "--run_dir=run")
     cli("test", "--config=digits", "--ckpt_path=run", "--model.threshold=1", "--run_dir=easy")
     cli("test", "--ckpt_path=run", "--model.hard_share=0.4", "--data.shots=2", "--run_dir=share")
     base, easy, share = map(results_of, ("run", "easy", "share"))

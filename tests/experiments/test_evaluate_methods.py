@@ -152,7 +152,7 @@ def test_all_methods_beside_two_seeds_of_a_run(cli, monkeypatch):
 
 
 def test_the_learned_space_is_that_of_the_arrays(cli, monkeypatch):
-    matrix = fit_and_turn(cli, "run")
+    matrix = fit_and_turn(cli, "run", "--model.support_metric=false")
     cli("arrays", "run", "--output=arrays.npz")
     arrays, task = dict(np.load("arrays.npz")), hypmetric.EpisodicTask.load_from_checkpoint("run").eval()
     data = hypmetric.EpisodicData("digits", queries=5)
@@ -201,7 +201,9 @@ def test_without_validation_data_methods_take_their_defaults(cli):
 
 def test_each_setting_takes_its_own_run_of_a_name(cli, refused):
     for shots in (1, 3):
-        fit_and_turn(cli, f"shots={shots}", f"--data.shots={shots}", "--model.threshold=0")
+        fit_and_turn(
+            cli, f"shots={shots}", f"--data.shots={shots}", f"--seed_everything={shots}", "--model.threshold=0"
+        )
     flags = ["evaluate", "digits", "--shots", 1, 3, 4, *SHAPE]
     cli(*flags, "--model", "A=shots=1", "shots=3")
     apart = [table(shots)[name]["accuracy"] for shots, name in ((1, "A"), (3, "adaptive"), (4, "adaptive"))]

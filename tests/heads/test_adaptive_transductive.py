@@ -125,13 +125,15 @@ def test_as_a_control_it_has_no_weights_and_starts_from_its_defaults():
     assert torch.equal(heads[0](support, queries), heads[1](support, queries))
 
 
-def test_it_learns_the_adaptive_heads_space_and_refines_there():
+@pytest.mark.parametrize("shaped", [False, True])
+def test_it_learns_the_adaptive_heads_space_and_refines_there(shaped):
     points = episodes(UNEVEN, count=1, dim=16)[1][0].float()
     support, queries = torch.randperm(48).view(2, 24).split([6, 18], 1)
     support, labels, trained = support.view(2, 3, 2), torch.randint(3, (2, 18)), {}
+    settings = TASK_DEFAULTS["episodic"] | {"support_metric": shaped}
     for name in ("adaptive", NAME):
         torch.manual_seed(0)
-        head = trained[name] = ModelSettings(head=name, **TASK_DEFAULTS["episodic"]).build_head(16)
+        head = trained[name] = ModelSettings(head=name, **settings).build_head(16)
         head.take_choices(curvature=0.3, restore_radius=0.5)
         optimizer = torch.optim.AdamW([group for group in head.parameter_groups() if group["params"]], lr=0.05)
         for _ in range(3):
@@ -143,7 +145,8 @@ def test_it_learns_the_adaptive_heads_space_and_refines_there():
     assert_close(ours(points[support], points[queries]), adaptive(points[support], points[queries]))
 
     weightless, turned = build_head(NAME, {}, 16), adaptive.distance.turned(points)
-    expected = weightless(turned[support], turned[queries])
+    placed = adaptive.placed_evenly(points[support], points[queries]) if shaped else (turned[support], turned[queries])
+    expected = weightless(*placed[:2])
     assert not torch.allclose(expected, weightless(points[support], points[queries]), atol=0.1)
     assert_close(ours.eval().episodes(points, support, queries).logits, expected)
     assert_close(ours(points[support], points[queries]), expected, atol=1e-4, rtol=1e-4)

@@ -346,7 +346,9 @@ def test_every_head_trains_behind_the_embedding_map(cli, name):
     classifies = name not in HEADS or HEADS[name].head.can.classification
     flags = [*(TREE if classifies else IN_EPISODES), f"--model.head={name}", "--model.embedding_dim=3"]
     cli("run", *flags, "--run_dir=run")
-    assert hypmetric.run_arrays("run", trust_code=True)["embeddings"].shape[1] == (10 if name == "busemann" else 3)
+    assert hypmetric.run_arrays("run", trust_code=True)["embeddings"].shape[1] == {"busemann": 10, "ranpac": 4000}.get(
+        name, 3
+    )
     last = torch.load("run/checkpoints/last.ckpt")["state_dict"]["model.head.embedding_dim_map.weight"]
     assert last.shape == (3, 12)
     assert last.isfinite().all()

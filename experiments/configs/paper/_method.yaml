@@ -4,6 +4,7 @@ model:
   rank: 16
   hidden: null
   shared_projection: false
+  support_metric: false
   restore_radius: 0
   threshold: 0.96
   mine_in_training: true

@@ -13,15 +13,14 @@ from hypmetric.cli.shared_flags import (
     add_trust_flag,
     trusts_code,
 )
-from hypmetric.datamodules.episodic import STANDARD
-from hypmetric.datamodules.protocols import PROTOCOLS, AnyShotData
-from hypmetric.datamodules.settings import DataSettings
+from hypmetric.datamodules.settings import ANY_SHOT, OPEN_SET, STANDARD, DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.evaluating import Request, evaluate, in_flags
 from hypmetric.experiments.evaluation.findings import FILES
-from hypmetric.experiments.evaluation.lineup import lineup
+from hypmetric.experiments.evaluation.lineup import ADAPTIVE, lineup
 from hypmetric.experiments.evaluation.methods import named_model
 from hypmetric.experiments.evaluation.quoted import published_file
+from hypmetric.experiments.evaluation.setting import INCREMENTAL
 from hypmetric.experiments.evaluation.targets import locate
 from hypmetric.files.destinations import require_safe_files
 from hypmetric.readers.column_names import LayoutFlags
@@ -32,12 +31,23 @@ from hypmetric.runtime.process import quiet_lightning
 ANY_SHOT_EPISODES = 600  # As in papers on Meta-Dataset.
 
 
+def _settle_sessions(options: argparse.Namespace) -> None:
+    """Refuse the flags that mean nothing without episodes."""
+    remedy = "Drop --model, and name the --encoder."
+    require(not options.model, f"Under incremental, every head is trained on the base session alone. {remedy}")
+    for flag in ("episodes", "queries", "imbalance", "retrieval"):
+        is_given = getattr(options, flag) is not None and getattr(options, flag) is not False
+        require(not is_given, f"Under incremental, each session is tested on all images so far. Drop --{flag}.")
+    options.shots = options.shots or [5]
+    options.methods = [name for name in options.methods if name != ADAPTIVE]  # It always has a row.
+
+
 def _settle_episodes(options: argparse.Namespace) -> None:
     """Refuse the flags that the protocol leaves no room for, and give the others their defaults."""
     is_even = f"{options.protocol} episodes have the same number of queries of each class. Drop --imbalance."
     require(options.imbalance is None or options.protocol == STANDARD, is_even)
     defaults = {"ways": [5], "shots": [1, 5], "queries": DataSettings.queries, "episodes": DataSettings.test_episodes}
-    if options.protocol == AnyShotData.protocol:
+    if options.protocol == ANY_SHOT:
         for flag in ("ways", "shots", "queries"):
             require(getattr(options, flag) is None, f"any_shot episodes draw their own {flag}. Drop --{flag}.")
         defaults |= {"ways": [None], "shots": [None], "episodes": ANY_SHOT_EPISODES}
@@ -52,10 +62,14 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help="a standard set, NAME=FOLDER for your copy of one, or your own data")
     add("--output", type=Path, required=True, metavar="DIR", help="gets the tables as CSV, as LaTeX and as a page")
-    kinds = "any_shot has Meta-Dataset's varying ways and shots, and open_set has queries of unknown classes too"
-    add("--protocol", choices=PROTOCOLS, default=STANDARD, help=kinds)
-    add("--shots", type=int, nargs="+", help="by default 1 and 5")
+    kinds = (
+        "any_shot has Meta-Dataset's varying ways and shots, open_set has queries of unknown classes too, and "
+        "incremental has base classes and then sessions of new ones"
+    )
+    add("--protocol", choices=(STANDARD, ANY_SHOT, OPEN_SET, INCREMENTAL), default=STANDARD, help=kinds)
+    add("--shots", type=int, nargs="+", help="by default 1 and 5, or 5 under incremental")
     add("--ways", type=int, nargs="+", help="by default 5")
+    add("--base_classes", type=int, metavar="N", help="under incremental; by default 60%% of the classes")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--model", **several, metavar="[NAME=]RUN", help="runs, or folders of them; those of one NAME make one row")
     add("--methods", **several, metavar="NAME", help="further heads, yours too, or inductive, transductive or all")
@@ -78,6 +92,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add_trust_data_flag(add)
     options = parser.parse_args(arguments)
     limits.require_seed("--seed", options.seed)
+    if options.protocol == INCREMENTAL:
+        _settle_sessions(options)
+    else:
+        require(options.base_classes is None, "--base_classes is for --protocol incremental. Drop it.")
     _settle_episodes(options)
     alone = options.encoder is not None or not options.model
     for flag in ("size", "precision"):
@@ -96,7 +114,7 @@ def _data_settings(options: argparse.Namespace) -> DataSettings:
     given = {name: getattr(options, name) for name in (*LayoutFlags._fields, "imbalance")}
     given["allow_overlap"] = options.allow_overlap == "true"
     try:
-        if options.protocol != AnyShotData.protocol:  # This only checks them. Each table has its own.
+        if options.protocol != ANY_SHOT:  # This only checks them. Each table has its own.
             DataSettings(ways=min(options.ways), shots=min(options.shots))
         return DataSettings(queries=options.queries, test_episodes=options.episodes, **given)
     except InputError as error:
