@@ -1,4 +1,4 @@
-# Omniglot | Conv-4 trained by MAML, 5-way 1-shot | 20 min
+# Omniglot | Conv-4 trained by MAML, 5-way 1-shot | 15 min
 extends: omniglot_1shot
 data:
   train_ways: null

@@ -19,7 +19,7 @@ from hypmetric.datamodules.modules import ClassificationData, load_examples
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.datamodules.standard.benchmarks import benchmarks
-from hypmetric.errors import listing, require
+from hypmetric.errors import InputError, listing, require
 from hypmetric.experiments.evaluation.contest import Entry, HeadScore, Role, Tested
 from hypmetric.experiments.evaluation.figures import Growth, figures_of
 from hypmetric.experiments.evaluation.lineup import ADAPTIVE, Lineup
@@ -50,7 +50,10 @@ def _splits_by_image(corpus: Corpus, settings: DataSettings) -> Splits:
     """Return splits that each have images of every class. Of a few-shot set's, a sixth are drawn for the test."""
     benchmark = benchmarks().get(settings.dataset)
     if benchmark is None or not benchmark.class_split:
-        return make_splits(corpus, settings, episodic=False)
+        try:
+            return make_splits(corpus, settings, episodic=False)
+        except InputError as error:  # That remedy is a flag of runs.
+            raise InputError(str(error).replace(", or use --task episodic", "")) from error
     random, assigned = np.random.default_rng(settings.split_seed), np.full(len(corpus), "train")
     for rows in map(random.permutation, by_class(corpus.labels)):
         tested = len(rows) // 6
@@ -128,7 +131,7 @@ class Course:
                 head = build_head(name, options, dim, own=lineup.own, training=classes).eval()
             reason = why_not_incremental(head, dim)
             if reason is None and head.has_weights and int((fold.labels.bincount() > 1).sum()) < 2:
-                reason = "it has no base classes of several images to train on"
+                reason = "tuning needs two classes of several images among the first 60% of the base classes"
             by_reason.setdefault(reason, []).append(name)
         able = by_reason.pop(None)
         self.notes += [f"Left out of the sessions, as {why}: {listing(some, 40)}." for why, some in by_reason.items()]

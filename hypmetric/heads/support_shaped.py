@@ -24,6 +24,7 @@ from hypmetric.heads.scores import Scores, joined
 from hypmetric.heads.shared_map import SharedMap
 from hypmetric.heads.support_metric import SupportMetric, is_at_home, recentred, support_metric
 
+GENERATOR_SHARE = 0.5  # The generator fits the training classes too closely for new ones to follow it all the way.
 BIAS_SHARE = 0.5  # Of `class_biases`. More favours classes of few examples, at a cost in accuracy.
 
 
@@ -76,13 +77,16 @@ class SupportShapedHead(AdaptiveHead):
         super().__init__(dim, classes, turns_first=True, **options)
         self.stored = StoredShaping()
 
+    @property
+    def _is_learning(self) -> bool:
+        return self.training and torch.is_grad_enabled()
+
     # From embedded points to the space of their support set
 
     def _at_home(self, examples: Tensor, means: Tensor) -> Tensor:
         """Training is always at home. So are features that are not centred, since they cannot show another domain."""
         at_home, steps = is_at_home(examples, means), self.preparation.steps
-        is_learning = self.training and torch.is_grad_enabled()
-        return at_home if steps is not None and steps.centre and not is_learning else torch.ones_like(at_home)
+        return at_home if steps is not None and steps.centre and not self._is_learning else torch.ones_like(at_home)
 
     def _turned_if(self, at_home: Tensor, points: Tensor) -> Tensor:
         if eager_on_cpu(points) and not at_home.any():  # On a CPU it is cheap to check first.
@@ -145,12 +149,13 @@ class SupportShapedHead(AdaptiveHead):
     # Algorithm 1 in that space
 
     def _run_if_at_home(self, fixed: Tensor, adapt: Adapt, at_home: Tensor, mine: bool) -> Scores:
-        """Away from home, a hard pair's geometry is left as it is."""
+        """Away from home, a hard pair keeps its fixed distance. At home it goes part of the way to the adapted one."""
+        is_trusted, share = at_home[..., None], 1 if self._is_learning else GENERATOR_SHARE
 
         def trusted(hard: Tensor, to_classes: Tensor) -> Adapted:
-            pairs, trust = adapt(hard & at_home[..., 0], to_classes), at_home[..., None]
-            curvatures = pairs.curvatures.where(trust, self.distance.base_curvature)
-            return Adapted(pairs.distances.where(trust, fixed), curvatures)
+            pairs = adapt(hard & at_home[..., 0], to_classes)
+            distances = fixed.lerp(pairs.distances.to(fixed), share).where(is_trusted, fixed)
+            return Adapted(distances, pairs.curvatures.where(is_trusted, self.distance.base_curvature))
 
         return self._run(fixed, trusted, mine)
 

@@ -161,6 +161,12 @@ def require_trainable_on(model: Model, data: Data) -> None:
     require(ways in (None, data.settings.ways), f"The head is built for {ways} ways. {remedy}")
 
 
+def require_its_ways(head: Head, ways: int) -> None:
+    """Refuse episodes of other ways for a head whose weights fit only its own."""
+    remedy = "Set data.ways to that, or train one with another init_args.ways."
+    require(not head.needs_fixed_ways or ways == head.fixed_ways, f"The head scores {head.fixed_ways} ways. {remedy}")
+
+
 def require_uneven(heads: Mapping[str, Head], dim: int) -> None:
     """Refuse a run of any ways and shots with a head or a control that cannot take those."""
     for name, head in heads.items():

@@ -165,6 +165,7 @@ class HeadTask(RestorableTask):
         self._keep_seen_images_apart(data, learns=fitting or is_new)
         if is_new:
             self._build_model(data)
+        building.require_its_ways(self.head, data.settings.ways)
         features = self.provide_features(data, self.trainer.strategy.root_device)
         building.name_numbered_classes(self.built, features, self.provenance.get("inputs"))
         data.serve(features, self.head.fixed_ways if fitting else None)

@@ -136,6 +136,7 @@ def test_a_run_keeps_the_weights_of_its_inner_loop(cli, name):
     found = {row["ways"]: float(row["accuracy"]) for row in table_of("out/table.csv") if row["head"] == name}
     assert found["5"] == pytest.approx(results_of("run")["heads"][name]["accuracy"], abs=1e-3)
     assert ("3" in found) == (name == "l2f")
+    cli("test", "--ckpt_path=run", "--data.ways=3", "--run_dir=narrow", status=0 if name == "l2f" else 2)
 
 
 @pytest.mark.parametrize("kind", [MAML, ANIL, L2F, MeTAL])

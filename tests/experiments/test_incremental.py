@@ -100,6 +100,7 @@ def test_each_session_has_the_accuracies_of_class_means(cli, data):
         ("--ways=2 --base_classes=7", "do not fill whole sessions"),
         ("--episodes=5", "Drop --episodes"),
         ("--queries=0", "Drop --queries"),
+        ("--methods=maml", "maml cannot add classes"),
         ("--retrieval", "Drop --retrieval"),
         ("--model=run", "trained on the base session alone"),
         ("--protocol=standard --base_classes=5", "is for --protocol incremental"),

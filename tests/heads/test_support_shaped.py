@@ -67,7 +67,7 @@ def test_the_distances_are_those_under_the_full_matrix(shots, away):
     assert_close(scores.fixed, expected)
 
     head.distance.shared = None  # The points are turned already.
-    adapted = expected if away else head.distance(asked, prototypes)
+    adapted = expected if away else (expected + head.distance(asked, prototypes)) / 2
     assert_close(-scores.logits * head.log_temperature[1].exp(), adapted)
     assert away or (adapted - expected).abs().max() > 1e-3
 

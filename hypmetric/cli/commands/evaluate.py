@@ -27,6 +27,7 @@ from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime import limits
 from hypmetric.runtime.devices import choose_device
 from hypmetric.runtime.process import quiet_lightning
+from hypmetric.selection.table import HEADS
 
 ANY_SHOT_EPISODES = 600  # As in papers on Meta-Dataset.
 
@@ -38,6 +39,9 @@ def _settle_sessions(options: argparse.Namespace) -> None:
     for flag in ("episodes", "queries", "imbalance", "retrieval"):
         is_given = getattr(options, flag) is not None and getattr(options, flag) is not False
         require(not is_given, f"Under incremental, each session is tested on all images so far. Drop --{flag}.")
+    for name, row in HEADS.items():
+        is_asked = row.needs_encoder and not {name, row.title}.isdisjoint(options.methods)
+        require(not is_asked, f"{name} cannot add classes to those that it has. Remove it from --methods.")
     options.shots = options.shots or [5]
     options.methods = [name for name in options.methods if name != ADAPTIVE]  # It always has a row.
 
