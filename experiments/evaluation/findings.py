@@ -98,13 +98,17 @@ class Findings:
         """The warnings and the notes, each once."""
         return list(dict.fromkeys([*self.warnings, *self.notes]))
 
+    def _is_final(self, row: Row) -> bool:
+        """Whether no later session follows the row's."""
+        return row.session is None or row.setting._replace(session=row.session + 1) not in self.hits
+
     def _races(self, rows: list[Row]) -> list[Race]:
         """Sort the measured ``rows``, which may have been renamed, into their settings, kinds and measures."""
         entries: dict[tuple[Setting, bool, str], list[tuple[Row, Difference]]] = {}
         for place, behind in enumerate(self.behind):
             row = rows[place]
-            if row.session is not None and row.setting._replace(session=row.session + 1) in self.hits:
-                continue  # The last session decides.
+            if not self._is_final(row):
+                continue
             entries.setdefault((row.setting, row.transductive, ACCURACY), []).append((row, behind))
             if self.behind_in_auroc:
                 by_auroc = row.by_auroc(), self.behind_in_auroc[place]
@@ -159,8 +163,9 @@ class Findings:
         write_page(folder / "report.html", [leaders, *standings, *tables(rows, retrievals)], plots, layout, **text)
 
     def plain(self) -> list[str]:
-        """Return the tables and the notes for a terminal."""
-        shown = [f"{table.title}\n{table.plain()}\n" for table in tables(self.rows + self.quoted, self.retrievals)]
+        """Return the tables and the notes for a terminal. Of several sessions, it shows the last."""
+        rows = [row for row in self.rows if self._is_final(row)] + self.quoted
+        shown = [f"{table.title}\n{table.plain()}\n" for table in tables(rows, self.retrievals)]
         return [
             *shown,
             f"Leaders\n{leaders_table(self._races(self.rows)).plain()}\n",

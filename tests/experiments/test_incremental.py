@@ -69,6 +69,7 @@ def test_each_session_has_the_accuracies_of_class_means(cli, data):
     assert {name for name, _ in found} == {"adaptive", "hyperbolic", "cosine", "euclidean", "Nearest", "Learns"}
     assert "all classes at once: logistic" in said
     assert f"{HERE}.KeepsAll" in said
+    assert [f"session {number}" in said for number in range(3)] == [False, False, True]
     assert {(classes, number) for classes in (4, 6) for number in range(classes)} == TRAINED_ON
 
     accuracies = []
