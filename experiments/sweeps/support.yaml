@@ -1,4 +1,4 @@
-# CIFAR-100 | What the support set's metric earns, alone and beside what is learned | 6 min
+# CIFAR-100 | What the support set's metric earns, alone and beside what is learned | 3 min
 name: support
 program: hypmetric
 method: grid
