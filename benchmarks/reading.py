@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from hypmetric.images.identity import photo_key
 from hypmetric.labelling.sorting import Sorting
 from hypmetric.predictor.labelled import LabelledPhoto
 from hypmetric.readers.column_names import LayoutFlags
@@ -36,7 +37,7 @@ def _frames(root: Path, count: int) -> list[Path]:
 
 
 def _sort(root: Path, paths: list[Path]) -> None:
-    photos = [LabelledPhoto(path, str(number), ranking=[(0, 1.0)]) for number, path in enumerate(paths)]
+    photos = [LabelledPhoto(path, photo_key(path), ranking=[(0, 1.0)]) for path in paths]
     Sorting(Path(tempfile.mkdtemp(dir=root), "sorted"), photos, ["one"]).carry_out(link=True, classifiers=[])
 
 
