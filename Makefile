@@ -41,7 +41,7 @@ docs: $(VENV)/.installed-dev ## Build the manual and the reference into build/do
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.installed-dev ## Measure speed and memory: [ARGS="--device cuda"] [ARGS=--scale]
-	$(INSTALL) pillow-heif
+	$(INSTALL) -e . pillow-heif  # Together, so that Pillow stays a version that we allow.
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

@@ -255,7 +255,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
     Pillow's ``exif_transpose`` writes all the tags again, and fails if any is mistyped. So the copy has only one.
     """
-    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and image._im is None and image._tile_size:
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and image._im is None:
         # Pillow applies its own lower limit on pixels when it has to make room for them.
         image.im = Image.new(image.mode, image._tile_size, None).im
     image.load()

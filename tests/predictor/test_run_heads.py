@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import samples
 import torch
 from conftest import EPISODES, FEATURES, FEW
 from sklearn.datasets import load_digits
@@ -16,8 +15,9 @@ from hypmetric.callbacks.csv_logger import read_metrics
 
 
 def test_novelty_is_measured_by_the_runs_head(cli):
-    data = np.load(samples.feature_file("set.npz", classes=30, each=12))
-    x, y = data["features"], data["labels"]
+    random, y = np.random.default_rng(0), np.arange(360) % 30
+    x = (random.normal(size=(30, 16))[y] + 0.5 * random.normal(size=(360, 16))).astype("float32")
+    np.savez("set.npz", features=x, labels=y)
     known, queries, novelties = y[:240] < 3, slice(240, None), {}
     for head in ("adaptive", "hyp_protonet", "relation"):
         cli(
@@ -32,7 +32,7 @@ def test_novelty_is_measured_by_the_runs_head(cli):
         )
         classifier = FewShotClassifier(model=head).fit(x[:240][known], y[:240][known])
         novelties[head] = classifier.novelty(x[queries])
-        assert roc_auc_score(y[queries] >= 3, novelties[head]) > 0.6
+        assert roc_auc_score(y[queries] >= 3, novelties[head]) > 0.9
         classifier.save("saved.pt")
         np.testing.assert_allclose(FewShotClassifier.load("saved.pt").novelty(x[queries]), novelties[head], atol=1e-5)
     assert len({tuple(values.argsort()) for values in novelties.values()}) == 3

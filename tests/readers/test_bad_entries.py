@@ -116,6 +116,13 @@ def test_a_tiff_is_held_to_our_limit_and_not_to_pillows(monkeypatch, compression
     np.testing.assert_array_equal(load_image(Path("a.tif")), np.rot90(pixels, -1))
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_other_images_are_not_held_to_pillows_limit_either(monkeypatch, name):
+    Image.new("RGB", (40, 30)).save(name)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert load_image(Path(name)).size == (40, 30)
+
+
 def test_nanosecond_times_need_no_pandas(monkeypatch):
     times = {"at": pa.array([1], pa.timestamp("ns", "UTC")), "for": pa.array([1], pa.duration("ns"))}
     pq.write_table(pa.table({"path": ["a.png"], "label": ["cat"], **times}), "m.parquet")
