@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hypmetric.images.identity import photo_key
+from hypmetric.images.identity import photo_keys
 from hypmetric.labelling.sorting import Sorting
 from hypmetric.predictor.labelled import LabelledPhoto
 from hypmetric.readers.column_names import LayoutFlags
@@ -37,7 +37,8 @@ def _frames(root: Path, count: int) -> list[Path]:
 
 
 def _sort(root: Path, paths: list[Path]) -> None:
-    photos = [LabelledPhoto(path, photo_key(path), ranking=[(0, 1.0)]) for path in paths]
+    keys = photo_keys(paths)
+    photos = [LabelledPhoto(path, key, ranking=[(0, 1.0)]) for path, key in zip(paths, keys, strict=True)]
     Sorting(Path(tempfile.mkdtemp(dir=root), "sorted"), photos, ["one"]).carry_out(link=True, classifiers=[])
 
 

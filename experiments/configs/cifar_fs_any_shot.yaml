@@ -1,4 +1,4 @@
-# CIFAR-100 | ImageNet ResNet-18, any ways and shots | 3 min
+# CIFAR-100 | ImageNet ResNet-18, any ways and shots | 6 min
 extends: cifar_fs_1shot
 data:
   protocol: any_shot

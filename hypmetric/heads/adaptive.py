@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hypmetric.geometry.numerics import norm
 from hypmetric.geometry.spaces import Space
 from hypmetric.heads import batching, chunks
-from hypmetric.heads.base import NUMBERS_LR, Head, Scorer
+from hypmetric.heads.base import NUMBERS_LR, Head, Scorer, is_learning
 from hypmetric.heads.distance import Adapted, AdaptiveDistance
 from hypmetric.heads.mining import Miner, ambiguity, is_hard
 from hypmetric.heads.prototypes import midpoints
@@ -141,7 +141,7 @@ class AdaptiveHead(Head):
         return scores if self.distance.hyperbolic else scores._replace(curvature=None)
 
     def _trains_on_all(self, mine: bool) -> bool:
-        return self.training and torch.is_grad_enabled() and not (mine and self.miner.threshold)
+        return is_learning(self) and not (mine and self.miner.threshold)
 
     def _plan(self, mine: bool) -> type[batching.Dense]:
         return batching.Dense if self._trains_on_all(mine) else batching.Blocked

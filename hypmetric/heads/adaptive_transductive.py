@@ -24,6 +24,7 @@ from torch import Tensor
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import TINY, full_precision
 from hypmetric.heads.adaptive import AdaptiveHead
+from hypmetric.heads.base import is_learning
 from hypmetric.heads.scores import Scores, joined
 from hypmetric.heads.support_set import SupportSet
 from hypmetric.heads.support_shaped import SupportShapedHead, adaptive_head
@@ -125,7 +126,7 @@ class AdaptiveTransductiveHead(TransductiveHead):
 
     def _learner(self) -> AdaptiveHead | None:
         """Return the adaptive head if it is being trained, for it then answers alone."""
-        return self.inductive if self.training and torch.is_grad_enabled() else None
+        return self.inductive if is_learning(self) else None
 
     def _shaper(self) -> SupportShapedHead | None:
         """Return the adaptive head if each support set shapes its space."""

@@ -55,6 +55,11 @@ def members_of_each_class(labels: Tensor) -> tuple[Tensor, ...]:
     return tuple(labels.argsort(stable=True).split(labels.bincount().tolist()))
 
 
+def is_learning(module: nn.Module) -> bool:
+    """Return whether a pass will be trained on. One without gradients will not, even in training mode."""
+    return module.training and torch.is_grad_enabled()
+
+
 def groups_by_size(module: nn.Module) -> list[dict[str, Any]]:
     """Return parameter groups in which single numbers have their higher rate, and do not decay."""
     arrays = [weights for weights in module.parameters() if weights.dim()]

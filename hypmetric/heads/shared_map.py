@@ -3,12 +3,12 @@
 Among many classes, a distance to prototypes draws boundaries that are nearly flat. The map lets them bend.
 """
 
-import torch
 from torch import Tensor, nn
 
 from hypmetric.errors import require
 from hypmetric.geometry.numerics import with_norms_of
 from hypmetric.geometry.products import coarse_products, inner_products
+from hypmetric.heads.base import is_learning
 from hypmetric.heads.dropout import dropped
 from hypmetric.runtime import limits
 
@@ -29,7 +29,7 @@ class SharedMap(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         """Move prepared features ``[..., n]``, keeping their shape and their norms."""
         # The layers work on entries of about size 1, while prepared features have about norm 1.
-        layer = coarse_products if self.training and torch.is_grad_enabled() else inner_products
+        layer = coarse_products if is_learning(self) else inner_products
         units = layer(points * self.root_width, self.hidden.weight, self.hidden.bias).relu()
         if self.training:
             units = dropped(units, DROPOUT)

@@ -16,7 +16,7 @@ from torch import Tensor
 from hypmetric.geometry.products import eager_on_cpu
 from hypmetric.heads import batching, chunks
 from hypmetric.heads.adaptive import Adapt, AdaptiveHead
-from hypmetric.heads.base import Scorer, members_of_each_class
+from hypmetric.heads.base import Scorer, is_learning, members_of_each_class
 from hypmetric.heads.distance import Adapted, AsPlaced
 from hypmetric.heads.fitted import Fitted
 from hypmetric.heads.prototypes import class_biases
@@ -77,16 +77,12 @@ class SupportShapedHead(AdaptiveHead):
         super().__init__(dim, classes, turns_first=True, **options)
         self.stored = StoredShaping()
 
-    @property
-    def _is_learning(self) -> bool:
-        return self.training and torch.is_grad_enabled()
-
     # From embedded points to the space of their support set
 
     def _at_home(self, examples: Tensor, means: Tensor) -> Tensor:
         """Training is always at home. So are features that are not centred, since they cannot show another domain."""
         at_home, steps = is_at_home(examples, means), self.preparation.steps
-        return at_home if steps is not None and steps.centre and not self._is_learning else torch.ones_like(at_home)
+        return at_home if steps is not None and steps.centre and not is_learning(self) else torch.ones_like(at_home)
 
     def _turned_if(self, at_home: Tensor, points: Tensor) -> Tensor:
         if eager_on_cpu(points) and not at_home.any():  # On a CPU it is cheap to check first.
@@ -150,7 +146,7 @@ class SupportShapedHead(AdaptiveHead):
 
     def _run_if_at_home(self, fixed: Tensor, adapt: Adapt, at_home: Tensor, mine: bool) -> Scores:
         """Away from home, a hard pair keeps its fixed distance. At home it goes part of the way to the adapted one."""
-        is_trusted, share = at_home[..., None], 1 if self._is_learning else GENERATOR_SHARE
+        is_trusted, share = at_home[..., None], 1 if is_learning(self) else GENERATOR_SHARE
 
         def trusted(hard: Tensor, to_classes: Tensor) -> Adapted:
             pairs = adapt(hard & at_home[..., 0], to_classes)
