@@ -128,13 +128,18 @@ def read_results(path: Path) -> Results:
     return upgraded_results(results)
 
 
+def has_any_shots(results: Results) -> bool:
+    """Return whether the test episodes differed in their ways and shots."""
+    return results["episodes"] is not None and "protocol" in results["data"]["episode"]
+
+
 def protocol(results: Results) -> str:
     """Say in a few words what was tested."""
     if results["episodes"] is None:
         return f"{results['images']:,} test images of {results['data']['test_classes']} classes"
-    shape = results["data"]["episode"]
-    if "protocol" in shape:
+    if has_any_shots(results):
         return f"{results['episodes']:,} test episodes of any ways and shots"
+    shape = results["data"]["episode"]
     uneven = f", with Dirichlet({shape['imbalance']:g}) queries" if "imbalance" in shape else ""
     return f"{results['episodes']:,} test episodes, {shape['ways']}-way {shape['shots']}-shot{uneven}"
 

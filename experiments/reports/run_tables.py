@@ -5,7 +5,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from hypmetric.experiments.records.reading import Record, head_rows
-from hypmetric.experiments.records.results import Results, kept_untrained, protocol, shown_name, standing
+from hypmetric.experiments.records.results import Results, has_any_shots, kept_untrained, protocol, shown_name, standing
 from hypmetric.experiments.reports.tables import LEVELS, SEVERITY, Cell, Table
 from hypmetric.scoring.noise import ONE_RUN
 
@@ -48,7 +48,9 @@ def _mining(results: Results) -> Table:
         caption = f"A query is hard when the ratio of its two nearest fixed distances exceeds {threshold:.4f}."
     caption += " The fixed distance here is this head's own, with nothing adapted."
     control = results["heads"]["hyperbolic"]["accuracy"]
-    if abs(results["mining"]["all"]["fixed"] - control) >= 0.005:
+    if has_any_shots(results):
+        caption += " Every query counts alike here, while a head's accuracy counts every episode alike, so they differ."
+    elif abs(results["mining"]["all"]["fixed"] - control) >= 0.005:
         caption += (
             f" It differs from the hyperbolic control ({control:.2f}), which is tuned for itself, because it has this "
             "head's preparation and prototypes, learned ones included."

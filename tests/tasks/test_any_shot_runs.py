@@ -58,6 +58,7 @@ def test_the_test_the_validation_and_the_callbacks_count_the_real_queries(cli):
     assert len({len(hits) for hits in episodes.values()}) > 1
     assert accuracy == pytest.approx(100 * np.mean([np.mean(hits) for hits in episodes.values()]))
     assert results["mining"]["all"]["adapted"] == pytest.approx(100 * np.mean(np.concatenate(list(episodes.values()))))
+    assert "Every query counts alike here" in Path("run/report.html").read_text(encoding="utf-8")
     assert results["data"]["episode"] == {"protocol": "any_shot"}
     logged = {key: value for row in read_metrics(Path("run")).values() for key, value in row.items()}
     assert logged["test/hard_ratio"] == pytest.approx(results["hard_ratio"], abs=1e-6)
