@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from benchmarks import estimator, head, label_server, methods, pipeline, pretraining, scale
+from benchmarks import estimator, head, label_server, methods, pipeline, pretraining, scale, scaling_out
 from hypmetric.errors import InputError
 from hypmetric.runtime import process
 from hypmetric.runtime.devices import choose_device, describe
@@ -24,6 +24,8 @@ PARTS: dict[str, Callable[[torch.device], Iterable[object]]] = {
     "large_photos": estimator.large_photos,
     "label": label_server.measure,
     "start": pipeline.start_up,
+    "sweep": scaling_out.sweep,
+    "growing": scaling_out.growing,
 }
 
 
@@ -32,6 +34,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="measure some parts")
     parser.add_argument("--scale", action="store_true", help="measure growth and peak memory instead, on the CPU")
+    parser.add_argument("--million", action="store_true", help="encode a million images instead, on the CPU")
     options = parser.parse_args()
     try:
         device = choose_device(options.device)
@@ -39,10 +42,10 @@ def main() -> None:
         parser.error(str(error))
     process.keep_freed_memory()  # As the command line does. Both sides of each comparison gain from it.
     print(f"{describe(device)}, PyTorch {torch.__version__}")
-    if options.scale:
+    if options.scale or options.million:
         process.collect_less_often()
         gc.freeze()
-        for text in scale.measure():
+        for text in scaling_out.large_sets() if options.million else scale.measure():
             print(text, flush=True)
         return
     print(f"{'ours / theirs':<66}{'ours':>10}{'theirs':>10}{'ratio':>13}")

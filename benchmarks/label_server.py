@@ -17,8 +17,8 @@ import torch
 from PIL import Image
 
 from benchmarks.timing import empty_cache, milliseconds
-from hypmetric.encoders.feature_cache import CachedPhoto, PhotoCache
 from hypmetric.encoders.join_names import PHOTO_ENCODER, PHOTO_FIT
+from hypmetric.encoders.photo_cache import CachedPhoto, PhotoCache
 from hypmetric.encoders.request import encoder_request
 from hypmetric.images.identity import both_keys
 

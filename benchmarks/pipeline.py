@@ -30,10 +30,11 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.build import build_encoder, join
 from hypmetric.encoders.encoder import Encoder, EncoderSpec
 from hypmetric.encoders.encoding import Extractor
-from hypmetric.encoders.feature_cache import CachedFeatures, pack_rows
+from hypmetric.encoders.feature_cache import CachedFeatures
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.networks.published import TransformersNetwork
 from hypmetric.encoders.settings import EncoderSettings
+from hypmetric.files.shards import as_keys, key_of
 from hypmetric.heads.base import Head
 from hypmetric.heads.mining import ambiguity
 from hypmetric.heads.preparation import Preparation
@@ -68,9 +69,8 @@ def _episodes(device: torch.device) -> Iterator[tuple[Tensor, Tensor, Callable[[
     features = torch.randn(12_000, N) + 0.3 * torch.randn(20, N)[labels]
     sampler = EpisodeSampler(labels.numpy(), 5, 5, 15, split="test")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "features.f32")
-        path.write_bytes(pack_rows(features.numpy(), 0))
-        cached = CachedFeatures(path, N)
+        cached = CachedFeatures(Path(folder), as_keys(key_of(b"%d" % row) for row in range(12_000)), N)
+        cached.add(np.arange(12_000), features)
 
         def score(head: Head, count: int) -> Any:
             """Draw, load, prepare and score the episodes."""

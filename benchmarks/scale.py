@@ -23,7 +23,7 @@ from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.sources import Pixels
 from hypmetric.datamodules.splitting import Splits
 from hypmetric.encoders.build import build_encoder
-from hypmetric.encoders.feature_cache import entry_folder, pack_rows
+from hypmetric.encoders.feature_cache import Extraction
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.heads.mining import ambiguity
 from hypmetric.models.model import Model
@@ -65,10 +65,10 @@ def large_cache(divisor: int, episodes: int) -> float:
     collection = Collection(Pixels(np.zeros((len(labels), 1, 1), np.uint8), "generated"), list(map(str, labels)))
     corpus = Corpus(Found("generated", [collection]), list(map(str, range(first))))
     encoder, centres = build_encoder(EncoderSettings("resnet12", pretrained=False)), torch.randn(first, N)
-    with (entry_folder(corpus, encoder, torch.device("cpu")) / "features.f32").open("wb") as file:
-        for start in range(0, len(labels), 8192):
-            means = 0.3 * centres[labels[start : start + 8192]]
-            file.write(pack_rows((means + torch.randn_like(means)).numpy(), start))
+    cached = Extraction(corpus, encoder, torch.device("cpu"), 0).features
+    for some in np.array_split(np.arange(len(labels)), len(labels) // 8192 + 1):
+        means = 0.3 * centres[labels[some]]
+        cached.add(some, means + torch.randn_like(means))
     started = time.perf_counter()
     settings = DataSettings(shots=5, val_episodes=200, test_episodes=episodes)
     model = ModelSettings(hard_share=HARD_SHARE, power=1, whiten=0.2, controls=["cosine"])

@@ -15,7 +15,9 @@ from PIL import Image
 from torch import Tensor
 
 from hypmetric.datamodules.sources import Files, Pixels, Source, Vectors
+from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.errors import require
+from hypmetric.files.shards import Keys
 from hypmetric.files.storage import digest
 from hypmetric.images.looks import Look
 from hypmetric.images.preprocessing import Levels, Preprocessing
@@ -57,6 +59,8 @@ class Found:
         unnamed: Whether the files only number their classes, so that the class names were assigned arbitrarily.
         unchecked: The positions of the images whose label may be a guess of ``classify``.
         group_keys: When and where each example was taken, in the order of the collections, if any of that is known.
+        groups: The group that the user has given each photo, as it was written.
+        encoder: The description of what made the features, in a file of ``hypmetric encode``.
     """
 
     layout: str
@@ -69,6 +73,8 @@ class Found:
     unnamed: bool = False
     unchecked: list[int] = field(default_factory=list)
     group_keys: list[GroupKeys] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    encoder: EncoderSpec | None = None
 
     def warn(self) -> None:
         """Log the unreadable images and the notes as warnings."""
@@ -125,6 +131,11 @@ class Corpus:
         """Whether the rows are features computed elsewhere."""
         return isinstance(self.sources[0], Vectors)
 
+    @property
+    def holds_bare_features(self) -> bool:
+        """Whether they are features of which neither the encoder nor the images are known."""
+        return self.holds_features and self.found.encoder is None
+
     def _locate(self, row: int) -> tuple[Source, int]:
         """Return the source that holds a row, and the row's position in that source."""
         collection = int(np.searchsorted(self._starts, self._rows[row], side="right")) - 1
@@ -134,6 +145,10 @@ class Corpus:
         """Return the row's file name, or its container and its position there, such as ``train.parquet#7``."""
         source, index = self._locate(row)
         return source.name(index)
+
+    def keys(self, rows: Indices) -> Keys:
+        """Return the keys under which these rows' features are cached."""
+        return np.concatenate([source.keys() for source in self.sources])[self._rows[rows]]
 
     def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         """Decode the row's image to RGB. See ``load_image`` for ``at_least`` and ``tone_mapping``."""
@@ -145,7 +160,7 @@ class Corpus:
         return np.stack([source.array[at] for source, at in map(self._locate, rows) if isinstance(source, Vectors)])
 
     def looks(self, rows: Indices) -> list[Look]:
-        """Return the ``Look`` of each row. The list is empty for features and for standard data sets."""
+        """Return the ``Look`` of each row. The list is empty for bare features and for standard data sets."""
         return [self.found.looks[at] for at in self._rows[rows]] if self.found.looks else []
 
     def positions(self, rows: Indices) -> Indices:
@@ -178,7 +193,7 @@ class Corpus:
 
     def levels(self, rows: Indices) -> Levels:
         """Fit the origin of precomputed features, or the value range of deep images, on these rows."""
-        if self.holds_features:
+        if self.holds_bare_features:
             return Levels(origin=origin_for(self.vectors(rows[:: max(len(rows) // SAMPLE, 1)])))
         return Levels(fitted_range(look.extent for look in self.looks(rows)))
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from hypmetric.datamodules.corpus import Corpus, Found
+from hypmetric.datamodules.encoded.containers import description_of
+from hypmetric.datamodules.encoded.reading import read_encoded
 from hypmetric.datamodules.own_data import read_own
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.standard import array_files, image_files, omniglot
@@ -89,20 +91,38 @@ def _find(settings: DataSettings, benchmark: Benchmark) -> Corpus:
     return corpus
 
 
-def load_corpus(settings: DataSettings) -> Corpus:
-    """Read the data set that the settings name, downloading it if allowed.
+def _read_encoded(settings: DataSettings) -> Found | None:
+    """Read the data if it is a file of ``hypmetric encode``."""
+    description = description_of(settings.root)
+    if description is None:
+        return None
+    root, dataset = Path(settings.root or "").expanduser(), description["dataset"]
+    what = "your own images" if dataset == "folder" else dataset
+    require(dataset == settings.dataset, f"{root} holds the features of {what}. Set data.dataset to {dataset}.")
+    found = read_encoded(root, description, LayoutFlags.of(settings))
+    rows = sum(len(some.labels) for some in found.collections)
+    log.info("Read %s: the features of %s images, by %s.", root, f"{rows:,}", description["encoder"]["name"])
+    return found
 
-    A standard set that lacks classes is refused. Other differences from the published set are added to the notes.
-    """
+
+def load_corpus(settings: DataSettings) -> Corpus:
+    """Read the data set that the settings name, downloading it if allowed."""
+    root, encoded = Path(settings.root or "").expanduser(), _read_encoded(settings)
     if settings.dataset == "folder":
-        if settings.root is None:
-            raise InputError("Say where your data is with --data.root: class folders, a manifest or features.")
-        root = Path(settings.root).expanduser()
-        found = read_own(root, LayoutFlags.of(settings))
+        remedy = "class folders, a manifest or features."
+        require(settings.root is not None, f"Say where your data is with --data.root: {remedy}")
+        found = encoded or read_own(root, LayoutFlags.of(settings))
         return Corpus(found, sorted({label for some in found.collections for label in some.labels if label}), root)
     benchmark = get_benchmark(settings.dataset)
-    built_in = benchmark.name == "digits"
-    corpus = Corpus(array_files.read_digits(), benchmark.classes) if built_in else _find(settings, benchmark)
+    if encoded is not None:
+        return _as_published(Corpus(encoded, benchmark.classes, root), benchmark)
+    if benchmark.name == "digits":
+        return _as_published(Corpus(array_files.read_digits(), benchmark.classes), benchmark)
+    return _as_published(_find(settings, benchmark), benchmark)
+
+
+def _as_published(corpus: Corpus, benchmark: Benchmark) -> Corpus:
+    """Refuse a standard set that lacks classes. Other differences from the published set are added to its notes."""
     place = f"{corpus.found.layout} in {corpus.root}" if corpus.root else corpus.found.layout
     log.info("%s", f"Read {benchmark.name} from {place}: {len(corpus):,} images of {len(corpus.classes)} classes.")
     counts = np.bincount(corpus.labels, minlength=len(benchmark.classes))
@@ -119,9 +139,10 @@ def load_corpus(settings: DataSettings) -> Corpus:
             f"This copy has {len(corpus):,} images where {benchmark.name} has {benchmark.images:,}, so the "
             "results are not comparable with published ones."
         )
-    if corpus.name(0).lower().endswith((".jpg", ".jpeg")):
+    if not corpus.holds_features and corpus.name(0).lower().endswith((".jpg", ".jpeg")):
         size = corpus.image(0).size
         if not benchmark.from_imagenet or size == (84, 84):
             corpus.found.notes.append(f"The images are lossy JPEG re-encodes of {size[0]}×{size[1]} pixels.")
+    corpus.found.notes = list(dict.fromkeys(corpus.found.notes))  # Encoded features have their images' notes too.
     corpus.found.ancestors = benchmark.ancestors
     return corpus

@@ -17,7 +17,7 @@ def first_duplicates(corpus: Corpus) -> Indices:
     A row with no earlier copy gets its own number. So does every row of a standard data set, which is not searched.
     """
     rows, labels = np.arange(len(corpus)), torch.from_numpy(corpus.labels)
-    if corpus.holds_features:
+    if corpus.holds_bare_features:
         vectors = corpus.vectors(rows)
         return duplicate_sets(torch.from_numpy(shifted(vectors, origin_for(vectors))), labels, of_photos=False).numpy()
     looks = corpus.looks(rows)

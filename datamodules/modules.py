@@ -17,7 +17,7 @@ from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.in_memory import Inputs, split_images
 from hypmetric.datamodules.seen import Records, is_unchanged, splits_for_testing, splits_for_training
-from hypmetric.datamodules.settings import DataSettings, idle_data_settings
+from hypmetric.datamodules.settings import DataSettings, dataset_at, idle_data_settings
 from hypmetric.datamodules.splitting import Splits, make_splits
 from hypmetric.datamodules.standard.benchmarks import benchmarks
 from hypmetric.datamodules.suppliers import AsStored, Supplier
@@ -48,7 +48,14 @@ def where(dataset: str | PathLike[str]) -> dict[str, str]:
         return {"dataset": dataset}
     hint = suggestion(fspath(dataset), benchmarks())
     require(Path(dataset).expanduser().exists(), f"There is no data set, folder or file called '{dataset}'.{hint}")
-    return {"dataset": "folder", "root": fspath(dataset)}
+    return {"dataset": dataset_at(fspath(dataset)), "root": fspath(dataset)}
+
+
+def locate(argument: str, base: DataSettings) -> DataSettings:
+    """Return the settings for a standard set's name, for ``name=folder`` with a copy of one, or for a path."""
+    name, _, root = argument.partition("=")
+    place = {"dataset": name, "root": root} if root and name in benchmarks() else where(argument)
+    return replace(base, dataset=place["dataset"], root=place.get("root"))
 
 
 class Data(LightningDataModule):
@@ -94,7 +101,7 @@ class Data(LightningDataModule):
         self.keywords = (asdict(settings) if settings else {}) | keywords  # What the caller has chosen.
         self.settings, self.seed, self.image_size = DataSettings(**self.keywords), chosen_seed(seed), image_size
         asked = {f"data.{key}" for key, value in keywords.items() if value != getattr(DataSettings, key)}
-        idle = idle_data_settings(self.settings.dataset, self.episodic, self.settings.protocol)
+        idle = idle_data_settings(self.settings, self.episodic)
         refuse_idle({key: why for key, why in idle.items() if key in asked})
         limits.require_at_most("image_size", image_size, limits.IMAGE_SIDE)
         self._supplier: Supplier | None = None

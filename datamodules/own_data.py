@@ -1,19 +1,21 @@
 """Loading a user's own folders, tables or features, and checking every image before any work is done on it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
 from hypmetric.datamodules.corpus import Collection, Found
+from hypmetric.datamodules.encoded.containers import description_of
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
-from hypmetric.images.decoding import UnreadableImage, remark_lines, shot_of
-from hypmetric.images.looks import Look, glance
+from hypmetric.files.memos import file_hashes
+from hypmetric.images.decoding import UnreadableImage, remark_lines
+from hypmetric.images.inspection import inspect_files
 from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.readers.layouts import list_examples, require_flags_used
-from hypmetric.readers.manifests import Example
+from hypmetric.readers.manifests import Example, Features
 from hypmetric.runtime.console import progress
-from hypmetric.runtime.loading import in_threads
 from hypmetric.splits.groups import group_keys_of
 
 
@@ -45,34 +47,49 @@ def read_own(root: Path, flags: LayoutFlags) -> Found:
     """Read the labelled images or features at ``root``. Unreadable images are left out, and listed in the result."""
     listed = list_examples(root, flags)
     skipped = [f"Skipped {listed.skipped}."] if listed.skipped else []
-    given = [name for some in listed.features for name in some.groups]
     require_flags_used(flags, [listed], root)
     if listed.features:
-        collections = [
-            Collection(Vectors(some.values, some.path), some.labels, some.splits) for some in listed.features
-        ]
-        widths = {some.values.shape[1] for some in listed.features}
-        require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
-        rows = (row for some in listed.features for row in zip(some.labels, some.splits, some.ancestors, strict=True))
-        return Found(
-            "features", collections, ancestors=_class_tree(rows), said=skipped, group_keys=group_keys_of(given, [])
-        )
+        return replace(_features(root, listed.features), said=skipped)
+    return replace(read_images(listed.examples, "manifest" if listed.tables else "class folders"), said=skipped)
 
-    found, examples = Found("manifest" if listed.tables else "class folders", [], said=skipped), listed.examples
-    glances = in_threads(lambda example: glance(example.file.path, example.name), examples)
-    outcomes = list(progress(glances, "Checking images", len(examples)))
-    found.unreadable = [str(outcome) for outcome in outcomes if isinstance(outcome, UnreadableImage)]
-    found.looks = [outcome for outcome in outcomes if isinstance(outcome, Look)]
-    readable = [example for example, outcome in zip(examples, outcomes, strict=True) if isinstance(outcome, Look)]
+
+def _features(root: Path, tables: list[Features]) -> Found:
+    collections = [Collection(Vectors(some.values, some.path), some.labels, some.splits) for some in tables]
+    widths = {some.values.shape[1] for some in tables}
+    require(len(widths) == 1, f"The files in {root} have {listing(sorted(widths))} features. Use one encoder.")
+    rows = (row for some in tables for row in zip(some.labels, some.splits, some.ancestors, strict=True))
+    groups = [name for some in tables for name in some.groups]
+    found = Found("features", collections, ancestors=_class_tree(rows), group_keys=group_keys_of(groups, []))
+    if encoded := [some.path for some in tables if description_of(some.path)]:
+        remedy = "Name one file itself for that."
+        found.notes.append(f"What {listing(encoded)} says of its encoder and its images is not used. {remedy}")
+    return found
+
+
+def read_images(examples: Sequence[Example], layout: str) -> Found:
+    """Check the examples' files. Unreadable ones are left out, and listed in the result."""
+    paths, found = [example.file.path for example in examples], Found(layout, [])
+    hashes = file_hashes(paths)
+    outcomes = inspect_files(paths, hashes, [example.name for example in examples])
+    readable, readable_hashes, shots = [], [], []
+    for position, outcome in enumerate(progress(outcomes, "Checking images", len(examples))):
+        if isinstance(outcome, UnreadableImage):
+            found.unreadable.append(str(outcome))
+        else:
+            readable.append(examples[position])
+            readable_hashes.append(hashes[position])
+            found.looks.append(outcome.look)
+            shots.append(outcome.shot)
     if not readable:
         raise InputError(f"None of the {len(examples)} images can be read. {found.unreadable[0]}")
     if found.unreadable:
         found.notes.append(f"{len(found.unreadable)} of {len(examples)} images are unreadable and were left out.")
-    source = Files([example.file.path for example in readable], [example.name for example in readable])
+    source = Files([e.file.path for e in readable], [e.name for e in readable], readable_hashes)
     found.notes += remark_lines((example, look.remarks) for example, look in zip(readable, found.looks, strict=True))
     found.notes += _disputed(readable, source)
     found.unchecked = [row for row, example in enumerate(readable) if example.file.unchecked]
-    found.group_keys = group_keys_of([e.file.group for e in readable], [shot_of(e.file.path) for e in readable])
+    found.groups = [example.file.group for example in readable]
+    found.group_keys = group_keys_of(found.groups, shots)
     found.ancestors = _class_tree((example.file.label, example.split, example.file.ancestors) for example in readable)
     found.collections.append(Collection(source, [e.file.label for e in readable], [e.split for e in readable]))
     return found

@@ -57,7 +57,7 @@ def record_of(splits: Splits) -> dict[str, Any]:
         fingerprint=splits.fingerprint(),
         keys=torch.from_numpy(corpus.content_keys(rows)),
         thumbnails=torch.from_numpy(np.stack(grey)) if grey else None,
-        sketches=torch.from_numpy(_sketches(corpus, rows)) if corpus.holds_features else None,
+        sketches=torch.from_numpy(_sketches(corpus, rows)) if corpus.holds_bare_features else None,
         validated=torch.arange(len(rows)) >= len(splits.rows["train"]),
         labels=torch.from_numpy(corpus.labels[rows]),
         classes=corpus.classes,

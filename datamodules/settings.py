@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hypmetric.datamodules.encoded.containers import description_of
 from hypmetric.datamodules.standard.benchmarks import benchmarks, brings_its_test
 from hypmetric.errors import require, require_choices
 from hypmetric.readers.column_names import LayoutFlags
@@ -22,7 +23,7 @@ class DataSettings:
     Args:
         dataset: digits, mnist, cifar10, cifar100, cifar_fs, fc100, mini_imagenet, tiered_imagenet,
             omniglot or folder.
-        root: Where the data is. By default $HYPMETRIC_DATA/<name>.
+        root: Where the data is, or its file of `hypmetric encode`. By default $HYPMETRIC_DATA/<name>.
         download: Whether to download absent data. By default CIFAR, MNIST and Omniglot do, and ImageNet subsets do not.
         cache: Encode each image once and train on the stored features. False trains straight from images.
         val_fraction: Share of the training images that becomes the validation split, where there is none.
@@ -125,6 +126,11 @@ class DataSettings:
         return replace(self, ways=other.ways, shots=other.shots, imbalance=other.imbalance, protocol=other.protocol)
 
     @property
+    def is_encoded(self) -> bool:
+        """Whether the data is a file of ``hypmetric encode``."""
+        return description_of(self.root) is not None
+
+    @property
     def separates_copies(self) -> bool:
         """Whether no image is tested against a near copy of itself."""
         return self.keep_copies_together and not self.allow_overlap
@@ -136,11 +142,17 @@ OF_EPISODES = (*OF_FIXED_EPISODES, "val_episodes", "test_episodes", "test_seed",
 OF_THE_CUT = ("val_fraction", "test_fraction", "split_seed", "train_images", "val_images")
 
 
-def idle_data_settings(dataset: str, episodic: bool, protocol: Protocol) -> IdleSettings:
+def dataset_at(root: str | None) -> str:
+    """Return ``folder``, unless the path is a file of ``hypmetric encode`` that holds a standard set."""
+    return str((description_of(root) or {}).get("dataset", "folder"))
+
+
+def idle_data_settings(settings: DataSettings, episodic: bool) -> IdleSettings:
     """Return the settings that have no effect on this data set in this kind of task."""
+    dataset = settings.dataset
     if episodic:
         found = idle("data", ["batch_size"], "episodes have data.episodes_per_step in its place", "task")
-        if protocol == ANY_SHOT:
+        if settings.protocol == ANY_SHOT:
             found |= idle("data", OF_FIXED_EPISODES, "any_shot episodes draw their own shape", "data.protocol")
     else:
         found = idle("data", OF_EPISODES, "the task is classification", "task")
@@ -149,6 +161,7 @@ def idle_data_settings(dataset: str, episodic: bool, protocol: Protocol) -> Idle
     of_own_data = [*LayoutFlags._fields, "keep_copies_together", "allow_overlap"]
     found |= idle("data", of_own_data, f"{dataset} is a standard set, with a published protocol", "data.dataset")
     if not brings_its_test(dataset):
-        return found | idle("data", ["root", "download"], f"{dataset} ships with scikit-learn", "data.dataset")
+        of_files = ["download"] if settings.root is None or settings.is_encoded else ["root", "download"]
+        return found | idle("data", of_files, f"{dataset} ships with scikit-learn", "data.dataset")
     fractions = ["test_fraction", *(["val_fraction"] if benchmarks()[dataset].class_split else [])]
     return found | idle("data", fractions, f"{dataset} brings that split", "data.dataset")

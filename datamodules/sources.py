@@ -1,6 +1,5 @@
 """Containers of many images that decode one at a time. Each is cheap enough to pickle for a loader process."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -14,7 +13,10 @@ from PIL import Image
 
 from hypmetric.errors import require
 from hypmetric.files import storage
-from hypmetric.images.decoding import load_image, read_photo
+from hypmetric.files.memos import container_digest, file_hashes
+from hypmetric.files.shards import Keys, as_keys, key_of
+from hypmetric.images.decoding import load_image
+from hypmetric.images.inspection import keys_of_files, read_unchanged, require_unchanged
 from hypmetric.images.tone_mapping import USUAL, ToneMapping
 from hypmetric.runtime.arrays import LOSSY, offset_in_spreads, require_usable
 
@@ -36,30 +38,40 @@ class Source:
         """Return what the image is called in messages and predictions."""
         return f"{self.origin}#{row}"
 
+    def keys(self) -> Keys:
+        """Return the keys under which the images' features are cached, ``[count]``.
 
-def _require_unchanged(path: Path, unchanged: bool) -> None:
-    """Refuse a file that changed after it was hashed, since its features would be cached under the wrong hash."""
-    require(unchanged, f"{path} was changed while the data was in use. Run the same command again.")
+        A standard set's container never changes, so an image is known by that and by its place in it.
+        """
+        return as_keys(key_of(f"{self.fingerprint}#{row}".encode()) for row in range(self.count))
 
 
 class Files(Source):
-    """Images with one file each. An image is called by its entry in ``names`` if it has one, and else by its path."""
+    """Images with one file each.
 
-    def __init__(self, paths: Sequence[Path], names: Sequence[str] = ()) -> None:
+    Args:
+        paths: The files.
+        names: What to call each image. One with a blank name, or with none, is called by its path.
+        hashes: The files' hashes, if the caller has them already.
+    """
+
+    def __init__(self, paths: Sequence[Path], names: Sequence[str] = (), hashes: Sequence[str] = ()) -> None:
         self.names = {row: name for row, name in enumerate(names) if name}
         self.paths = [str(path) for path in paths]  # Strings take a fifth of the memory of Path objects.
-        hashes = storage.file_hashes(paths)
+        hashes = hashes or file_hashes(paths)
         self.hashes = np.array(hashes, "S64")
         super().__init__("the image files", len(paths), storage.digest(hashes))
 
     def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         path = Path(self.paths[row])
-        data = read_photo(path)
-        _require_unchanged(path, hashlib.sha256(data).hexdigest().encode() == self.hashes[row])
+        data = read_unchanged(path, self.hashes[row].decode())
         return load_image(data, self.names.get(row, path), at_least, tone_mapping)
 
     def name(self, row: int) -> str:
         return self.names.get(row, self.paths[row])
+
+    def keys(self) -> Keys:
+        return keys_of_files([one.decode() for one in self.hashes.tolist()])
 
 
 class Pixels(Source):
@@ -82,19 +94,19 @@ class Packed(Source):
     """
 
     def __init__(self, origin: Path, streams: Iterator[bytes]) -> None:
-        fingerprint = storage.files_digest([origin])
+        fingerprint = container_digest(origin)
         folder = storage.cache_entry("images", fingerprint, about=origin)
         self.path, seal = folder / "images.arrow", folder / "digest"  # The seal reveals a damaged Arrow file.
         with storage.holding(folder):
             if not (self.path.exists() and seal.exists() and seal.read_bytes() == self._seal().encode()):
                 storage.remove_leftovers(folder)
                 self._pack(streams)
-                _require_unchanged(origin, storage.files_digest([origin]) == fingerprint)
+                require_unchanged(origin, container_digest(origin) == fingerprint)
                 storage.write_text(seal, self._seal())
         super().__init__(origin, len(self._column), fingerprint)
 
     def _seal(self) -> str:
-        return storage.files_digest([self.path])
+        return container_digest(self.path)
 
     def _pack(self, streams: Iterator[bytes]) -> None:
         schema = pa.schema([("image", pa.large_binary())])

@@ -14,9 +14,10 @@ from torch.utils.data import ConcatDataset, Subset
 from hypmetric.datamodules.corpus import Collection, Corpus, Found
 from hypmetric.datamodules.sources import Source, Vectors
 from hypmetric.errors import InputError, listing, require
+from hypmetric.files.shards import Keys, as_keys, key_of
 from hypmetric.images.decoding import as_image, remark_lines
 from hypmetric.images.looks import look_at
-from hypmetric.images.tone_mapping import USUAL, ToneMapping
+from hypmetric.images.tone_mapping import EXTENT, USUAL, ToneMapping
 from hypmetric.readers.column_names import split_name
 from hypmetric.runtime.arrays import as_array
 from hypmetric.runtime.console import progress
@@ -67,9 +68,12 @@ def _item(
 class DatasetImages(Source):
     """The images of a ``Dataset``, which are fetched from it one at a time."""
 
-    def __init__(self, dataset: Any, origin: str, fingerprint: str) -> None:
+    def __init__(self, dataset: Any, origin: str, fingerprint: str, keys: Keys) -> None:
         super().__init__(origin, len(dataset), fingerprint)
-        self.dataset = dataset
+        self.dataset, self._keys = dataset, keys
+
+    def keys(self) -> Keys:
+        return self._keys
 
     def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:
         return as_image(_item(self.dataset, row, self.origin, tone_mapping)[0])
@@ -88,19 +92,22 @@ def _scan(dataset: Any, origin: str, found: Found) -> tuple[Source, list[Any]]:
     indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and not isinstance(dataset, str)
     require(indexable and len(dataset) > 0, f"{origin} must be a Dataset with a length above 0 and numbered items.")
     _require_steady(dataset, origin)
-    contents, vectors, labels, remarks = hashlib.sha256(), [], [], []
+    contents, keys, vectors, labels, remarks = hashlib.sha256(), [], [], [], []
     for row in progress(range(len(dataset)), f"Reading {origin}"):
         value, label = _item(dataset, row, origin)
         labels.append(label)
         if isinstance(value, Image.Image):
-            contents.update(repr(value.size).encode() + value.tobytes())
+            content = repr(value.size).encode() + value.tobytes()
+            contents.update(content)
+            # A deep image is stretched to its own range here, so two ranges can give the same pixels.
+            keys.append(key_of(content + repr(value.info.get(EXTENT)).encode()))
             found.looks.append(look_at(value))
             remarks.append((f"item {row} of {origin}", found.looks[-1].remarks))
         else:
             vectors.append(value)
     found.notes += remark_lines(remarks)
     if not vectors:
-        return DatasetImages(dataset, origin, contents.hexdigest()), labels
+        return DatasetImages(dataset, origin, contents.hexdigest(), as_keys(keys)), labels
     alike = len(vectors) == len(labels) and len({len(vector) for vector in vectors}) == 1
     require(alike, f"{origin} must give only images, or only features of one length.")
     return Vectors(np.stack(vectors), origin), labels

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 from hypmetric.cli.main import main
-from hypmetric.encoders import feature_cache
+from hypmetric.encoders.feature_cache import CachedFeatures
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.tasks.head_task import HeadTask
 
 POINTS = {
-    "extraction": (feature_cache, "pack_rows"),
+    "extraction": (CachedFeatures, "add"),
     "pretraining": (PretrainingTask, "training_step"),
     "training": (HeadTask, "training_step"),
     "checkpoint": (Path, "write_bytes"),

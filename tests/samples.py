@@ -6,6 +6,7 @@ import io
 import json
 import pickle
 import struct
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -204,3 +205,13 @@ def steps_apart(one, other):
     """How many steps up ``TREE`` two classes meet."""
     (kingdom, kind), (other_kingdom, other_kind) = TREE[one].split("/"), TREE[other].split("/")
     return 0 if one == other else 1 if kind == other_kind else 2 if kingdom == other_kingdom else 3
+
+
+def cached_rows():
+    """Every row in the cache's shards of features, with its key, in the order of the keys."""
+    found = []
+    for keys in Path("cache/features").glob("*/*.keys"):
+        names = np.fromfile(keys, "V16")
+        rows = np.fromfile(keys.with_suffix(".rows"), np.uint8).reshape(len(names), -1)
+        found += zip(map(bytes, names), map(bytes, rows), strict=True)
+    return sorted(found)

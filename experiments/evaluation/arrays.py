@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hypmetric.datamodules.episodic import EpisodicData
+from hypmetric.datamodules.modules import locate
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.methods import open_run
-from hypmetric.experiments.evaluation.targets import Target, locate
+from hypmetric.experiments.evaluation.targets import Target
 from hypmetric.formats.checkpoints import in_run_folder
 from hypmetric.heads.base import Head
 from hypmetric.runtime.devices import choose_device

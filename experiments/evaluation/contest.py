@@ -13,6 +13,7 @@ from torch import Tensor
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.settings import ANY_SHOT
+from hypmetric.encoders.described import why_not_its_features
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.errors import InputError
 from hypmetric.experiments.evaluation.figures import Figures, figures_of
@@ -128,13 +129,14 @@ class Contest(Tested):
             return True
         task, features = method.origin.task, self.data.holds_features()
         if task.on_features and not features:
-            reason = "it takes features, and not images"
+            reason: str | None = "it takes features, and not images"
         elif features and task.built.dim != self.data.supplier.dim:
             reason = f"it takes {task.built.dim} features, not {self.data.supplier.dim}"
         else:
-            return True
-        self.notes.append(f"{method.label} is left out on {self.target.name}: {reason}.")
-        return False
+            reason = why_not_its_features(task.encoder, self.data.corpus.found.encoder)
+        if reason is not None:
+            self.notes.append(f"{method.label} is left out on {self.target.name}: {reason}.")
+        return reason is None
 
     def _can_score(self, entry: Entry, method: ScoredMethod) -> bool:
         """Return whether a head on a method's features can take the protocol's episodes. If not, a note says why."""
@@ -185,7 +187,7 @@ class Contest(Tested):
 
     def by_support(self, method: ScoredMethod) -> Preparing:
         """Return what lets each episode prepare its own features."""
-        blocks = () if self.data.holds_features() else method.encoder.blocks
+        blocks = () if self.data.corpus.holds_bare_features else method.encoder.blocks
         return lambda batch: prepared_by_support(batch, blocks)
 
     def _batches(self) -> Iterator[Episodes]:

@@ -11,7 +11,7 @@ from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.leakage import require_chosen_encoder
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.encoders.encoder import NETWORKS, Encoder
-from hypmetric.encoders.request import encoder_request
+from hypmetric.encoders.request import encoder_of_features, encoder_request
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.contest import Contest
 from hypmetric.experiments.evaluation.controls import heads_and_controls
@@ -59,12 +59,18 @@ class Planned(NamedTuple):
     notes: list[str]
 
 
-def _lone_encoder(request: Request, corpora: list[Corpus]) -> Encoder:
+def _lone_encoders(request: Request, corpora: list[Corpus]) -> list[Encoder]:
+    """Return the encoder that is scored alone on each data set. A file of ``hypmetric encode`` brings its own."""
+    made_by = [corpus.found.encoder for corpus in corpora]
     if all(corpus.holds_features for corpus in corpora):
-        return encoder_request("identity", {}).build()
+        remedy = "Drop --encoder, --size and --precision."
+        is_named = request.encoder not in (None, "identity") or request.size or request.precision
+        require(not (is_named and all(made_by)), f"{corpora[0].root} holds features already. {remedy}")
+        return list(map(encoder_of_features, made_by))
     untrained = request.encoder in NETWORKS and request.encoder != "identity"
     require(not untrained, f"{request.encoder} has no published weights. Give a run that pretrained it as --model.")
-    return encoder_request(request.encoder, {"size": request.size, "precision": request.precision or "auto"}).build()
+    named = encoder_request(request.encoder, {"size": request.size, "precision": request.precision or "auto"}).build()
+    return [named if spec is None else Encoder(spec) for spec in made_by]
 
 
 def in_flags(error: InputError) -> str:
@@ -77,13 +83,15 @@ def _plan(request: Request, places: dict[str, DataSettings], notes: list[str]) -
     methods = trained_methods(request.model, request.trust_code, request.trust_data, notes)
     origins = [method.origin for method in methods if method.origin]
     targets = [Target(name, place, request.seed, origins) for name, place in places.items()]
+    entrants = dict.fromkeys(targets, methods)
     if request.encoder is not None or not request.model:
-        methods.append(ScoredMethod(_lone_encoder(request, [target.corpus for target in targets])))
+        encoders = _lone_encoders(request, [target.corpus for target in targets])
+        entrants = {target: [*methods, ScoredMethod(one)] for target, one in zip(targets, encoders, strict=True)}
     plan = []
     for target, ways, shots in product(targets, dict.fromkeys(request.ways), dict.fromkeys(request.shots)):
         caveats: list[str] = []
         setting = Setting(target.name, ways, shots, request.protocol)
-        plan.append(Planned(target, setting, field_for(methods, target, setting, caveats), caveats))
+        plan.append(Planned(target, setting, field_for(entrants[target], target, setting, caveats), caveats))
     return plan
 
 
@@ -129,10 +137,10 @@ def _over_sessions(request: Request, places: dict[str, DataSettings], device: to
             findings.notes.append(f"{setting} is left out. {error}")
     if not courses:
         return
-    method = ScoredMethod(_lone_encoder(request, [course.data.corpus for course in courses]))
-    rows = [of_control(name, method) for name in (*ALWAYS, *request.methods.names)]
+    methods = list(map(ScoredMethod, _lone_encoders(request, [course.data.corpus for course in courses])))
+    rows = [of_control(name, methods[0]) for name in (*ALWAYS, *request.methods.names)]
     against = request.against and label_of(request.against, rows)
-    for course in courses:
+    for course, method in zip(courses, methods, strict=True):
         log.info("Scoring %s.", course.setting)
         for tested, scores in course.scores(method, request.methods, device):
             findings.warnings += tested.leaks(method)
@@ -144,7 +152,8 @@ def evaluate(request: Request, device: torch.device) -> Findings:
     """Score every setting."""
     if request.encoder is None and not request.model:
         for place in request.data:
-            require_chosen_encoder(place.dataset, "--encoder")
+            if not place.is_encoded:
+                require_chosen_encoder(place.dataset, "--encoder")
     names = short_names(request.data)
     findings = Findings(quoted_rows(request.published, names))
     log.info("Device: %s.", describe(device))

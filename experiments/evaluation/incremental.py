@@ -117,7 +117,7 @@ class Course:
         later, names = self.rehearsal[1], self.data.corpus.classes[: base.end]
         rows, added = np.concatenate([later.examples, self.validation]), self._labels_of(later.examples) - later.first
         held_out = LaterClasses(features(rows), added, self._labels_of(self.validation), torch.from_numpy(rows))
-        blocks = () if self.data.holds_features() else features.encoder.blocks
+        blocks = () if self.data.corpus.holds_bare_features else features.encoder.blocks
         classes = TrainingClasses(names, self.data.splits.ancestors(names))
         return Fold(features(base.examples), self._labels_of(base.examples), held_out, blocks, None, classes)
 

@@ -11,7 +11,6 @@ from hypmetric.datamodules.corpus import Corpus
 from hypmetric.datamodules.discovery import load_corpus
 from hypmetric.datamodules.episodic import EpisodicData
 from hypmetric.datamodules.leakage import leakage_warning
-from hypmetric.datamodules.modules import where
 from hypmetric.datamodules.seen import left_out_note
 from hypmetric.datamodules.settings import DataSettings
 from hypmetric.datamodules.splitting import Splits, make_splits, only_test_split
@@ -21,13 +20,6 @@ from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.setting import Setting
 from hypmetric.experiments.runs.origin import Origin
 from hypmetric.readers.column_names import SPLITS, LayoutFlags
-
-
-def locate(argument: str, base: DataSettings) -> DataSettings:
-    """Return the settings for a standard set's name, for ``name=folder`` with a copy of one, or for a path."""
-    name, _, root = argument.partition("=")
-    place = {"dataset": name, "root": root} if root and name in benchmarks() else where(argument)
-    return replace(base, dataset=place["dataset"], root=place.get("root"))
 
 
 def short_names(places: list[DataSettings]) -> list[str]:

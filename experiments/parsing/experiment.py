@@ -21,7 +21,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from hypmetric.datamodules.settings import OF_THE_CUT, OF_TRAINING_EPISODES, DataSettings, idle_data_settings
+from hypmetric.datamodules.settings import (
+    OF_THE_CUT,
+    OF_TRAINING_EPISODES,
+    DataSettings,
+    dataset_at,
+    idle_data_settings,
+)
 from hypmetric.datamodules.standard.benchmarks import brings_its_test
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import InputError, listing, require, suggestion
@@ -65,6 +71,7 @@ TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "enable_autolog_hparams": False,  # The run folder and W&B get the whole config.
 }
+ON_A_CLUSTER = " --launcher slurm submits it as a job, with sbatch's options as in --slurm.partition gpu."
 CHOOSING = ("config", "ckpt_path", "variant", "trust_code")  # The flags that decide what is merged.
 EVALUATION_ONLY = tuple(f"model.{name}" for name in head_settings.EVALUATION_ONLY)
 RETRAINABLE = tuple(f"model.{name}" for name in head_settings.RETRAINABLE)
@@ -101,7 +108,7 @@ class ExperimentCLI(LightningCLI):
             trainer_defaults=TRAINER_DEFAULTS,
             parser_kwargs={
                 "prog": f"hypmetric {command}",
-                "epilog": own_classes.HELP,
+                "epilog": own_classes.HELP + (ON_A_CLUSTER if self.trains else ""),
                 "parser_mode": "omegaconf+",
                 "exit_on_error": False,
             },
@@ -142,6 +149,8 @@ class ExperimentCLI(LightningCLI):
             self.config = parser.parse_args([f"--config={json.dumps(nest(plain), ensure_ascii=False)}", *others])
         except (ArgumentError, OmegaConfBaseException) as error:
             raise InputError(one_line(error)) from error
+        if self.config["data.dataset"] == "folder":
+            self.config["data.dataset"] = dataset_at(self.config["data.root"])
         self._named[HEAD] = head._replace(class_path=self.config["model.head"])  # A file of the section may name it.
         require(bool(base), f"Say which experiment: hypmetric {self.command} --config NAME. See `hypmetric list`.")
 
@@ -225,8 +234,8 @@ class ExperimentCLI(LightningCLI):
         found = idle_model_settings(
             settings.model, head, episodic, may_train_encoder, [key for key in WHOLE if key in self.resolved]
         )
-        dataset = "folder" if "data" in self.classes else settings.data.dataset
-        found |= idle_data_settings(dataset, episodic, settings.data.protocol)
+        data = replace(settings.data, dataset="folder") if "data" in self.classes else settings.data
+        found |= idle_data_settings(data, episodic)
         if not settings.pretrain.epochs:
             names = [field.name for field in fields(PretrainSettings) if field.name not in ("epochs", "seed")]
             found |= idle("pretrain", names, "pretrain.epochs is 0", "pretrain.epochs")
@@ -234,7 +243,7 @@ class ExperimentCLI(LightningCLI):
             untrained = f"`{self.command}` trains nothing"
             found |= idle("data", OF_TRAINING_EPISODES, untrained, "ckpt_path")
             found |= idle("trainer", OF_A_FIT, untrained, "ckpt_path")
-        if not self.trains and not brings_its_test(dataset):
+        if not self.trains and not brings_its_test(data.dataset):
             found |= idle("data", OF_THE_CUT, "a trained head keeps the split that it was trained with", "ckpt_path")
         return found
 

@@ -1,11 +1,12 @@
 """Recording which code made a run, so that runs of different code are never averaged together.
 
-Three kinds of code are hashed: hypmetric's, that of the working folder's git repository, and the user's own classes.
+A run's code is what it imports: a part of hypmetric, and the modules of each class of the user's that it names.
 """
 
-import ast
 import inspect
 import json
+import pkgutil
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,12 +15,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import hypmetric
-from hypmetric import callbacks, datamodules, experiments
+from hypmetric.experiments.records.imports import Module, imported_files, locate
 from hypmetric.files.storage import digest
 from hypmetric.runtime.own_code import OwnCode
 
 Code = dict[str, Any]  # The entry `code` in `results.json`.
+
+RUN = "hypmetric.experiments.runs.run"  # The module that carries out a run.
 
 
 def _sources_hash(paths: list[Path]) -> str:
@@ -27,14 +29,19 @@ def _sources_hash(paths: list[Path]) -> str:
     return digest(*(path.read_bytes().replace(b"\r\n", b"\n") for path in paths if path.is_file()))
 
 
-@cache
-def _our_hash() -> str:
-    """Hash hypmetric's source, since a version number would not notice an edit or a pull.
+def _is_ours(module: Module) -> bool:
+    return module.name.partition(".")[0] == "hypmetric"
 
-    In a checkout the three outer packages lie beside ``hypmetric``, and once installed they lie inside it.
-    """
-    folders = (Path(str(package.__file__)).parent for package in (hypmetric, callbacks, datamodules, experiments))
-    return digest(sorted(_sources_hash([path]) for path in {p for folder in folders for p in folder.rglob("*.py")}))
+
+@cache
+def _our_files() -> frozenset[Path]:
+    return frozenset(imported_files(RUN, _is_ours))
+
+
+@cache  # The files may be edited later, but what runs is what was imported.
+def our_hash() -> str:
+    """Hash the part of hypmetric that a run imports, since a version number would not notice an edit or a pull."""
+    return digest(sorted(_sources_hash([path]) for path in _our_files()))
 
 
 def _git(*arguments: str) -> str | None:
@@ -45,18 +52,37 @@ def _git(*arguments: str) -> str | None:
     return None
 
 
-def working_code() -> Code:
-    """Return the commit, whether files differ from it, and hashes of the tracked Python files and of hypmetric."""
-    commit, tracked = _git("rev-parse", "--verify", "HEAD"), _git("ls-files", "-z", "--", ":/*.py")
+def code_of(classes: Mapping[str, OwnCode], config: Mapping[str, Any]) -> Code:
+    """Return the record of a run's code. The working folder's commit is in it too, but tells no runs apart."""
+    commit, own = _git("rev-parse", "--verify", "HEAD"), _own_code(classes)
+    others = dict(_named_in(config))
+    for code in classes.values():
+        others.pop(code.class_path, None)
     return {
         "commit": commit,
         "dirty": None if commit is None else bool(_git("status", "--porcelain", "--untracked-files=no")),
-        "repository": _sources_hash([Path(name) for name in tracked.split("\0")]) if tracked else None,
-        "hypmetric": _our_hash(),
+        "hypmetric": our_hash(),
+        "own": own,
+        "others": {name: _hash_of(thing) for name, thing in others.items()},
     }
 
 
-def own_code(classes: Mapping[str, OwnCode]) -> Code:
+def _named_in(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the classes and functions of the user's that a config names at any depth, such as callbacks."""
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _named_in(item)
+    elif isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value):
+        package = re.split("[.:]", value)[0]
+        module = locate(package) if package in sys.modules else None
+        if module and not module.is_installed and not _is_ours(module):
+            with suppress(ImportError, AttributeError, ValueError):  # It may be the name of a file.
+                thing = pkgutil.resolve_name(value)
+                if inspect.isclass(thing) or inspect.isfunction(thing):
+                    yield value, thing
+
+
+def _own_code(classes: Mapping[str, OwnCode]) -> Code:
     """Return a hash of the code and all the arguments, defaults included, of each of the user's classes in a config."""
     record = {}
     for section, own in classes.items():
@@ -73,37 +99,24 @@ def _name_of(value: Any) -> str:
     return getattr(value, "__qualname__", None) or repr(value).partition(" at 0x")[0]
 
 
-@cache  # The file may be edited later, but what runs is what was imported.
+@cache  # As above.
 def _hash_of(factory: Any) -> str:
-    """Hash the module that defines a class, and the modules of the same project that it imports, directly or not.
+    """Hash the module that defines a class, and all that it imports, apart from installed libraries and a run's own.
 
-    For a class of an installed library, only its own module is hashed.
+    For a class of an installed library, only its module is hashed.
     """
-    module = sys.modules[factory.__module__]
-    file = Path(getattr(module, "__file__", None) or "")
-    if file.suffix != ".py" or not {"site-packages", "dist-packages"}.isdisjoint(file.parts):
-        return _sources_hash([file])
-    root, found = file.parents[module.__name__.count(".") + (file.name == "__init__.py")], [file]
-    for path in found:  # The list grows during the loop, so imports are followed to any depth.
-        found += [other for other in dict.fromkeys(_imported_by(path, root)) if other not in found]
-    return _sources_hash(found)
+    home = locate(factory.__module__)
 
+    def follows(module: Module) -> bool:
+        return not (home is None or home.is_installed or module.is_installed or module.file in _our_files())
 
-def _imported_by(path: Path, root: Path) -> Iterator[Path]:
-    """Yield the Python files under ``root`` that the file at ``path`` imports."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            places = [root.joinpath(*name.name.split(".")) for name in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            package = (path.parents[node.level - 1] if node.level else root).joinpath(*(node.module or "").split("."))
-            places = [package, *(package / name.name for name in node.names)]
-        else:
-            continue
-        yield from (file for at in places for file in (Path(f"{at}.py"), at / "__init__.py") if file.is_file())
+    return _sources_hash(imported_files(factory.__module__, follows))
 
 
 def code_hashes(code: Code) -> dict[str, str]:
     """Return short hashes that are equal for two runs of the same code, even if they ran at different commits."""
+    # Only format 3 has `repository`, a hash of every tracked file.
     parts = [code.get(name) for name in ("hypmetric", "repository", "trained_with")]
+    classes = {own["class_path"]: own["hash"] for own in code.get("own", {}).values()} | code.get("others", {})
     shared = digest(*parts)[:6] if code else "unrecorded"
-    return {"code": shared} | {f"code of {own['class_path']}": own["hash"][:6] for own in code.get("own", {}).values()}
+    return {"code": shared} | {f"code of {path}": value[:6] for path, value in classes.items()}

@@ -101,7 +101,7 @@ def build_results(
             "fingerprint": fingerprint_of(task.encoder),
             **trained,
         },
-        "preprocessing": None if data.corpus.holds_features else spec["preprocessing"],
+        "preprocessing": None if data.corpus.holds_bare_features else spec["preprocessing"],
         "cost": {
             "parameters": sum(parameter.numel() for parameter in task.head.parameters()),
             "ms_per_unit": 1000 * task.scoreboard.seconds[task.settings.head] * distributed.world_size() / units,

@@ -7,13 +7,12 @@ from itertools import count
 from pathlib import Path
 
 import yaml
-from filelock import Timeout
 
 from hypmetric.callbacks.csv_logger import FILES, read_metrics
 from hypmetric.errors import InputError, listing
 from hypmetric.experiments.configs.layers import Config, flatten, read_run_config
 from hypmetric.files.destinations import RUN_HEADER, results_in
-from hypmetric.files.storage import digest, locked, remove_leftovers, write_text
+from hypmetric.files.storage import digest, remove_leftovers, try_lock, write_text
 
 RUNS = Path("runs")
 SUPERSEDED = "superseded"  # The sub-folder for trials that earlier code has made, and trainings that could not resume.
@@ -90,9 +89,7 @@ def _try(folder: Path, config: Config, stack: ExitStack, unused: set[str]) -> st
     obstacle = _obstacle(folder, config, unused)
     if obstacle:
         return obstacle
-    try:
-        stack.enter_context(locked(folder / ".lock", 0))
-    except Timeout:
+    if not try_lock(folder / ".lock", stack):
         return "is in use by another run"
     remove_leftovers(folder)
     if not (unused and (folder / "config.yaml").exists()):

@@ -2,17 +2,21 @@
 
 import io
 import os
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
 
+from hypmetric.callbacks.csv_logger import BINS, read_metrics
 from hypmetric.errors import InputError
 from hypmetric.experiments.records.reading import head_rows
+from hypmetric.files.storage import write_text
 from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
 
@@ -61,9 +65,36 @@ def wandb_mode(settings: WandbSettings) -> str:
     return mode if mode in ("online", "disabled") else "offline"
 
 
+class InGroup(NamedTuple):
+    """A trial's W&B group, and the folder in which its training runs, which other trials may share."""
+
+    group: str
+    trained_in: Path
+
+
+def _as_one_run(folder: Path, group: str, mode: str) -> dict[str, Any]:
+    """Return the arguments of ``wandb.init`` under which a trial stays one run, however often it is interrupted."""
+    mark = folder / ".wandb_id"
+    if not mark.exists():
+        write_text(mark, secrets.token_hex(8))
+    for earlier in folder.glob("wandb/offline-run-*"):  # W&B cannot append to these. Their curves are logged again.
+        shutil.rmtree(earlier)
+    return {"group": group, "id": mark.read_text(), "resume": "allow" if mode == "online" else None}
+
+
+def _log_curves(logger: WandbLogger, folder: Path) -> None:
+    """Log the training that a folder has recorded so far."""
+    for step, row in read_metrics(folder).items():
+        curves = {
+            name: value for name, value in row.items() if name.startswith(("train/", "val/")) and BINS not in name
+        }
+        if curves:
+            logger.log_metrics(curves, step)
+
+
 @contextmanager
 def wandb_logger(
-    settings: WandbSettings, folder: Path, config: dict[str, Any], given: list[Any]
+    settings: WandbSettings, folder: Path, config: dict[str, Any], given: list[Any], in_sweep: InGroup | None = None
 ) -> Iterator[WandbLogger | None]:
     """Yield a logger whose W&B run has the whole config, or ``None`` if W&B is disabled or another process logs.
 
@@ -80,7 +111,8 @@ def wandb_logger(
     try:
         if logger is None:
             project = settings.project or default_project()
-            run = wandb.init(settings.entity, project, folder, name=folder.name, config=config, mode=mode)
+            trial = _as_one_run(folder, in_sweep.group, mode) if in_sweep else {}
+            run = wandb.init(settings.entity, project, folder, name=folder.name, config=config, mode=mode, **trial)
             logger = WandbLogger(save_dir=folder, experiment=run)
         else:
             run = logger.experiment
@@ -88,6 +120,8 @@ def wandb_logger(
     except wandb.errors.Error as error:
         raise InputError(f"W&B could not start: {error} Or keep the run offline.") from error
     run.define_metric("*", step_metric="trainer/global_step")
+    if in_sweep and not run.resumed:
+        _log_curves(logger, in_sweep.trained_in)
     failed = True
     try:
         yield logger

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -171,6 +172,11 @@ def _left_out(folder: Path) -> str:
     return f"{folder.absolute()} is unfinished or untested, and is left out."
 
 
+def _why_failed(trial: dict[str, Any]) -> str:
+    log_named = f" (its log is {trial['log']})" if "log" in trial else ""
+    return f"The trial {described(trial['parameters'])} failed{log_named}: {trial['error']}"
+
+
 def _write_sweep_report(path: Path, folder: Path) -> None:
     """Write the report of a sweep's finished trials, with a note on each trial that failed or is unfinished."""
     with reading(folder / "sweep.json", "Run the sweep again; finished trials are kept."):
@@ -179,8 +185,8 @@ def _write_sweep_report(path: Path, folder: Path) -> None:
     failed = {run: trial for run, trial in trials.items() if trial["error"]}
     tested = [run for run in trials if run not in failed and _is_tested(run)]
     runs = [read_trial(run, trials[run]["parameters"], sweep["varied"]) for run in tested]
-    require(bool(runs), f"No trial in {folder} has finished. Run the sweep again.")
-    notes = [f"The trial {described(trial['parameters'])} failed: {trial['error']}" for trial in failed.values()]
+    require(bool(runs), f"No trial in {folder} has finished. Wait for one, or run the sweep again.")
+    notes = list(map(_why_failed, failed.values()))
     notes += [_left_out(run) for run in run_folders(folder / "trials") if run not in failed and not _is_tested(run)]
     _write_comparison(path, sweep["name"], runs, sweep["varied"], notes)
 

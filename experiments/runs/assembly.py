@@ -103,7 +103,7 @@ def require_chosen_encoder_in(cli: ExperimentCLI) -> None:
     is_published = not will_pretrain if encoder.pretrained is None else encoder.pretrained
     is_usual = encoder.name in (EncoderSettings.name, *NAMED) and encoder.checkpoint is None and is_published
     is_chosen = cli.checkpoint is not None or "encoder" in cli.classes or cli.wishes.names("encoder.name")
-    if is_usual and not is_chosen and "data" not in cli.classes:
+    if is_usual and not is_chosen and "data" not in cli.classes and not cli.config_init.data.is_encoded:
         require_chosen_encoder(cli.config_init.data.dataset, "--encoder.name")
 
 

@@ -39,6 +39,8 @@ def obtain_encoder(request: EncoderRequest, pretraining: PretrainSettings, data:
         require(
             not pretraining.epochs, "Features computed elsewhere cannot pretrain an encoder. Set pretrain.epochs to 0."
         )
+        if data.corpus.found.encoder is not None and request.own is None:
+            return Encoder(data.corpus.found.encoder)
         request = EncoderRequest(EncoderSettings("identity"), request.own)
     settings = resolved(request.settings, pretraining.epochs > 0)
     torch.manual_seed(pretraining.seed)

@@ -4,11 +4,12 @@ import json
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
 
 from hypmetric.callbacks import CurvatureHistogram
 from hypmetric.callbacks.checkpointing import BestAndLast, SafeCheckpointIO
@@ -18,10 +19,10 @@ from hypmetric.encoders.request import EncoderRequest
 from hypmetric.errors import require
 from hypmetric.experiments.parsing.experiment import ExperimentCLI
 from hypmetric.experiments.records import run_folder
-from hypmetric.experiments.records.code_record import Code, code_hashes, own_code, working_code
+from hypmetric.experiments.records.code_record import code_hashes, code_of
 from hypmetric.experiments.records.reading import read_record
 from hypmetric.experiments.records.results import UNFINISHED, Results, build_results, closing_table, kept_untrained
-from hypmetric.experiments.records.tracking import log_report, wandb_logger
+from hypmetric.experiments.records.tracking import InGroup, log_report, wandb_logger
 from hypmetric.experiments.reports.report import write_run_report
 from hypmetric.experiments.runs import assembly
 from hypmetric.experiments.runs.analysis import collect_analysis, head_memory, paired_record
@@ -44,14 +45,15 @@ from hypmetric.tasks.trainer_settings import require_right_way_up
 
 
 class InSweep(NamedTuple):
-    """What a trial takes from its sweep: the folder, and the code as it was when the sweep's process started.
+    """What a run takes from its sweep.
 
-    ``trial`` has the ``sweep``'s name and this trial's ``setting``, for its results.
+    Attributes:
+        folder: The sweep's folder.
+        trial: The ``sweep``'s name and the trial's ``setting``, or ``None`` for a training that trials share.
     """
 
     folder: Path
-    code: Code
-    trial: dict[str, Any] | None = None
+    trial: dict[str, Any] | None
 
 
 def _histogram_bounds(trainer: Trainer) -> tuple[float, float] | None:
@@ -60,16 +62,33 @@ def _histogram_bounds(trainer: Trainer) -> tuple[float, float] | None:
     return next((callback.bounds for callback in callbacks if isinstance(callback, CurvatureHistogram)), None)
 
 
+def _home_of(cli: ExperimentCLI) -> Path | None:
+    """Return the run folder of ``--ckpt_path``, if that was given."""
+    return cli.checkpoint_path.parent.parent if cli.checkpoint else None
+
+
+def require_free_place(cli: ExperimentCLI) -> None:
+    """Refuse a ``--run_dir`` that lies among the results of another run."""
+    requested, home = cli.config_init.run_dir, _home_of(cli)
+    if requested is not None:
+        require_outside_results(Path(requested).expanduser(), "--run_dir", [home] if home else [])
+
+
+def claim_folder(cli: ExperimentCLI, stack: ExitStack) -> Path:
+    """Choose the run's folder, and hold it until ``stack`` closes."""
+    return run_folder.claim(cli.resolved, cli.config_init.run_dir, _home_of(cli), stack, set(cli.left_out), cli.command)
+
+
 class Run:
     """One experiment in its run folder, which it holds until ``stack`` closes."""
 
     def __init__(self, cli: ExperimentCLI, stack: ExitStack, sweep: InSweep | None = None) -> None:
         self.cli, self.config, settings = cli, cli.resolved, cli.config_init
         self.seconds: dict[str, float] = {}
-        home = cli.checkpoint_path.parent.parent if cli.checkpoint else None
-        if settings.run_dir is not None and sweep is None:
-            require_outside_results(Path(settings.run_dir).expanduser(), "--run_dir", [home] if home else [])
-        self.code = (sweep.code if sweep else working_code()) | {"own": own_code(cli.classes)}
+        home = _home_of(cli)
+        if sweep is None:
+            require_free_place(cli)
+        self.code = code_of(cli.classes, self.config)
         self.unfinished = home is not None and not cli.trains and run_folder.is_unfinished(home)
         assembly.require_chosen_encoder_in(cli)
         require_right_way_up(listed(settings.trainer.callbacks) if cli.trains else [])
@@ -81,9 +100,7 @@ class Run:
             self.data = assembly.build_data(cli, self.origin)
         processes = distributed.world_size()
         log.info("Device: %s%s.", describe(device), f", one of {processes}" if processes > 1 else "")
-        self.folder = distributed.on_first(
-            lambda: run_folder.claim(self.config, settings.run_dir, home, stack, set(cli.left_out), cli.command)
-        )
+        self.folder = distributed.on_first(lambda: claim_folder(cli, stack))
         with self._timed("encoder"):
             self.task = self._new_task(hardware) if self.origin is None else self.origin.task
         trains_encoder = cli.trains and self.task.settings.train_encoder
@@ -105,10 +122,16 @@ class Run:
         self.io = SafeCheckpointIO(provenance, sweep.folder / "encoders" if sweep and not trains_encoder else None)
         self.kept, self._sweep = cli.checkpoint, sweep  # The checkpoint whose weights the task has.
         self.keeper = BestAndLast(self.folder / "checkpoints")
-        self.wandb = stack.enter_context(
-            wandb_logger(settings.wandb, self.folder, self.config, listed(settings.trainer.logger))
-        )
+        self.wandb = stack.enter_context(self._wandb_logger())
         self.trainer = make_trainer(cli, self.folder, self.keeper, self.io, self.wandb)
+
+    def _wandb_logger(self) -> AbstractContextManager[WandbLogger | None]:
+        """In a sweep, each trial is one W&B run. A training that trials share is logged by each of them."""
+        settings, sweep = self.cli.config_init, self._sweep
+        if sweep and sweep.trial is None:
+            return nullcontext()
+        in_group = sweep and InGroup(sweep.folder.resolve().name, _home_of(self.cli) or self.folder)
+        return wandb_logger(settings.wandb, self.folder, self.config, listed(settings.trainer.logger), in_group)
 
     def _new_task(self, hardware: Hardware) -> HeadTask:
         """Return the untrained task. If it is to resume, it reads images as the interrupted run did."""

@@ -12,6 +12,7 @@ import torch
 from lightning import Callback, Fabric, Trainer
 from lightning.fabric.strategies.ddp import DDPStrategy as FabricDDP
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
@@ -41,6 +42,12 @@ def listed(value: Any) -> list[Any]:
 def progress_bar() -> list[RichProgressBar]:
     """Return Lightning's bar on standard error, if that is a terminal."""
     return [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() else []
+
+
+def device_asked_for(trainer_settings: Any) -> str:
+    """Return the kind of device that the settings name, such as ``cuda``, or ``auto``. It need not be here."""
+    accelerator = trainer_settings.accelerator
+    return accelerator if isinstance(accelerator, str) else "cpu" if isinstance(accelerator, CPUAccelerator) else "auto"
 
 
 class Hardware:

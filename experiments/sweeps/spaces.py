@@ -1,4 +1,4 @@
-"""The search space of a sweep: checking each parameter's values or distribution as W&B defines them, and searching."""
+"""The search space of a sweep: checking each parameter's values or distribution as W&B defines them, and drawing."""
 
 import math
 from collections.abc import Callable
@@ -120,25 +120,15 @@ def some_settings(method: str, spaces: dict[str, Space]) -> list[Config]:
     """Return up to ``SAMPLED`` different settings, drawn at random from all over the search space."""
     if method == "grid":
         spaces = {name: {"values": choices(name, space)} for name, space in spaces.items()}
-    drawn: list[Config] = []
-    search("random", spaces, SAMPLED, drawn.append)
-    return list({repr(setting): setting for setting in drawn}.values())
+    return list({repr(setting): setting for setting in listed_settings("random", spaces, SAMPLED)}.values())
 
 
-def search(method: str, spaces: dict[str, Space], count: int | None, score: Callable[[Config], float | None]) -> None:
-    """Call ``score`` on up to ``count`` settings. It must return the validation accuracy, or ``None`` for a failure.
-
-    The samplers are seeded, so a second search asks for the same settings again. That is how a sweep resumes.
-    """
+def listed_settings(method: str, spaces: dict[str, Space], count: int | None) -> list[Config]:
+    """Return up to ``count`` settings of a grid or of a random search. They are the same at every call."""
     if method == "grid":
-        for values in islice(product(*(choices(name, space) for name, space in spaces.items())), count):
-            score(dict(zip(spaces, values, strict=True)))
-        return
+        grid = product(*(choices(name, space) for name, space in spaces.items()))
+        return [dict(zip(spaces, values, strict=True)) for values in islice(grid, count)]
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    samplers = optuna.samplers
-    sampler = samplers.TPESampler(n_startup_trials=5, seed=0) if method == "bayes" else samplers.RandomSampler(seed=0)
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    for _ in range(count or DEFAULT_COUNT):
-        trial = study.ask()
-        value = score({name: draw(trial, name, space) for name, space in spaces.items()})
-        study.tell(trial, value, optuna.trial.TrialState.FAIL if value is None else None)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    trials = (study.ask() for _ in range(count or DEFAULT_COUNT))
+    return [{name: draw(trial, name, space) for name, space in spaces.items()} for trial in trials]

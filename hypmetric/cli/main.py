@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hypmetric import __version__
-from hypmetric.errors import InputError, Stopped, suggestion
+from hypmetric.errors import InputError, Stopped, require, suggestion
 from hypmetric.experiments.configs import catalog
 
 USAGE = """\
@@ -21,6 +21,7 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
   hypmetric evaluate DATA... --output DIR           a paper's table: heads and controls on many data sets
   hypmetric arrays RUN --output FILE.npz            a run's embeddings, distances and curvatures
   hypmetric sweep NAME|FILE [--run_dir DIR] [flags] run an ablation or a search, with no account
+  hypmetric encode DATA --output FILE.parquet       a data set's features, for `run` and `evaluate`
   hypmetric report DIR...                           one page for a run, several runs or a sweep
   hypmetric dashboard --entity NAME                 create the W&B workspace for the sweeps
   hypmetric label PATH [--project DIR]              label a folder of photos on a page, with the fewest clicks
@@ -29,10 +30,25 @@ hypmetric: geometry-aware hyperbolic distances for few-shot learning and classif
   hypmetric export RUN_DIR|FILE                     write a model as ONNX and for torch.export
   hypmetric cache [list|prune]                      show or remove cached features and encoders
 
+`sweep` and `encode` take --workers N. They, `run` and `fit` take --launcher slurm.
 Add --help to a command for its flags. Start with: hypmetric run digits"""
 
 STAGES = ("run", "fit", "validate", "test", "predict")
 COMMANDS = [file.stem for file in Path(__file__).with_name("commands").glob("[a-z]*.py")]
+
+
+def _stage(command: str, arguments: list[str]) -> str:
+    """Carry out a stage of an experiment. One that trains may be sent to a cluster."""
+    from hypmetric.launching.request import LOCAL, split_launch_flags
+    from hypmetric.runtime import distributed, process
+
+    launch, arguments = split_launch_flags(command, arguments)
+    if launch.launcher != LOCAL:
+        require(command in ("run", "fit"), f"--launcher is for `run` and `fit`. Start `{command}` with srun.")
+        return str(process.load("hypmetric.experiments.runs.on_slurm").submit(command, arguments, launch.slurm))
+    message = str(process.load("hypmetric.experiments.runs.run").execute(command, arguments))
+    distributed.finish()
+    return message
 
 
 def _dispatch(command: str, arguments: list[str]) -> str:
@@ -50,16 +66,14 @@ def _dispatch(command: str, arguments: list[str]) -> str:
         raise InputError(f"There is no command '{command}'.{hint} `hypmetric --help` lists them.")
     if command in STAGES and arguments and not arguments[0].startswith("-"):
         catalog.locate("experiment", arguments[0])  # A mistyped name need not wait for PyTorch.
-    from hypmetric.runtime import distributed, process
+    from hypmetric.runtime import process
     from hypmetric.runtime.console import log
 
     process.prepare()
     if sys.stderr.isatty() and command != "cache":
         log.info("Loading PyTorch.")
     if command in STAGES:
-        message = str(process.load("hypmetric.experiments.runs.run").execute(command, arguments))
-        distributed.finish()
-        return message
+        return _stage(command, arguments)
     return str(process.load(f"hypmetric.cli.commands.{command}").main(arguments))
 
 

@@ -32,6 +32,7 @@ NETWORKS: dict[str, tuple[Callable[..., nn.Module], int]] = {
 }
 
 PUBLISHERS = ("timm", "transformers")  # The libraries of published networks.
+DESCRIBED = "described"  # In the place of a library, where only the features are at hand. See `described.py`.
 USUAL_SIDES = (224, 84, 32, 28, 64, 96, 128, 256, 299, 384, 16, 8)  # Tried on a user's network that fails on its own.
 NETWORK_ERRORS = (RuntimeError, AssertionError, ValueError, IndexError, TypeError)
 
@@ -42,8 +43,8 @@ class EncoderSpec:
 
     Attributes:
         name: The encoder's name, or the import path of a user's network.
-        library: What builds the network: ``hypmetric``, ``timm``, ``transformers``, ``joined``, or ``own`` for the
-            user's code.
+        library: What builds the network: ``hypmetric``, ``timm``, ``transformers``, ``joined``, ``own`` for the
+            user's code, or ``described`` if nothing does.
         preprocessing: How an image becomes the network's input.
         options: What that library needs to build the network, such as a Hugging Face config.
         precision: The arithmetic of extraction: ``float32``, ``bfloat16``, or ``auto`` for the faster on each device.
@@ -82,6 +83,8 @@ class EncoderSpec:
             own = stored_code("encoder", self.name, self.options["init_args"], named_again, trust_code)
             return OwnNetwork(own.build(nn.Module))
         require(named_again is None, f"The file holds its encoder, {self.name}. Do not give another.")
+        if self.library == DESCRIBED:
+            return nn.Identity()  # It is only ever given features.
         if self.library == "joined":
             parts = [EncoderSpec.from_dict(part["spec"]) for part in self.options["parts"]]
             return self.joined([part.network(blank=blank) for part in parts])
@@ -165,6 +168,8 @@ class Encoder(nn.Module):
 
     def precision_on(self, device: torch.device) -> str:
         """Return the arithmetic in which its features are extracted on a device, ``float32`` or ``bfloat16``."""
+        if self.spec.library == DESCRIBED:
+            return str(self.spec.options["precision"])
         if self.spec.precision != "auto":
             return self.spec.precision
         return "bfloat16" if has_bfloat16(device) and not self.trains else "float32"
@@ -214,6 +219,8 @@ class Encoder(nn.Module):
     @cached_property
     def dim(self) -> int:
         """The number of features, found by a forward pass, since timm's ``num_features`` is wrong for some models."""
+        if self.spec.library == DESCRIBED:
+            return int(self.spec.options["dim"])
         try:
             return int(self(self.probe()).shape[1])
         except InputError:
@@ -237,6 +244,8 @@ class Encoder(nn.Module):
     @cached_property
     def blocks(self) -> Blocks:
         """The width and the weight of each block of a joined encoder's features. It is empty for other encoders."""
+        if self.spec.library == DESCRIBED:
+            return tuple((width, weight) for width, weight in self.spec.options["blocks"])
         if not isinstance(self.network, JoinedNetwork) or not self.dim:
             return ()
         weights = [weight for part in self.spec.options["parts"] for weight in part["weights"].values()]

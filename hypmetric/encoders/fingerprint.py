@@ -2,11 +2,13 @@
 
 import torch
 
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.encoder import DESCRIBED, Encoder
 from hypmetric.encoders.networks.published import TransformersNetwork, canonical_keys
 from hypmetric.errors import require
 from hypmetric.files.storage import digest
 from hypmetric.formats.hashes import weights_digest
+
+CACHE_VERSION = 1  # Raise it when decoding, resizing or the format of cached features changes.
 
 
 @torch.no_grad()
@@ -28,25 +30,12 @@ def _sample_of_output(encoder: Encoder) -> list[str]:
 
 
 @torch.no_grad()
-def fingerprint_of(
-    encoder: Encoder, tone_mapped: bool = False, weights: str | None = None, device: torch.device | None = None
-) -> str:
-    """Return the hash.
-
-    Args:
-        encoder: The encoder.
-        tone_mapped: Whether to include the rule that decodes unusual images, such as 16-bit ones. Ordinary images do
-            not depend on it.
-        weights: A hash of the weights to use in the place of today's, as an older file has it.
-        device: Where the features are made, if the hash is to tell the precisions of ``auto`` apart. A run is the same
-            run on every machine, but its cached features are not.
-    """
+def network_identity(encoder: Encoder, weights: str | None = None) -> list[str]:
+    """Return a hash of the weights, unless that is given, followed by all else in the network that decides features."""
     spec, extras = encoder.spec, []
+    if spec.library == DESCRIBED:
+        return list(spec.options["network"])
     transformers = [part for part in encoder.modules() if isinstance(part, TransformersNetwork)]
-    if spec.mirror:
-        extras.append("mirror")
-    if tone_mapped and spec.preprocessing.tones > 1:
-        extras.append(f"tones {spec.preprocessing.tones}")
     if any(getattr(part, "averages", False) for part in encoder.modules()):
         extras.append("mean of the patches")
     extras += [repr((part.summary, part.leading)) for part in transformers if part.summary or part.leading is not None]
@@ -58,5 +47,30 @@ def fingerprint_of(
         state = canonical_keys(encoder, encoder.state_dict())
         # Whether a transformer's tables of indices are among its weights depends on the version.
         weights = weights_digest(v for v in state.values() if not transformers or v.is_floating_point())
-    precision = spec.precision if device is None else encoder.precision_on(device)
-    return digest(spec.name, spec.preprocessing.identity(), precision, weights, *extras)
+    return [weights, *extras]
+
+
+def fingerprint_of(
+    encoder: Encoder, tone_mapped: bool = False, weights: str | None = None, precision: str | None = None
+) -> str:
+    """Return the hash.
+
+    Args:
+        encoder: The encoder.
+        tone_mapped: Whether to include the rule that decodes unusual images, such as 16-bit ones. Ordinary images do
+            not depend on it.
+        weights: A hash of the weights to use in the place of today's, as an older file has it.
+        precision: The arithmetic to hash in the place of the encoder's, which may be ``auto``.
+    """
+    spec, reading = encoder.spec, []
+    if spec.mirror:
+        reading.append("mirror")
+    if tone_mapped and spec.preprocessing.tones > 1:
+        reading.append(f"tones {spec.preprocessing.tones}")
+    weights, *extras = network_identity(encoder, weights)
+    return digest(spec.name, spec.preprocessing.identity(), precision or spec.precision, weights, *reading, *extras)
+
+
+def cache_key(encoder: Encoder, device: torch.device) -> str:
+    """Hash what decides the features of any image. A run is the same run on every device, but its features are not."""
+    return digest(CACHE_VERSION, fingerprint_of(encoder, tone_mapped=True, precision=encoder.precision_on(device)))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from hypmetric.encoders.encoder import Encoder
 from hypmetric.encoders.encoding import Extractor
-from hypmetric.encoders.feature_cache import CachedPhoto, PhotoCache
+from hypmetric.encoders.photo_cache import CachedPhoto, PhotoCache
 from hypmetric.images import decoding
 from hypmetric.images.identity import hash_of_file, photo_keys
 from hypmetric.images.preprocessing import Levels, Preprocessing

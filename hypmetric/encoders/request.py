@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from hypmetric.encoders.build import build_encoder
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.encoder import Encoder, EncoderSpec
 from hypmetric.encoders.join_names import ACCURATE, PHOTO_ENCODER
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.encoders.text import text_model_of
@@ -47,6 +47,11 @@ def encoder_request(given: Any, changes: dict[str, Any]) -> EncoderRequest:
         require("name" not in changes, "Name the encoder once, as `encoder`.")
         return EncoderRequest(EncoderSettings(given, **changes))
     return EncoderRequest(EncoderSettings(**changes), None if given is None else OwnCode.of(given))
+
+
+def encoder_of_features(made_by: EncoderSpec | None) -> Encoder:
+    """Return the encoder for data that is features already. It passes them on, and knows what they were ``made_by``."""
+    return encoder_request("identity", {}).build() if made_by is None else Encoder(made_by)
 
 
 def photo_encoder(given: Any, size: int | None, fit: str, precision: str, for_names: bool) -> Encoder:

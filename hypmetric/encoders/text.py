@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hypmetric.encoders.encoder import Encoder, EncoderSpec
-from hypmetric.encoders.feature_cache import CachedPhoto, PhotoCache
 from hypmetric.encoders.join_names import ACCURATE, OUTPUT
 from hypmetric.encoders.networks.published import load_whole
+from hypmetric.encoders.photo_cache import CachedPhoto, PhotoCache
 from hypmetric.errors import InputError, first_line
 from hypmetric.readers.spellings import in_words
 from hypmetric.runtime.console import log

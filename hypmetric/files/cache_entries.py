@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import Timeout
 
 from hypmetric.errors import listing, require
-from hypmetric.files.storage import cache_root, entry_lock
+from hypmetric.files.storage import cache_root, entry_lock, locked
 from hypmetric.runtime.console import log
 
-REBUILT_QUICKLY = ("features", "photos", "controls", "images", "digests")
+REBUILT_QUICKLY = ("features", "photos", "controls", "images", "digests", "jobs")
 KINDS = (*REBUILT_QUICKLY, "encoders")
 
 
@@ -21,7 +21,7 @@ def _name(entry: Path) -> str:
 
 
 def _megabytes(entry: Path) -> float:
-    return sum(path.stat().st_size for path in entry.iterdir()) / 1e6
+    return sum(path.stat().st_size for path in entry.iterdir() if path.suffix != ".lock") / 1e6
 
 
 def _days_unused(entry: Path) -> float:
@@ -34,7 +34,7 @@ def _about(entry: Path) -> str:
         about = str(json.loads((entry / "about.json").read_text(encoding="utf-8"))["about"])
     except (OSError, ValueError, KeyError):
         about = ""
-    return about + (" (unfinished)" if any(entry.glob("*.partial")) or any(entry.glob("*.ckpt")) else "")
+    return about + (" (unfinished)" if any(entry.glob("*.ckpt")) else "")
 
 
 def find_entries(names: Sequence[str], older_than: float | None) -> list[Path]:
@@ -58,6 +58,9 @@ def prune(entries: list[Path]) -> str:
     for entry in entries:
         try:
             with entry_lock(entry, 0):
+                for block in entry.glob("*.lock"):  # Features are written under the locks of single blocks.
+                    with locked(block, 0):
+                        pass
                 freed += _megabytes(entry)
                 shutil.rmtree(entry)
         except Timeout:

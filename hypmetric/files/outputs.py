@@ -63,18 +63,23 @@ def free_numbered(path: Path) -> Path:
 
 
 def write_output(path: Path, contents: Contents, is_superseded: Judge | None = None) -> None:
-    """Write one output file at one stroke, keeping a copy of any earlier file there that would be a loss.
+    """Write text or bytes as an ``output_file``."""
+    with output_file(path, is_superseded) as temporary:
+        temporary.write_bytes(contents.encode(errors="backslashreplace") if isinstance(contents, str) else contents)
+
+
+@contextmanager
+def output_file(path: Path, is_superseded: Judge | None = None) -> Iterator[Path]:
+    """Yield a temporary file to fill. It then becomes ``path``, and an earlier file that would be a loss is kept.
 
     Args:
         path: The file to write. A symbolic link is followed. A hard link keeps the earlier contents.
-        contents: Its text or bytes.
         is_superseded: For a kind of file that even untouched may hold what cannot be made again. It decides in the
             place of the record.
     """
     path = behind_links(path)
-    data = contents.encode(errors="backslashreplace") if isinstance(contents, str) else contents
     with writing_in(path.parent) as record, staged(path) as temporary:
-        temporary.write_bytes(data)
+        yield temporary
         flush_to_disk(temporary)
         new, hashes = file_hash(temporary), record.get("files", {})
         if path.exists() and file_hash(path) != new:

@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from itertools import count
@@ -21,7 +21,6 @@ from hypmetric.runtime import distributed
 from hypmetric.runtime.console import log
 
 LOCK_SECONDS = 2  # One attempt to take a lock waits this long.
-REHASH_LIMIT = 2**30  # Up to this many bytes in all, files are hashed again on every use.
 
 
 def cache_root() -> Path:
@@ -70,6 +69,15 @@ def locked(path: Path, seconds: float = -1, refusal: str = "") -> Iterator[None]
 @cache
 def _warn_of_no_locks() -> None:
     log.warning("This disk has no locks, so do not let two commands write into one of its folders at once.")
+
+
+def try_lock(path: Path, stack: ExitStack) -> bool:
+    """Take the lock file ``path`` into ``stack`` if it is free, and return whether it was."""
+    try:
+        stack.enter_context(locked(path, 0))
+    except Timeout:
+        return False
+    return True
 
 
 def entry_lock(folder: Path, seconds: float = -1) -> AbstractContextManager[None]:
@@ -193,25 +201,3 @@ def file_hash(path: Path, algorithm: str = "sha256") -> str:
     """Return the hash of one file's contents, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
-
-
-def file_hashes(paths: Sequence[Path]) -> list[str]:
-    """Return the SHA-256 of each file's contents.
-
-    If the files are larger than ``REHASH_LIMIT`` together, the hashes are cached until the size, inode, write time or
-    change time of any file differs.
-    """
-    stats = [(s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
-    if sum(size for size, *_ in stats) <= REHASH_LIMIT:
-        return [file_hash(path) for path in paths]
-    memo = cache_entry("digests", digest(list(map(str, paths)), stats)) / "hashes"
-    *hashes, seal = memo.read_text("ascii", "replace").split("\n") if memo.exists() else [""]
-    if seal != digest(hashes):
-        hashes = [file_hash(path) for path in paths]
-        write_text(memo, "\n".join([*hashes, digest(hashes)]))
-    return hashes
-
-
-def files_digest(paths: Sequence[Path]) -> str:
-    """Return one short hash for the contents of these files, in this order."""
-    return digest(file_hashes(paths))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from hypmetric.errors import InputError, reading, require
-from hypmetric.files.storage import atomic_path, digest
+from hypmetric.files.storage import atomic_path, digest, locked
 from hypmetric.formats import older_checkpoints, older_classifiers, older_encoders
 from hypmetric.formats.hashes import weights_digest
 
@@ -69,8 +69,10 @@ def share_weights(checkpoint: dict[str, Any], path: Path, store: Path) -> None:
         return
     name = checkpoint["shared_weights"] = f"encoder.{digest(list(weights), weights_digest(weights.values()))}.pt"
     if load_cached(path.with_name(name), "file of weights") is None:
-        if load_cached(store / name, "file of weights") is None:
-            save({"weights": weights}, store / name, "file of weights")
+        store.mkdir(parents=True, exist_ok=True)
+        with locked(store / ".lock"):  # Two workers would each link to a copy of their own.
+            if load_cached(store / name, "file of weights") is None:
+                save({"weights": weights}, store / name, "file of weights")
         with atomic_path(path.with_name(name)) as link:
             link.unlink()
             try:

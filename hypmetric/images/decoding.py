@@ -29,6 +29,7 @@ FLAT = "are of one colour throughout, and tell the encoder nothing"
 FIRST_PAGE = "have several pages or frames, of which only the first is used"
 TONE_MAPPED = "would be nearly blank as they are, so their tones are stretched or their ground is made black"
 CLIPPED = "lie largely outside the examples' range of values, and are black or white there"
+REMARKS = (FLAT, FIRST_PAGE, TONE_MAPPED, CLIPPED)
 
 
 class UnreadableImage(InputError):
@@ -182,10 +183,13 @@ def extent_of(photo: Any) -> Extent | None:
 
 
 def shot_of(photo: Any) -> Shot | None:
-    """Return what the EXIF of a path or PIL image says of its taking, if that has a time. Only the header is read."""
+    """Return what the EXIF of a path, a file's bytes or a PIL image says of its taking, if that has a time."""
     with suppress(Exception):  # Pillow's errors on damaged EXIF are of many kinds, and the photo is still of use.
-        if isinstance(photo, str | PathLike):
-            with Path(photo).open("rb") as file, _open(file) as image:
+        if isinstance(photo, str | PathLike | bytes):
+            with (
+                io.BytesIO(photo) if isinstance(photo, bytes) else Path(photo).open("rb") as file,
+                _open(file) as image,
+            ):
                 return shot_of(image)
         exif, tag = Image.Image.getexif(photo), ExifTags.Base  # A PNG's own method would decode all its pixels.
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}

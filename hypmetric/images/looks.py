@@ -11,6 +11,8 @@ from hypmetric.images.decoding import UnreadableImage, load_image, remarks_on
 from hypmetric.images.tone_mapping import EXTENT, TONE_MAPPED, Extent
 
 THUMBNAIL_SIDE = 12  # At this size, a shift by a twentieth of the image changes little.
+THUMBNAIL_SHAPE = (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
+THUMBNAIL_BYTES = 3 * THUMBNAIL_SIDE**2
 GLANCE = 16  # Decoding to this many pixels a side is enough to tell whether an image is whole and shows anything.
 SAVED_AGAIN = 0.12  # Resizing and compressing change a thumbnail by less than this share of its contrast.
 
@@ -37,10 +39,10 @@ def look_at(image: Image.Image) -> Look:
     return Look(remarks_on(image), bool(image.info.get(TONE_MAPPED)), image.info.get(EXTENT), thumbnail)
 
 
-def glance(path: Path, name: str = "") -> Look | UnreadableImage:
+def glance(path: Path) -> Look | UnreadableImage:
     """Decode one image. The error is returned, so that one bad image does not stop the other threads."""
     try:
-        return look_at(load_image(path, name or None, GLANCE))
+        return look_at(load_image(path, at_least=GLANCE))
     except UnreadableImage as error:
         return error
 

@@ -3,6 +3,7 @@
 A head that learns much can want less whitening than the fixed distance does, since whitening also amplifies noise.
 """
 
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,7 +19,14 @@ from hypmetric.models.settings import ModelSettings
 from hypmetric.runtime.console import log, progress
 from hypmetric.runtime.randomness import seeded
 from hypmetric.selection.calibration import Weighting, fit_logit_scale
-from hypmetric.selection.controls import SCREENING_STEPS, code_digest, data_digest, with_few_episodes
+from hypmetric.selection.controls import (
+    CONTROL_FILE,
+    SCREENING_STEPS,
+    code_digest,
+    data_digest,
+    stored_or_locked,
+    with_few_episodes,
+)
 from hypmetric.selection.making import OwnHeads
 from hypmetric.selection.search import Candidate, Training, Trial, search
 from hypmetric.selection.table import HEADS
@@ -93,10 +101,11 @@ def own_preparation(
     plain = replace(settings, projection=False, curvature="fixed")  # Our generator would double the time.
     key = digest(code_digest(), data_digest(fold, device), asdict(plain), asdict(start))
     folder = cache_entry("controls", key, about=f"the feature preparation of the {settings.head} head")
-    stored = checkpoints.load_cached(folder / "control.pt", "control")
-    if stored:
-        return dict(stored["state"])
-    state = _best(plain, fold.to(device), start, own).cpu().state_dict()
-    if settings.head in HEADS:
-        checkpoints.save({"state": state}, folder / "control.pt", "control")
+    with ExitStack() as lock:
+        stored = stored_or_locked(folder, lock) if settings.head in HEADS else None
+        if stored:
+            return dict(stored["state"])
+        state = _best(plain, fold.to(device), start, own).cpu().state_dict()
+        if settings.head in HEADS:
+            checkpoints.save({"state": state}, folder / CONTROL_FILE, "control")
     return state

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from hypmetric.errors import InputError, listing, require
+from hypmetric.files.memos import container_digest
 from hypmetric.files.spreadsheet import is_error_cell
-from hypmetric.files.storage import atomic_path, cache_entry, files_digest
+from hypmetric.files.storage import atomic_path, cache_entry
 from hypmetric.images.folders import LabelledFile
 from hypmetric.images.identity import photo_key
 from hypmetric.readers import cells, columns
@@ -110,7 +111,7 @@ def _without_unlabelled_splits(labels: list[list[str]], splits: list[str]) -> li
 
 def _unpacked(table: Table, column: str) -> list[Path]:
     """Write the images of a Parquet column to files in the cache, so that they can be used like any other files."""
-    key = f"{files_digest([table.path])}-{list(table.columns).index(column)}"
+    key = f"{container_digest(table.path)}-{list(table.columns).index(column)}"
     folder = cache_entry("images", key, about=table.path)
     paths = []
     for row, data in enumerate(image_cells(table.path, column)):

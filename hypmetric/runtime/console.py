@@ -2,12 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple, TypeVar
 
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
 from rich.progress import track
+from rich.progress_bar import ProgressBar
+from rich.text import Text
 
 T = TypeVar("T")
 
@@ -57,3 +60,27 @@ def progress(steps: Iterable[T], description: str, total: int | None = None) -> 
     """Yield ``steps`` while showing a bar with the remaining time, if standard error is a terminal."""
     console = Console(stderr=True)
     return track(steps, description, total, console=console, transient=True, disable=not console.is_terminal)
+
+
+class Status(NamedTuple):
+    """How a long job stands, in words and in steps."""
+
+    text: str
+    done: int
+    total: int
+
+
+@contextmanager
+def showing_status() -> Iterator[Callable[[Status], None]]:
+    """Yield a function that shows a status: under a bar if standard error is a terminal, and else as a line if new."""
+    console, said = Console(stderr=True), [""]
+    with Live(console=console, transient=True) if console.is_terminal else nullcontext() as live:
+
+        def show(status: Status) -> None:
+            if live is not None:
+                live.update(Group(ProgressBar(status.total, status.done), Text("\n" + status.text)))
+            elif status.text != said[0]:
+                log.info("%s", status.text)
+            said[0] = status.text
+
+        yield show

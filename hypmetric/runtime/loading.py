@@ -1,9 +1,9 @@
 """A DataLoader over batches that the caller plans, so that sharding and resuming are exact."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 MANY_IMAGES = 5000
 MOST_DECODERS = 8  # Each decoder holds a whole photo in memory.
-Plan = Callable[[], Sequence[Any]]
+Plan = Callable[[], Iterable[Any]]  # It returns the orders. Under Lightning they must have a length.
 
 
 class _Batches(Dataset[Any]):
@@ -45,7 +45,7 @@ class _Orders(DistributedSampler[Any], SequentialSampler):
         self.plan = plan
 
     def __len__(self) -> int:
-        return len(self.plan())
+        return len(cast(Sized, self.plan()))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.plan())

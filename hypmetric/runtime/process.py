@@ -9,6 +9,8 @@ import platform
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -27,6 +29,7 @@ _ADVICE = (
     r".*sync_dist=True.*",
     r".*LeafSpec.*",
     r".*predict returned None.*",
+    r".*`srun` command is available.*",
     r".*returned `None`.*",  # A head may have nothing to learn.
 )
 
@@ -75,19 +78,26 @@ def prepare() -> None:
     collect_less_often()
 
 
+@contextmanager
+def loading() -> Iterator[None]:
+    """Hide from the garbage collector the objects of the large libraries that are imported within this context."""
+    yield
+    gc.freeze()  # They live as long as the process, and scanning them would delay its exit by seconds.
+
+
 def load(name: str) -> ModuleType:
-    """Import a module that brings large libraries with it, and hide their objects from the garbage collector."""
+    """Import a module that brings large libraries with it."""
     if name not in sys.modules:
-        import_module(name)
-        gc.freeze()  # They live as long as the process, and scanning them would delay its exit by seconds.
+        with loading():
+            import_module(name)
     return sys.modules[name]
 
 
 def load_timm_alone() -> None:
     """Import timm without W&B, which timm loads only for its training scripts. This saves an eighth of the start-up."""
     if "timm" not in sys.modules:
-        load_without("timm", "wandb")
-        gc.freeze()  # As in `load`.
+        with loading():
+            load_without("timm", "wandb")
 
 
 def prepare_for_threads() -> None:

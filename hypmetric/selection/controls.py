@@ -7,6 +7,7 @@ the head. A control with weights is trained on the base classes for each try. Tu
 
 import copy
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import cache, partial
 from importlib.metadata import version
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 from hypmetric.errors import require
-from hypmetric.files.storage import cache_entry, digest
+from hypmetric.files.storage import cache_entry, digest, holding
 from hypmetric.formats import checkpoints
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import MOST_TRAINING_SHOTS, Episodes, LaterClasses, OpenEpisodes, UnevenEpisodes
@@ -43,6 +44,7 @@ SCREENING_SAMPLE = 10_000  # Training features for comparing preparations in cla
 SCREENING_STEPS = 50  # Training steps for comparing preparations under the controls that have weights.
 FEW_EPISODES = 400  # Validation episodes for the controls that iterate or train.
 UNEVEN_EPISODES = 40  # For all controls, where each may have twenty times the support of a five-shot one.
+CONTROL_FILE = "control.pt"
 DECIDING_CODE = ("baselines", "geometry", "heads", "models", "selection", "splits")  # What tuning rests on.
 
 
@@ -186,6 +188,15 @@ def data_digest(fold: Fold, device: torch.device) -> str:
     return digest(device.type, *(tensor.contiguous().numpy().data for tensor in tensors))
 
 
+def stored_or_locked(folder: Path, locks: ExitStack) -> dict[str, Any] | None:
+    """Return what a cache entry holds, once any run that is tuning it has done so. If it is empty, take its lock."""
+    stored = checkpoints.load_cached(folder / CONTROL_FILE, "control")
+    if stored:
+        return stored
+    locks.enter_context(holding(folder))
+    return checkpoints.load_cached(folder / CONTROL_FILE, "control")
+
+
 def tune_controls(
     names: list[str],
     settings: Mapping[str, Any],
@@ -206,20 +217,22 @@ def tune_controls(
         key = digest(code_digest(), data, name, tuner.grids[name], list(map(asdict, tuner.preparations)))
         key = digest(key, tuner.budget) if HEADS[name].trains else key
         folders[name] = cache_entry("controls", key, about=f"the tuned {name} control")
-        stored = checkpoints.load_cached(folders[name] / "control.pt", "control")
-        if stored:
-            found[name] = Tuned(*(stored[field] for field in Tuned._fields))
-    for costly in (False, True):
-        missing = [name for name in names if name not in found and tuner.is_costly(name) == costly]
-        if not missing:
-            continue
-        tuner.fold = (with_few_episodes(fold) if costly else fold).to(device)
-        log.info("Tuning %s on validation data.", ", ".join(missing))
-        for name, trial in tuner.tune(missing).items():
-            state = copy.deepcopy(trial.head).cpu().state_dict()  # Other heads may share its preparation.
-            found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), state)
-            if name in folders:
-                checkpoints.save(found[name]._asdict(), folders[name] / "control.pt", "control")
+    with ExitStack() as locks:
+        for name in sorted(folders):  # In one order, so that two runs never wait for each other.
+            stored = stored_or_locked(folders[name], locks)
+            if stored:
+                found[name] = Tuned(*(stored[field] for field in Tuned._fields))
+        for costly in (False, True):
+            missing = [name for name in names if name not in found and tuner.is_costly(name) == costly]
+            if not missing:
+                continue
+            tuner.fold = (with_few_episodes(fold) if costly else fold).to(device)
+            log.info("Tuning %s on validation data.", ", ".join(missing))
+            for name, trial in tuner.tune(missing).items():
+                state = copy.deepcopy(trial.head).cpu().state_dict()  # Other heads may share its preparation.
+                found[name] = Tuned(trial.candidate.options, 100 * trial.accuracy(), state)
+                if name in folders:
+                    checkpoints.save(found[name]._asdict(), folders[name] / CONTROL_FILE, "control")
     for name in names:
         if name not in HEADS and fold.training_classes is not None and asks_about_classes(own[class_path_of(name)]):
             found[name] = found[name]._replace(training_classes=fold.training_classes._asdict())

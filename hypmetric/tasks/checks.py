@@ -29,6 +29,6 @@ def require_usable(request: TaskRequest, data: Data, actors: Iterable[object]) -
     if on_features:
         idle |= idle_on_features(request.encoder_request.settings.name)
     refuse_idle(request.asked_among(idle))
-    settings.require_suits(feature_width(data.corpus, request.encoder_for(on_features)))
+    settings.require_suits(feature_width(data.corpus, request.encoder_for(data.corpus)))
     if any("tree_distances" in arguments_of(code) for code in request.own.values()):
         data.training_classes().require_tree()

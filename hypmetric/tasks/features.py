@@ -12,9 +12,10 @@ from hypmetric.datamodules.in_memory import Inputs
 from hypmetric.datamodules.modules import Data
 from hypmetric.datamodules.settings import STANDARD
 from hypmetric.datamodules.splitting import Splits
-from hypmetric.encoders.encoder import Encoder
+from hypmetric.encoders.described import why_not_its_features
+from hypmetric.encoders.encoder import DESCRIBED, Encoder
 from hypmetric.encoders.encoding import Extractor
-from hypmetric.encoders.feature_cache import cached_features, is_cached
+from hypmetric.encoders.feature_cache import Extraction
 from hypmetric.encoders.fingerprint import fingerprint_of
 from hypmetric.errors import require
 from hypmetric.files.storage import digest
@@ -22,7 +23,6 @@ from hypmetric.formats.hashes import validation_key
 from hypmetric.heads.base import Head
 from hypmetric.heads.batches import Batch, Episodes
 from hypmetric.heads.scores import Scores
-from hypmetric.runtime import distributed
 from hypmetric.runtime.loading import Indices
 from hypmetric.splits.folds import Fold
 
@@ -32,6 +32,23 @@ CALIBRATION_SAMPLE = 2000  # Validation queries that a head's probabilities are 
 def feature_width(corpus: Corpus, encoder: Encoder) -> int:
     """Return how many features the data has under this encoder, without encoding it."""
     return int(corpus.vectors([0]).shape[1]) if corpus.holds_features else encoder.dim
+
+
+def _require_usable_on(corpus: Corpus, encoder: Encoder) -> None:
+    """Refuse an encoder that would be passed by, that has no network, or that did not make the data's features."""
+    name, network = encoder.spec.name, getattr(encoder.network, "module", None)
+    is_passed_by = encoder.spec.library == "own" and not isinstance(network, nn.Identity | nn.Flatten | None)
+    require(
+        not (corpus.holds_bare_features and is_passed_by),
+        f"The data is features already, and {name} is to be given images. Leave the encoder out.",
+    )
+    require(
+        corpus.holds_features or encoder.spec.library != DESCRIBED,
+        f"The head was trained on features of {name}, and lacks that network. Run `hypmetric encode` on the images.",
+    )
+    reason = why_not_its_features(encoder, corpus.found.encoder)
+    remedy = "Encode the images as the head's own were."
+    require(reason is None, f"The head cannot use {corpus.root}, as {reason}. {remedy}")
 
 
 class FreshFeatures:
@@ -73,11 +90,7 @@ class FeatureProvider:
     def follow(self, encoder: Encoder) -> None:
         """Provide this encoder's features from now on. Call it whenever the weights or the splits may have changed."""
         data, corpus = self.data, self.data.corpus
-        network = getattr(encoder.network, "module", None) if encoder.spec.library == "own" else None
-        require(
-            not corpus.holds_features or network is None or isinstance(network, nn.Identity | nn.Flatten),
-            f"The data is features already, and {encoder.spec.name} is to be given images. Leave the encoder out.",
-        )
+        _require_usable_on(corpus, encoder)
         self.encoder = encoder.fitted_to(data.levels._replace(origin=None))  # A head trained with none needs none.
         fingerprint = fingerprint_of(self.encoder, corpus.tone_mapped)
         is_fresh = self.encoder.trains and not corpus.holds_features
@@ -94,13 +107,12 @@ class FeatureProvider:
         self._sample: Batch | None = None
 
     def _cached(self) -> Inputs:
-        """Data that is only tested on needs the features of its test images alone, unless all are there already."""
-        corpus, splits, workers = self.data.corpus, self.data.splits, self.data.settings.workers
-        if not splits.only_tests or distributed.on_first(lambda: is_cached(corpus, self.encoder, self.device)):
-            return cached_features(corpus, self.encoder, self.device, workers)
-        rows, tested = splits.rows["test"], corpus.copy()
-        tested.keep(rows)
-        features = cached_features(tested, self.encoder, self.device, workers)
+        """Data that is only tested on needs the features of its test images alone."""
+        extraction = partial(Extraction, self.data.corpus, self.encoder, self.device, self.data.settings.workers)
+        if not self.data.splits.only_tests:
+            return extraction().complete()
+        rows = self.data.splits.rows["test"]
+        features = extraction(rows).complete()
         return lambda wanted: features(np.searchsorted(rows, wanted))
 
     def __call__(self, rows: Indices) -> Tensor:
@@ -168,7 +180,7 @@ class FeatureProvider:
         """Return the training and the validation features. No test data is among them."""
         data, places = self.data, self.data.fitted_on()
         features, labels = self(data.splits.rows["train"][places]), torch.from_numpy(data.training_labels()[places])
-        blocks = () if data.holds_features() else self.encoder.blocks
+        blocks = () if data.corpus.holds_bare_features else self.encoder.blocks
         return Fold(features, labels, data.validation_batch(self), blocks, training_classes=data.training_classes())
 
     def validation_sample(self) -> Batch:

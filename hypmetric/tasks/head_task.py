@@ -197,7 +197,7 @@ class HeadTask(RestorableTask):
         return trainer_settings.budget_of(self.trainer, self.data.one_epoch(), self.seed, self.earlier_steps)
 
     def _build_model(self, data: Data) -> None:
-        encoder = self.request.encoder_for(data.holds_features()).fitted_to(data.levels)
+        encoder = self.request.encoder_for(data.corpus).fitted_to(data.levels)
         features = self.provide_features(data, self.trainer.strategy.root_device, encoder)
         self.model = building.model_from_data(features, self.settings, self._budget(), self.request.own)
         self.provenance, self.on_features = {"inputs": features.inputs_hash}, data.holds_features()

@@ -4,8 +4,9 @@ from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
 
+from hypmetric.datamodules.corpus import Corpus
 from hypmetric.encoders.encoder import Encoder
-from hypmetric.encoders.request import ENCODER_KEYS, encoder_request
+from hypmetric.encoders.request import ENCODER_KEYS, encoder_of_features, encoder_request
 from hypmetric.encoders.settings import EncoderSettings
 from hypmetric.errors import require, require_known
 from hypmetric.models.settings import ModelSettings, displaced_by
@@ -78,9 +79,10 @@ class TaskRequest:
         """Whether anything has asked for the encoder yet, such as a subclass that unfreezes some of it."""
         return "encoder" in vars(self)
 
-    def encoder_for(self, on_features: bool) -> Encoder:
-        """Return the encoder for data of images or of features. Features need none, unless the user names one."""
-        return encoder_request("identity", {}).build() if on_features and not self.names_encoder else self.encoder
+    def encoder_for(self, corpus: Corpus) -> Encoder:
+        """Return the encoder for this data. Features need none, unless the user names one."""
+        asks_for_none = not self.names_encoder or (corpus.found.encoder and self._names_a_name)  # That is `identity`.
+        return encoder_of_features(corpus.found.encoder) if corpus.holds_features and asks_for_none else self.encoder
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -166,7 +166,7 @@ def test_a_run_goes_to_another_machine_with_its_controls_and_records_each_precis
     run, exact, moved = map(results_of, ("run", "exact", "moved"))
     assert [one["encoder"]["precision"] for one in (run, exact, moved)] == ["bfloat16", "float32", "float32"]
     assert (moved["controls"], moved["encoder"]["fingerprint"]) == (run["controls"], run["encoder"]["fingerprint"])
-    assert len(list(Path("cache/features").glob("*/features.f32"))) == 2  # One for each arithmetic.
+    assert len(list(Path("cache/features").glob("*/"))) == 2  # One for each arithmetic.
 
 
 def test_a_pretrained_encoder_of_an_earlier_format_keeps_float32(cli):

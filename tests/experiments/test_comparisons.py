@@ -112,10 +112,10 @@ def test_a_sweep_runs_its_trials_again_when_the_users_code_changes(cli, own_modu
     own_module()
     write_sweep(*EPISODES, "--model.head=mine.Nearest")
     cli("sweep", "mine.yaml", "--run_dir=sweep")
-    assert "Trial 1" not in cli("sweep", "mine.yaml", "--run_dir=sweep").err
+    assert "Trial " not in cli("sweep", "mine.yaml", "--run_dir=sweep").err
     (right,) = table("sweep/summary.csv")
     own_module("return -(queries", "return +(queries")
-    assert "The code has changed" in cli("sweep", "mine.yaml", "--run_dir=sweep").err
+    assert "The code or the config has changed" in cli("sweep", "mine.yaml", "--run_dir=sweep").err
     (wrong,) = table("sweep/summary.csv")
     assert float(wrong["test"]) < 20 < 50 < float(right["test"])
     (kept,) = Path("sweep/superseded").iterdir()
@@ -137,7 +137,7 @@ def test_own_heads_are_told_apart_by_their_code_and_their_arguments(cli, own_mod
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not on the PATH")
-def test_a_run_records_the_commit_and_whether_files_differ_from_it(cli):
+def test_a_run_records_the_commit_and_a_file_that_it_does_not_import_changes_nothing_else(cli):
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
         return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True).stdout.strip()
@@ -145,13 +145,68 @@ def test_a_run_records_the_commit_and_whether_files_differ_from_it(cli):
     Path("script.py").write_text("one = 1\n")
     for command in (["init"], ["add", "script.py"], ["commit", "-m", "Begin"]):
         git(*command)
-    clean = code_record.working_code()
-    assert (clean["commit"], clean["dirty"]) == (git("rev-parse", "HEAD"), False)
-    Path("script.py").write_text("one = 2\n")
-    cli("run", *CLASSIFICATION, "--run_dir=run")
-    code = results_of("run")["code"]
-    assert (code["commit"], code["dirty"]) == (clean["commit"], True)
-    assert code_record.code_hashes(code) != code_record.code_hashes(clean)
+    write_sweep(*EPISODES)
+    cli("sweep", "mine.yaml", "--run_dir=sweep")
+    cli("run", *CLASSIFICATION, "--run_dir=runs/clean")
+    Path("script.py").write_text("one = 1  # Nothing imports this.\n")
+    cli("run", *CLASSIFICATION, "--seed_everything=1", "--run_dir=runs/dirty")
+    codes = [results_of(f"runs/{name}")["code"] for name in ("clean", "dirty")]
+    assert [(code["commit"], code["dirty"]) for code in codes] == [(git("rev-parse", "HEAD"), d) for d in (False, True)]
+    cli("report", "runs")
+    assert [row["seeds"] for row in table("runs/report_files/comparison.csv")] == ["2"]
+    assert "Trial " not in cli("sweep", "mine.yaml", "--run_dir=sweep").err
+
+
+@pytest.mark.slow
+def test_a_runs_code_is_the_part_of_hypmetric_that_it_imports():
+    """Python's own list of modules is the oracle."""
+    program = (
+        "import sys; from hypmetric.experiments.runs.run import execute; execute('run', sys.argv[1:]);"
+        "print(*(m.__file__ for name, m in sys.modules.items() if name.startswith('hypmetric')), sep='\\n')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, *EPISODES, "--analysis=true"], capture_output=True, text=True, check=True
+    )
+    imported, hashed = set(map(Path, done.stdout.splitlines())), code_record._our_files()
+    assert len(imported) > 100
+    assert imported <= hashed
+    assert not [path for path in hashed if {"labelling", "sweeps", "cli", "launching"} & set(path.parts[-3:-1])]
+
+
+def test_the_users_code_is_followed_into_callbacks_and_other_packages(cli, own_module, monkeypatch):
+    files = {
+        "watching.py": "import lightning\n\nclass Watcher(lightning.Callback):\n"
+        "    def on_fit_start(self, *_):\n        from tools.inner import steps\n",
+        "src/tools/__init__.py": "",
+        "src/tools/inner/steps.py": "from .. import rates\n",
+        "src/tools/rates.py": "",
+        "src/tools/unused.py": "",
+    }
+    for name, text in files.items():
+        samples.write(Path(name), text.encode())
+    monkeypatch.syspath_prepend("src")
+    write_sweep(*EPISODES, "--trainer.callbacks=[watching.Watcher]", "--model.controls=[cosine]")
+
+    def runs_after_editing(name):
+        Path(name).write_text(Path(name).read_text() + "# Edited.\n")
+        try:
+            return "Trial " in cli("sweep", "mine.yaml", "--run_dir=sweep").err
+        finally:
+            for module in [module for module in sys.modules if module.partition(".")[0] in ("watching", "tools")]:
+                del sys.modules[module]
+
+    edited = ["watching.py", "src/tools/unused.py", "src/tools/rates.py", "src/tools/__init__.py"]
+    assert list(map(runs_after_editing, edited)) == [True, False, True, True]
+
+
+def test_a_sweep_runs_its_trials_again_when_its_config_is_edited(cli):
+    Path("base.yaml").write_text("extends: digits\nmodel: {lr: 0.001}\n")
+    write_sweep("base.yaml", *CLASSIFICATION[1:])
+    cli("sweep", "mine.yaml", "--run_dir=sweep")
+    Path("base.yaml").write_text("extends: digits\nmodel: {lr: 0.002}\n")
+    cli("sweep", "mine.yaml", "--run_dir=sweep")
+    (config,) = Path("sweep/trials").glob("*/config.yaml")
+    assert yaml.safe_load(config.read_text())["model"]["lr"] == 0.002
 
 
 def test_a_metric_with_no_goal_is_refused_since_the_agent_would_minimise_it(refused):

@@ -84,7 +84,7 @@ def room_for(size):
 
 def test_a_full_disk_is_named_and_loses_nothing(cli, refused):
     command = ["run", *CLASSIFICATION, "--model.hidden=null", "--model.rank=8"]
-    for size, file in ((500_000, "features.partial"), (4_000_000, "last.ckpt")):
+    for size, file in ((500_000, ".rows"), (4_000_000, "last.ckpt")):
         with room_for(size):
             message = refused(*command, "--run_dir=run")
         assert "no room" in message

@@ -14,7 +14,7 @@ from conftest import CLASSIFICATION, EPISODES, PLAIN, QUICK, results_of, table_o
 from page_checks import readable
 from scipy.stats import sem
 from sklearn.datasets import load_digits
-from wandb.proto.wandb_internal_pb2 import Record
+from wandb_files import offline_records
 
 from hypmetric.experiments.records.pooling import told_apart
 from hypmetric.experiments.records.tracking import logged_in
@@ -165,20 +165,6 @@ def test_the_tables_compile_with_names_in_any_script(cli, engine):
         )
         assert compiled.returncode == 0, compiled.stdout[-1500:]
     assert r"\.{Z}ół\'{c}\_ñ{\unicodechar{猫}{732B}}" in Path("t/table.tex").read_text(encoding="utf-8")
-
-
-def offline_records(path):
-    """The records of a .wandb file: a 7-byte header, then LevelDB's log format in 32 kB blocks."""
-    data, at, payload = path.read_bytes(), 7, b""
-    while at + 7 <= len(data):
-        if 32768 - at % 32768 < 7:
-            at += 32768 - at % 32768
-            continue
-        length, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
-        payload, at = payload + data[at + 7 : at + 7 + length], at + 7 + length
-        if kind in (1, 4):  # A whole record, or the last piece of one.
-            yield Record.FromString(payload)
-            payload = b""
 
 
 @pytest.mark.slow

@@ -14,8 +14,8 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 from hypmetric.experiments.configs.catalog import shipped
 from hypmetric.experiments.configs.layers import flatten
 from hypmetric.experiments.parsing.experiment import ExperimentCLI
-from hypmetric.experiments.sweeps import sweep
-from hypmetric.experiments.sweeps.spaces import choices, search
+from hypmetric.experiments.sweeps import trials
+from hypmetric.experiments.sweeps.spaces import choices, listed_settings
 
 
 def summary(folder="sweep"):
@@ -54,7 +54,7 @@ def test_shipped_sweeps_run_on_another_experiment(cli, name):
         (float(row["validation"]) for row in rows), reverse=True
     )
     assert all(float(row["test"]) > 30 for row in rows)
-    assert len(list(Path("cache/features").glob("*/features.f32"))) == 1
+    assert len(list(Path("cache/features").glob("*/*.rows"))) == 1
 
 
 def test_settings_that_need_no_training_share_a_checkpoint(cli):
@@ -90,7 +90,7 @@ def test_a_failed_trial_is_recorded_and_the_rest_go_on(cli):
 @pytest.mark.slow
 def test_a_search_resumes_where_it_stopped(cli, monkeypatch, method, count):
     write_sweep(method, {"model.lr": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-2}})
-    calls, execute = [], sweep.execute
+    calls, execute = [], trials.execute
 
     def interrupted_once(command, arguments, context):
         calls.append(arguments)
@@ -98,7 +98,7 @@ def test_a_search_resumes_where_it_stopped(cli, monkeypatch, method, count):
             raise KeyboardInterrupt
         return execute(command, arguments, context)
 
-    monkeypatch.setattr(sweep, "execute", interrupted_once)
+    monkeypatch.setattr(trials, "execute", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         cli("sweep", "mine.yaml", f"--count={count}", "--run_dir=sweep")
     assert len(json.loads(Path("sweep/sweep.json").read_text())["trials"]) == count - 1
@@ -151,8 +151,7 @@ def test_distributions_are_those_that_wandb_documents():
         "inverse": {"distribution": "inv_log_uniform", "min": 1, "max": 3},
         "weighted": {"values": [0, 7, 1], "probabilities": [0.8, 0, 0.2]},
     }
-    drawn = []
-    search("random", spaces, 500, lambda setting: drawn.append(setting) or 0.0)
+    drawn = listed_settings("random", spaces, 500)
     values = {name: np.array([setting[name] for setting in drawn]) for name in spaces}
     assert stats.kstest(values["normal"], stats.norm(3, 2).cdf).pvalue > 0.01
     assert stats.kstest(np.log(values["log_normal"]), stats.norm(1, 0.5).cdf).pvalue > 0.01

@@ -1,10 +1,11 @@
 """Two real processes on the CPU."""
 
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+import samples
 from conftest import CLASSIFICATION, EPISODES, HYPMETRIC, ROOT, results_of
 
 TWO = ["--trainer.accelerator=cpu", "--trainer.devices=2"]
@@ -29,11 +30,10 @@ def test_every_stage_is_shared_and_no_episode_counts_twice(cli, monkeypatch):
     # Nine test episodes do not divide by two. At this threshold most steps leave a process with no hard query.
     mining = ["--model.threshold=0.999", "--model.mine_in_training=true"]
     launch(HYPMETRIC, "run", *EPISODES, *pretraining, *mining, *TWO, *STRATEGY, "--run_dir=two")
-    (features,) = Path("cache/features").glob("*/features.f32")
-    shared = features.read_bytes()
-    features.unlink()
+    shared = samples.cached_rows()
+    shutil.rmtree("cache/features")
     cli("test", "--ckpt_path=two", "--trainer.devices=1", "--run_dir=one")
-    assert features.read_bytes() == shared
+    assert samples.cached_rows() == shared
     check_equal(results_of("two"), results_of("one"))
     assert results_of("two")["episodes"] == 9
 

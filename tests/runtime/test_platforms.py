@@ -15,7 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from hypmetric import LabellingSession
 from hypmetric.cli.main import main
-from hypmetric.encoders import feature_cache
+from hypmetric.encoders.feature_cache import CachedFeatures
 from hypmetric.files import project, storage
 from hypmetric.pretraining.task import PretrainingTask
 from hypmetric.runtime import loading
@@ -45,18 +45,18 @@ def test_redirected_output_holds_any_name(monkeypatch):
 
 
 def test_trainer_settings_reach_pretraining_and_extraction(cli, monkeypatch):
-    seen, step, pack = {}, PretrainingTask.training_step, feature_cache.pack_rows
+    seen, step, store = {}, PretrainingTask.training_step, CachedFeatures.add
 
     def training_step(task, *arguments):
         seen["pretraining"] = torch.are_deterministic_algorithms_enabled(), type(task.trainer.strategy).__name__
         return step(task, *arguments)
 
-    def pack_rows(*arguments):
+    def add(*arguments):
         seen["extraction"] = torch.backends.cudnn.benchmark
-        return pack(*arguments)
+        return store(*arguments)
 
     monkeypatch.setattr(PretrainingTask, "training_step", training_step)
-    monkeypatch.setattr(feature_cache, "pack_rows", pack_rows)
+    monkeypatch.setattr(CachedFeatures, "add", add)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     try:
         cli("fit", *CLASSIFICATION, "--trainer.benchmark=true")
@@ -70,8 +70,9 @@ def test_trainer_settings_reach_pretraining_and_extraction(cli, monkeypatch):
 
 
 def test_a_run_that_waits_for_a_lock_says_so(cli, monkeypatch):
-    cli("fit", *CLASSIFICATION, "--run_dir=first")
-    (folder,), held, done = Path("cache/features").glob("*/"), threading.Event(), threading.Event()
+    command = ["fit", *CLASSIFICATION, "--encoder.name=lenet", "--pretrain.epochs=1", "--pretrain.steps_per_epoch=1"]
+    cli(*command, "--run_dir=first")
+    (folder,), held, done = Path("cache/encoders").glob("*/"), threading.Event(), threading.Event()
 
     def hold():
         with storage.entry_lock(folder):
@@ -87,7 +88,7 @@ def test_a_run_that_waits_for_a_lock_says_so(cli, monkeypatch):
     monkeypatch.setattr(storage, "_try_to_hold", try_then_release)
     threading.Thread(target=hold).start()
     held.wait()
-    assert cli("fit", *CLASSIFICATION, "--run_dir=second").err.count("Waiting for another run") == 1
+    assert cli(*command, "--run_dir=second").err.count("Waiting for another run") == 1
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])

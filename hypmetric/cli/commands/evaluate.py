@@ -13,6 +13,7 @@ from hypmetric.cli.shared_flags import (
     add_trust_flag,
     trusts_code,
 )
+from hypmetric.datamodules.modules import locate
 from hypmetric.datamodules.settings import ANY_SHOT, OPEN_SET, STANDARD, DataSettings
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.evaluation.evaluating import Request, evaluate, in_flags
@@ -21,7 +22,6 @@ from hypmetric.experiments.evaluation.lineup import ADAPTIVE, lineup
 from hypmetric.experiments.evaluation.methods import named_model
 from hypmetric.experiments.evaluation.quoted import published_file
 from hypmetric.experiments.evaluation.setting import INCREMENTAL
-from hypmetric.experiments.evaluation.targets import locate
 from hypmetric.files.destinations import require_safe_files
 from hypmetric.readers.column_names import LayoutFlags
 from hypmetric.runtime import limits
