@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from hypmetric.datamodules.sources import Files, Pixels, Source, Vectors
+from hypmetric.datamodules.sources import Pixels, Source, Vectors
 from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.errors import require
 from hypmetric.files.shards import Keys
@@ -207,5 +207,4 @@ class Corpus:
         if self.holds_features:
             return torch.from_numpy(shifted(self.vectors(rows), preprocessing.origin))
         decode = partial(self.image, at_least=preprocessing.resize, tone_mapping=preprocessing.tone_mapping)
-        # Only files gain from threads. Other sources hold small images, or a Dataset that may not be thread-safe.
-        return preprocessing.batch(rows, decode, threads=all(isinstance(source, Files) for source in self.sources))
+        return preprocessing.batch(rows, decode, threads=all(source.repays_threads for source in self.sources))

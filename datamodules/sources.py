@@ -13,7 +13,7 @@ from PIL import Image
 
 from hypmetric.errors import require
 from hypmetric.files import storage
-from hypmetric.files.memos import container_digest, file_hashes
+from hypmetric.files.memos import container_digest, file_hashes, repay_threads
 from hypmetric.files.shards import Keys, as_keys, key_of
 from hypmetric.images.decoding import load_image
 from hypmetric.images.inspection import keys_of_files, read_unchanged, require_unchanged
@@ -23,6 +23,8 @@ from hypmetric.runtime.arrays import LOSSY, offset_in_spreads, require_usable
 
 class Source:
     """A sequence of ``count`` images. ``origin`` names it in messages, and ``fingerprint`` hashes its contents."""
+
+    repays_threads = False  # Containers hold small images, and a Dataset may not be thread-safe.
 
     def __init__(self, origin: Path | str, count: int, fingerprint: str) -> None:
         self.origin, self.count, self.fingerprint = str(origin), count, fingerprint
@@ -59,7 +61,7 @@ class Files(Source):
         self.names = {row: name for row, name in enumerate(names) if name}
         self.paths = [str(path) for path in paths]  # Strings take a fifth of the memory of Path objects.
         hashes = hashes or file_hashes(paths)
-        self.hashes = np.array(hashes, "S64")
+        self.hashes, self.repays_threads = np.array(hashes, "S64"), repay_threads(paths)
         super().__init__("the image files", len(paths), storage.digest(hashes))
 
     def image(self, row: int, at_least: int | None = None, tone_mapping: ToneMapping = USUAL) -> Image.Image:

@@ -14,6 +14,7 @@ from hypmetric.runtime.loading import in_threads
 T = TypeVar("T")
 
 REHASH_LIMIT = 2**30  # Up to this many bytes in all, files are hashed again on every use.
+TINY, SAMPLE = 4096, 32  # Files are tiny if so many of them have on average no more bytes than that.
 AT_A_TIME = 1024  # An interruption loses the work on at most so many files.
 
 
@@ -34,8 +35,8 @@ class Memo(NamedTuple, Generic[T]):
     pack: Callable[[T], bytes]
     unpack: Callable[[bytes], T]
 
-    def recall(self, keys: Keys, find_out: Callable[[int], T]) -> Iterator[T]:
-        """Yield the finding of each key. ``find_out`` is called, on several threads, with the positions of new ones."""
+    def recall(self, keys: Keys, find_out: Callable[[int], T], threads: bool) -> Iterator[T]:
+        """Yield the finding of each key. ``find_out`` is called with the positions of new ones, perhaps on threads."""
         shards = self._open(keys)
         for start in range(0, len(keys), AT_A_TIME):
             positions = np.arange(start, min(start + AT_A_TIME, len(keys)))
@@ -44,7 +45,7 @@ class Memo(NamedTuple, Generic[T]):
                 known = positions[shards.has(positions)]
                 findings = dict(zip(known.tolist(), map(self.unpack, map(bytes, shards.read(known))), strict=True))
             lacking = [position for position in positions.tolist() if position not in findings]
-            new = dict(zip(lacking, in_threads(find_out, lacking), strict=True))
+            new = dict(zip(lacking, in_threads(find_out, lacking) if threads else map(find_out, lacking), strict=True))
             if shards is not None:
                 self._store(shards, new)
             yield from map((findings | new).__getitem__, positions.tolist())
@@ -77,6 +78,12 @@ def _size_and_key(path: Path) -> tuple[int, bytes]:
     return found.st_size, key_of(ascii(marks).encode())
 
 
+def repay_threads(paths: Sequence[Path]) -> bool:
+    """Return whether the files are large enough to be read on threads. Tiny ones take twice as long that way."""
+    sample = paths[:: len(paths) // SAMPLE + 1]
+    return sum(_size_and_key(path)[0] for path in sample) > TINY * len(sample)
+
+
 def _hash_or_blank(path: Path) -> str:
     try:
         return file_hash(path)
@@ -94,7 +101,7 @@ def file_hashes(paths: Sequence[Path]) -> list[str]:
     if sum(size for size, _ in sizes_and_keys) <= REHASH_LIMIT:
         return list(map(_hash_or_blank, paths))
     keys = as_keys(key for _, key in sizes_and_keys)
-    return list(HASHES.recall(keys, lambda position: _hash_or_blank(paths[position])))
+    return list(HASHES.recall(keys, lambda position: _hash_or_blank(paths[position]), repay_threads(paths)))
 
 
 def container_digest(path: Path) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import PIL
 
 from hypmetric.errors import require
-from hypmetric.files.memos import Memo
+from hypmetric.files.memos import Memo, repay_threads
 from hypmetric.files.shards import KEY_BYTES, Keys, as_keys
 from hypmetric.files.storage import digest
 from hypmetric.images import decoding
@@ -78,4 +78,4 @@ def inspect_files(
             return error
         return Inspected(look_at(image), decoding.shot_of(data))
 
-    return INSPECTIONS.recall(keys_of_files(hashes), inspect)
+    return INSPECTIONS.recall(keys_of_files(hashes), inspect, repay_threads(paths))

@@ -152,7 +152,7 @@ def test_a_plain_trainer_takes_the_file_and_its_checkpoint_becomes_a_classifier(
     stored = np.load("f.npz")
     assert hypmetric.ClassificationTask.load_from_checkpoint("head.ckpt").encoder.spec.name == "resnet18.a1_in1k"
     assert set(
-        hypmetric.FewShotClassifier(checkpoint="head.ckpt")
+        hypmetric.FewShotClassifier(model="head.ckpt")
         .fit(stored["features"], stored["label"])
         .predict(stored["features"])
     ) <= {"a", "b"}
