@@ -16,7 +16,7 @@ train: $(VENV)/.installed ## Run an experiment: [EXP=digits] [ARGS="--model.rank
 	$(BIN)/hypmetric run $(EXP) $(ARGS)
 
 test: $(VENV)/.installed-dev ## Run the quick tests: [ARGS="-k geometry"]
-	$(PYTEST) -m "not slow and not slurm" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.installed-dev ## Run the slow end-to-end tests too, as CI does
 	$(PYTEST) $(ARGS)

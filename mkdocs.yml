@@ -12,6 +12,7 @@ nav:
       - docs/runs.md
       - docs/evaluating.md
       - docs/sweeps.md
+      - docs/scaling.md
       - docs/data.md
       - docs/encoders.md
       - docs/training-encoders.md

@@ -14,7 +14,7 @@ from conftest import PLAIN, figures_of, results_of
 from mishaps import epochs, stalled, wait_for
 from sweeping import RUN, started, summary_of, write_sweep
 
-pytestmark = [pytest.mark.slurm, pytest.mark.skipif(bool(cluster.lacking()), reason=cluster.lacking())]
+pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.skipif(bool(cluster.lacking()), reason=cluster.lacking())]
 
 SWEEP = ["sweep", "mine.yaml", "--workers=2", "--launcher=slurm"]
 TWO_TASKS = ["run", *RUN, "--trainer.devices=2"]
