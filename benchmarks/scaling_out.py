@@ -108,12 +108,27 @@ def growing(device: torch.device, images: int = 20_000) -> Iterator[object]:
     yield f"  It encodes {re.findall(r'Encoding ([0-9,]+) images', again.said)[0]} images."
 
 
+def leave_on_disk(folder: Path) -> None:
+    """Drop the files from the system's memory, where a small set would otherwise stay and a large one might not."""
+    if hasattr(os, "posix_fadvise"):
+        os.sync()
+        for path in folder.glob("*/*"):
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def encoding_times(images: int) -> Iterator[str]:
+    """Report the seconds and the peak memory of encoding ``photos``, from an empty cache and then from a full one."""
+    leave_on_disk(Path("photos"))
+    with empty_cache():
+        for name in (f"encode, {images:,} images of {SIDE} px", "  and again"):
+            seconds, gigabytes, _ = hypmetric("encode", "photos", *ENCODER, "--device=cpu")
+            yield f"{name:<52}{seconds:8.1f} s{gigabytes:7.2f} GB"
+
+
 def large_sets(sizes: tuple[int, ...] = (100_000, 1_000_000)) -> Iterator[str]:
-    """Report the seconds and the peak memory of ``encode``, from an empty cache and then from a full one."""
+    """Time sets of these sizes."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for before, images in zip((0, *sizes), sizes, strict=False):
             add_images(Path("photos"), before, images)
-            with empty_cache():
-                for name in (f"encode, {images:,} images of {SIDE} px", "  and again"):
-                    seconds, gigabytes, _ = hypmetric("encode", "photos", *ENCODER, "--device=cpu")
-                    yield f"{name:<52}{seconds:8.1f} s{gigabytes:7.2f} GB"
+            yield from encoding_times(images)

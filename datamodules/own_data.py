@@ -9,7 +9,6 @@ from hypmetric.datamodules.corpus import Collection, Found
 from hypmetric.datamodules.encoded.containers import description_of
 from hypmetric.datamodules.sources import Files, Vectors
 from hypmetric.errors import InputError, listing, require
-from hypmetric.files.memos import file_hashes
 from hypmetric.images.decoding import UnreadableImage, remark_lines
 from hypmetric.images.inspection import inspect_files
 from hypmetric.readers.column_names import LayoutFlags
@@ -69,22 +68,21 @@ def _features(root: Path, tables: list[Features]) -> Found:
 def read_images(examples: Sequence[Example], layout: str) -> Found:
     """Check the examples' files. Unreadable ones are left out, and listed in the result."""
     paths, found = [example.file.path for example in examples], Found(layout, [])
-    hashes = file_hashes(paths)
-    outcomes = inspect_files(paths, hashes, [example.name for example in examples])
-    readable, readable_hashes, shots = [], [], []
+    outcomes = inspect_files(paths, [example.name for example in examples])
+    readable, hashes, shots = [], [], []
     for position, outcome in enumerate(progress(outcomes, "Checking images", len(examples))):
         if isinstance(outcome, UnreadableImage):
             found.unreadable.append(str(outcome))
         else:
             readable.append(examples[position])
-            readable_hashes.append(hashes[position])
+            hashes.append(outcome.file_hash)
             found.looks.append(outcome.look)
             shots.append(outcome.shot)
     if not readable:
         raise InputError(f"None of the {len(examples)} images can be read. {found.unreadable[0]}")
     if found.unreadable:
         found.notes.append(f"{len(found.unreadable)} of {len(examples)} images are unreadable and were left out.")
-    source = Files([e.file.path for e in readable], [e.name for e in readable], readable_hashes)
+    source = Files([e.file.path for e in readable], [e.name for e in readable], hashes)
     found.notes += remark_lines((example, look.remarks) for example, look in zip(readable, found.looks, strict=True))
     found.notes += _disputed(readable, source)
     found.unchecked = [row for row, example in enumerate(readable) if example.file.unchecked]

@@ -1,8 +1,10 @@
 """Filling the feature cache from several workers. They share the work through the cache alone."""
 
 import json
+import math
 import secrets
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +24,7 @@ from hypmetric.runtime.devices import choose_device
 from hypmetric.runtime.process import find_modules_here
 
 ENTRY = "entry.json"
+LISTING_SECONDS = 60  # For so long, NFS may hide the files that a worker has made.
 STEPS = 20  # Where the progress goes to a log, it has so many lines.
 
 
@@ -74,12 +77,14 @@ def _status(made: Made | None, waiting: int) -> Status:
 
 def _follow(jobs: Jobs, entry: Path, open_entry: Callable[[str], CachedFeatures]) -> Made:
     """Wait until the cache has every image. The others take over from a worker that ends early."""
-    made, last = None, None
+    made, finished_at = None, -math.inf
     with showing_status() as show:
         while True:
-            for last in jobs.poll():
-                if last.end is not End.FINISHED:
-                    log.warning("The worker %s has ended early. Its log is %s.", last.job, jobs.log_of(last.job))
+            for job, end, _ in jobs.poll():
+                if end is End.FINISHED:
+                    finished_at = time.monotonic()
+                elif end is not End.REFUSED:
+                    log.warning("The worker %s has ended early. Its log is %s.", job, jobs.log_of(job))
             if made is None and entry.exists():
                 key, precision = json.loads(entry.read_bytes())
                 made = Made(open_entry(key), precision)
@@ -88,8 +93,8 @@ def _follow(jobs: Jobs, entry: Path, open_entry: Callable[[str], CachedFeatures]
             show(_status(made, jobs.waiting))
             if made is not None and not len(made.features.shards.lacking()):
                 return made
-            if not jobs.live and last is not None:
-                raise jobs.unfinished(last)
+            if time.monotonic() > finished_at + LISTING_SECONDS:
+                jobs.require_live()
 
 
 def encode_in_workers(corpus: Corpus, encoder: Encoder, device: str, jobs: Jobs, workers: int) -> Made:

@@ -37,7 +37,9 @@ def _echo(log: Path, start: int) -> int:
     with suppress(FileNotFoundError), log.open("rb") as file:
         file.seek(start)
         lines, end, _ = file.read().rpartition(b"\n")
-        print((lines + end).decode(errors="replace"), end="", file=sys.stderr, flush=True)
+        for line in lines.decode(errors="replace").splitlines():
+            if not line.startswith("error: "):  # The command ends with that message itself.
+                print(line, file=sys.stderr, flush=True)
         return start + len(lines + end)
     return start
 
@@ -57,5 +59,4 @@ def submit(command: str, arguments: Sequence[str], flags: Flags) -> str:
             shown = _echo(jobs.log_of(job), shown)
             if ended and ended[0].end is End.FINISHED:
                 return str(ended[0].value)
-            if ended:
-                raise jobs.unfinished(ended[0])
+            jobs.require_live()

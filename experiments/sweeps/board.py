@@ -1,6 +1,5 @@
 """The board on which a sweep's trials wait, run and end. All its workers share it, as a study of Optuna's."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,6 +95,10 @@ class Board:
         waiting = (entry for entry in entries if entry.state is TrialState.WAITING)
         return [e._replace(is_trained=e.training in trained) for e in waiting if e.training not in being_trained]
 
+    def has_waiting(self) -> bool:
+        """Return whether any trial waits, for a worker or for its shared training."""
+        return any(entry.state is TrialState.WAITING for entry in self.entries())
+
     def take(self, entry: Entry, worker: str) -> None:
         """Give a waiting trial to a worker."""
         self._change(entry, TrialState.RUNNING, worker=worker)
@@ -108,13 +111,11 @@ class Board:
         """Record how a trial has ended."""
         self._change(entry, TrialState.FAIL if result.error else TrialState.COMPLETE, result=result)
 
-    def take_back(self, workers: Collection[str], death: str | None = None) -> list[Entry]:
-        """Have the trials of these workers wait for another, and return them. ``death`` tells of a worker that died."""
-        theirs = [entry for entry in self.entries() if entry.state is TrialState.RUNNING and entry.worker in workers]
-        for entry in theirs:
+    def take_back(self, worker: str, death: str | None = None) -> None:
+        """Have this worker's trial wait for another. ``death`` tells of a worker that died."""
+        for entry in (one for one in self.entries() if one.state is TrialState.RUNNING and one.worker == worker):
             if death is not None and entry.deaths + 1 >= DEATHS:
                 error = f"{DEATHS} workers died in it, perhaps for lack of memory. {death}"
                 self.finish(entry, Result(error, {}, {}, []))
             else:
                 self._change(entry, TrialState.WAITING, deaths=entry.deaths + (death is not None))
-        return theirs

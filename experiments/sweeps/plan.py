@@ -5,13 +5,16 @@ A *setting* is one choice of the swept parameters, and a *trial* is a run of one
 
 import json
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hypmetric.errors import InputError, reading, require
 from hypmetric.experiments.configs.layers import Config, variant
 from hypmetric.experiments.parsing.experiment import EVALUATION_ONLY, ExperimentCLI
 from hypmetric.experiments.parsing.flags import read_flags
-from hypmetric.experiments.records.run_folder import RUNS
+from hypmetric.experiments.records.code_record import code_hashes, code_of
+from hypmetric.experiments.records.run_folder import RUNS, identity
 from hypmetric.experiments.runs.trainer import device_asked_for
 from hypmetric.experiments.sweeps.spaces import DEFAULT_COUNT, choices, require_feasible, some_settings
 from hypmetric.experiments.sweeps.sweep_file import SweepFile
@@ -22,11 +25,19 @@ from hypmetric.runtime.idle import IdleSettings, refuse_idle
 
 PLAIN = "adaptive"  # The variant that changes nothing.
 SEED = "seed_everything"
+PLACES = ("data.root", "encoder.checkpoint")  # These paths are absolute, and change when a project is moved.
 
 
 def as_flags(parameters: Config) -> list[str]:
     """Return parameters as flags of ``hypmetric run``."""
     return [f"--{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in parameters.items()]
+
+
+def mark_of(cli: ExperimentCLI) -> str:
+    """Hash a run's code and its config."""
+    code = code_of(cli.classes, cli.resolved)
+    config = {key: value for key, value in identity(cli.resolved).items() if key not in PLACES}
+    return digest(code_hashes(code), code["own"], config)
 
 
 class Plan:
@@ -49,7 +60,7 @@ class Plan:
         self, file: SweepFile, overrides: list[str], seeds: list[int] | None, count: int | None, folder: Path | None
     ) -> None:
         self.file, self.arguments = file, [*file.arguments, *overrides]
-        cli = self.parse({})  # A wrong flag stops the sweep before it starts.
+        cli = self.experiment  # A wrong flag stops the sweep before it starts.
         settings = cli.config_init
         is_single = settings.trainer.devices in (1, "1", [0]) and settings.trainer.num_nodes == 1
         require(is_single, "A trial runs on one device. To use more of them, pass --workers.")
@@ -82,6 +93,19 @@ class Plan:
     def parse(self, parameters: Config) -> ExperimentCLI:
         """Return the experiment under these parameters."""
         return ExperimentCLI("run", [*self.arguments, *as_flags(parameters)], lenient=True)
+
+    @cached_property
+    def experiment(self) -> ExperimentCLI:
+        """The experiment under none of the parameters."""
+        return self.parse({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the experiment, so that a worker reads the config and imports the user's classes itself."""
+        return {name: value for name, value in vars(self).items() if name != "experiment"}
+
+    def mark(self) -> str:
+        """Hash the experiment's code and config, and the code of the classes that are swept."""
+        return digest(mark_of(self.experiment), code_hashes(code_of({}, self.spaces)))
 
     def _require_effect(self, excused: set[str]) -> None:
         """Refuse the sweep if something that it asks for has no effect in any of its settings."""

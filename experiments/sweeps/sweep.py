@@ -19,17 +19,21 @@ from hypmetric.files.storage import locked
 from hypmetric.launching.inside import End
 from hypmetric.launching.jobs import Ended, Jobs
 from hypmetric.launching.launchers import make_workers
-from hypmetric.launching.request import Launch
+from hypmetric.launching.request import LOCAL, Launch
+from hypmetric.launching.slurm import require_none_left_in
 from hypmetric.runtime.console import log, showing_status
 
+JOBS = "jobs"
 HERE = "here"  # The name of the one worker, if that is this process.
 
 
 def run_sweep(plan: Plan, launch: Launch) -> str:
     """Run every trial that has not finished, write the report, and return the ranking as text."""
-    jobs = None
+    jobs, purpose, mark = None, str(plan.folder.resolve()), plan.mark()
+    if launch.launcher == LOCAL:
+        require_none_left_in(plan.folder / JOBS, purpose)
     if not launch.is_in_process:
-        jobs = make_workers(launch, plan.device, "--trainer.accelerator cpu", str(plan.folder.resolve()), UNSEEN)
+        jobs = make_workers(launch, plan.device, "--trainer.accelerator cpu", purpose, UNSEEN)
     plan.folder.mkdir(parents=True, exist_ok=True)
     refusal = f"{plan.folder} is in use by another sweep. Wait for it, or choose another --run_dir."
     with locked(plan.folder / ".lock", 0, refusal):
@@ -38,7 +42,7 @@ def run_sweep(plan: Plan, launch: Launch) -> str:
             _run_here(work)
             return _conclude(work)
         with jobs:
-            _supervise(work, jobs, launch.workers)
+            _supervise(work, jobs, launch.workers, mark)
             ranking = _conclude(work)
             jobs.wind_down()
             return ranking
@@ -56,12 +60,12 @@ def _trials_left(work: Work, entries: list[Entry], *states: TrialState) -> int:
     return sum(entry.state in states for entry in entries) + work.settings_to_come * len(work.plan.seeds)
 
 
-def _supervise(work: Work, jobs: Jobs, workers: int) -> None:
+def _supervise(work: Work, jobs: Jobs, workers: int, mark: str) -> None:
     """Start the workers, and follow them until every trial has ended."""
     count = min(workers, _trials_left(work, work.board.entries(), TrialState.WAITING))
     if not count:
         return
-    jobs.start(work.plan.folder / "jobs", partial(work_in_a_job, work.plan), count)
+    jobs.start(work.plan.folder / JOBS, partial(work_in_a_job, work.plan, mark), count)
     crew, told = _Crew(work, jobs), set[str]()
     with showing_status() as show:
         while True:
@@ -74,39 +78,42 @@ def _supervise(work: Work, jobs: Jobs, workers: int) -> None:
             show(status_of(work.plan, entries, to_come, jobs.waiting))
             if not to_come and all(entry.result for entry in entries):
                 return
-            crew.require_anyone()
+            jobs.require_live()
 
 
 class _Crew:
-    """The workers of a sweep. One that dies in a trial is replaced, and one that the user cancels is not."""
+    """The workers of a sweep. One that dies at work is replaced, and one that is cancelled or gives up is not."""
 
     def __init__(self, work: Work, jobs: Jobs) -> None:
         self.work, self.jobs = work, jobs
-        self._released = 0  # How many ended because they found nothing to do. They may be called back.
-        self._last: Ended | None = None
+        self._vacancies = 0  # Of workers that died, or that found nothing to do. They are filled if trials wait.
 
     def look_after(self, ended: list[Ended]) -> None:
-        """Hand the trials of workers that have ended to the others, and start workers for them if need be."""
-        for worker in ended:
-            self._last = worker
-            if worker.end is End.FINISHED:
-                self._released += 1
-                continue
-            its_log = f"Its log is {self.jobs.log_of(worker.job)}."
-            died = worker.end is End.DIED
-            trials = self.work.take_back([worker.job], f"The last was {worker.job}. {its_log}" if died else None)
-            log.warning("The worker %s %s", worker.job, f"died. {its_log}" if died else "was stopped.")
-            self._released += died and bool(trials)
-        if ended and self._released:
-            count = min(self._released, _trials_left(self.work, self.work.board.entries(), TrialState.WAITING))
-            self._released -= count
+        """Hand the trials of workers that are gone to the others, and start workers for them if need be."""
+        for job in self.jobs.newly_requeued():  # One whose node has failed could not give its trial back itself.
+            self.work.take_back(job)
+        for job, end, _ in ended:
+            if end is End.FINISHED:
+                self._vacancies += 1
+            elif end is End.DIED:
+                self._note_death(job)
+            else:
+                self.work.take_back(job)
+                if end is End.STOPPED:
+                    log.warning("The worker %s was stopped.", job)
+        if ended:
+            count = min(self._vacancies, _trials_left(self.work, self.work.board.entries(), TrialState.WAITING))
+            self._vacancies -= count
             if count:
                 self.jobs.add(count)
 
-    def require_anyone(self) -> None:
-        """Stop if no worker is left."""
-        if not self.jobs.live and self._last is not None:
-            raise self.jobs.unfinished(self._last)
+    def _note_death(self, job: str) -> None:
+        its_log = f"Its log is {self.jobs.log_of(job)}."
+        log.warning("The worker %s died. %s", job, its_log)
+        # One that died before its first trial is not replaced, since the next would die there too.
+        if any(entry.worker == job for entry in self.work.board.entries()):
+            self._vacancies += 1
+        self.work.take_back(job, f"The last was {job}. {its_log}")
 
 
 def _warnings(plan: Plan, entries: list[Entry]) -> Iterator[str]:

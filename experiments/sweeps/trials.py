@@ -10,16 +10,13 @@ from typing import Any, NamedTuple
 
 from hypmetric.errors import InputError, require
 from hypmetric.experiments.configs.layers import Config
-from hypmetric.experiments.records.code_record import code_hashes, code_of
 from hypmetric.experiments.records.results import Results, kept_untrained, read_results
-from hypmetric.experiments.records.run_folder import identity, set_aside
+from hypmetric.experiments.records.run_folder import set_aside
 from hypmetric.experiments.runs.assembly import build_data
 from hypmetric.experiments.runs.run import InSweep, execute
-from hypmetric.experiments.sweeps.plan import Plan, as_flags
+from hypmetric.experiments.sweeps.plan import Plan, as_flags, mark_of
 from hypmetric.files.storage import digest, locked, write_text
 from hypmetric.runtime.console import collected_warnings, log
-
-PLACES = ("data.root", "encoder.checkpoint")  # These paths are absolute, and change when a project is moved.
 
 
 class Result(NamedTuple):
@@ -162,10 +159,8 @@ class Trials:
         Formats 1 and 2 left no mark, so their trials are trusted only if they use none of the user's classes.
         """
         cli, stored = self.plan.parse(parameters), folder / ".code"
-        code = code_of(cli.classes, cli.resolved)
-        config = {key: value for key, value in identity(cli.resolved).items() if key not in PLACES}
-        mark = digest(code_hashes(code), code["own"], config)
-        return mark, stored.read_text() != mark if stored.exists() else bool(code["own"]) and folder.exists()
+        mark = mark_of(cli)
+        return mark, stored.read_text() != mark if stored.exists() else bool(cli.classes) and folder.exists()
 
     def _prepare(self, parameters: Config, folder: Path) -> None:
         """Move a run of other code or of another config to ``superseded``. It is not deleted, as those may be gone."""

@@ -1,16 +1,15 @@
 """What every worker of a sweep does: take the next trial from the board, run it, and record its result."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from statistics import fmean
 
 from optuna.trial import TrialState
 
-from hypmetric.errors import Stopped
+from hypmetric.errors import Stopped, require
 from hypmetric.experiments.configs.layers import Config
-from hypmetric.experiments.records.code_record import our_hash
 from hypmetric.experiments.runs.trainer import Hardware
 from hypmetric.experiments.sweeps.board import Board, Entry
 from hypmetric.experiments.sweeps.journal import one_at_a_time
@@ -73,14 +72,15 @@ class Work:
         return (TrialState.COMPLETE, fmean(accuracies)) if all(results) else (TrialState.RUNNING, None)
 
     def _take(self, worker: str) -> Entry | None:
-        """Take the first trial that can start. The search is asked only when there is none, so that it knows most."""
+        """Take the first trial that can start. The search is asked only when none waits, so that it knows most."""
         with self._alone():
-            while not (ready := self.board.ready()) and self._search and self.settings_to_come:
+            while self._search and self.settings_to_come and not self.board.has_waiting():
                 entries = {entry.name: entry for entry in self.board.entries()}
                 suggested, drawn = self._search.suggest(partial(self._score, entries))
                 setting = self.plan.without_idle(suggested)
                 self._add(setting)
                 self._search.keep(drawn, setting)  # Last, so that no setting is ever without its trials.
+            ready = self.board.ready()
             if ready:
                 self.board.take(ready[0], worker)
             return ready[0] if ready else None
@@ -89,10 +89,10 @@ class Work:
         with self._alone():
             self.board.mark_trained(entry)
 
-    def take_back(self, workers: Collection[str], death: str | None = None) -> list[Entry]:
+    def take_back(self, worker: str, death: str | None = None) -> None:
         """See ``Board.take_back``."""
         with self._alone():
-            return self.board.take_back(workers, death)
+            self.board.take_back(worker, death)
 
     def run_trials(self, worker: str) -> Iterator[Entry]:
         """Run trials until none is left to take, and yield each with its result once that is recorded."""
@@ -104,21 +104,22 @@ class Work:
                     self.board.finish(entry, result)
                     write_summary(self.plan, self.board.entries())
                 yield entry._replace(result=result)
-            elif any(other.state is TrialState.WAITING for other in self.board.entries()):
+            elif self.board.has_waiting() or self.settings_to_come:
                 time.sleep(PAUSE_SECONDS)
             else:
                 return
 
 
-def work_in_a_job(plan: Plan, job: str) -> None:
-    """Be one of a sweep's workers."""
-    our_hash()  # Now, while the files are still those that were imported.
-    device = Hardware(plan.parse({}).config_init.trainer).device  # A GPU that does not work would fail every trial.
+def work_in_a_job(plan: Plan, mark: str, job: str) -> None:
+    """Be one of a sweep's workers. ``mark`` is the plan's, as the command that began the sweep found it."""
+    changed = "The code or the config has changed since the sweep began, and its trials would not be alike."
+    require(plan.mark() == mark, f"{changed} Undo that, or run the command again to repeat them.")
+    device = Hardware(plan.experiment.config_init.trainer).device  # A GPU that does not work would fail every trial.
     work = Work(plan)
-    work.take_back([job])  # A job that was requeued has its former id.
+    work.take_back(job)  # A job that was requeued has its former id.
     try:
         for _ in work.run_trials(job):
             synchronize(device)  # After some errors CUDA refuses all work, and only a new process can go on.
     except (Stopped, SystemExit):  # It was cancelled, or is being requeued.
-        work.take_back([job])
+        work.take_back(job)
         raise

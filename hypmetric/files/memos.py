@@ -14,7 +14,8 @@ from hypmetric.runtime.loading import in_threads
 T = TypeVar("T")
 
 REHASH_LIMIT = 2**30  # Up to this many bytes in all, files are hashed again on every use.
-TINY, SAMPLE = 4096, 32  # Files are tiny if so many of them have on average no more bytes than that.
+BLOCK = 4096  # A disk reads at least so many bytes of any file.
+SAMPLE = 32  # So many files show how large a set's are.
 AT_A_TIME = 1024  # An interruption loses the work on at most so many files.
 
 
@@ -69,22 +70,30 @@ HASHES = Memo[str]("files", "the hashes of files", 32, bytes.fromhex, bytes.hex)
 
 
 def _size_and_key(path: Path) -> tuple[int, bytes]:
-    """Return a file's size, and a key that changes whenever the file is written, replaced or moved."""
+    """Return the bytes that reading a file takes, and a key that changes whenever it is written, replaced or moved."""
     try:
         found = path.stat()
     except OSError:
         return 0, key_of(b"absent")
     marks = (str(path), found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
-    return found.st_size, key_of(ascii(marks).encode())
+    return max(found.st_size, BLOCK), key_of(ascii(marks).encode())
+
+
+def keys_if_large(paths: Sequence[Path]) -> Keys | None:
+    """Return keys that tell without reading whether each file has changed, unless all are quickly read again."""
+    sizes_and_keys = list(map(_size_and_key, paths))
+    is_large = sum(size for size, _ in sizes_and_keys) > REHASH_LIMIT
+    return as_keys(key for _, key in sizes_and_keys) if is_large else None
 
 
 def repay_threads(paths: Sequence[Path]) -> bool:
     """Return whether the files are large enough to be read on threads. Tiny ones take twice as long that way."""
     sample = paths[:: len(paths) // SAMPLE + 1]
-    return sum(_size_and_key(path)[0] for path in sample) > TINY * len(sample)
+    return sum(_size_and_key(path)[0] for path in sample) > BLOCK * len(sample)
 
 
-def _hash_or_blank(path: Path) -> str:
+def hash_or_blank(path: Path) -> str:
+    """Return a file's SHA-256, or ``""`` if it cannot be opened."""
     try:
         return file_hash(path)
     except OSError:
@@ -97,11 +106,10 @@ def file_hashes(paths: Sequence[Path]) -> list[str]:
     If the files are larger than ``REHASH_LIMIT`` together, each one's hash is remembered until its path, size, inode,
     write time or change time differs.
     """
-    sizes_and_keys = list(map(_size_and_key, paths))
-    if sum(size for size, _ in sizes_and_keys) <= REHASH_LIMIT:
-        return list(map(_hash_or_blank, paths))
-    keys = as_keys(key for _, key in sizes_and_keys)
-    return list(HASHES.recall(keys, lambda position: _hash_or_blank(paths[position]), repay_threads(paths)))
+    keys = keys_if_large(paths)
+    if keys is None:
+        return list(map(hash_or_blank, paths))
+    return list(HASHES.recall(keys, lambda position: hash_or_blank(paths[position]), repay_threads(paths)))
 
 
 def container_digest(path: Path) -> str:

@@ -3,18 +3,23 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 from submitit import JobEnvironment
 from submitit.helpers import Checkpointable
 
 from hypmetric.errors import InputError, Stopped
+from hypmetric.files.storage import atomic_path
+from hypmetric.launching.sbatch import ask_slurm
 from hypmetric.runtime import process
+from hypmetric.runtime.console import log
 
 WATCH_SECONDS = 0.2
 
@@ -45,6 +50,37 @@ def _stop_with(command: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def refusal_file(folder: Path, job: str) -> Path:
+    """Return the file in which any task of a job leaves the error that ends it."""
+    return folder / f"{job}_refusal.pkl"
+
+
+def _stop_if_not_requeued() -> None:
+    """submitit's handler of SLURM's warning raises an error if it cannot requeue. That is no failure of the work."""
+    number = getattr(signal, f"SIG{JobEnvironment.USR_SIG}")
+    requeue: Any = signal.getsignal(number)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        try:
+            requeue(number, frame)
+        except Exception as error:
+            log.warning("The job is not requeued: %s", error)
+            raise Stopped(number) from error
+
+    signal.signal(number, handle)
+
+
+def _requeue_if_preempted(job: JobEnvironment) -> None:
+    """A job that ends within the grace time of its pre-emption counts as complete, and SLURM would not requeue it."""
+    if job.cluster == "slurm" and job.global_rank == 0:
+        with suppress(InputError, OSError):
+            (state, preempted_at), *_ = ask_slurm(
+                "squeue", "-h", f"--jobs={job.job_id}", "--Format=State:|,PreemptTime:"
+            )
+            if state == "RUNNING" and any(map(str.isdigit, preempted_at)):
+                ask_slurm("scontrol", "requeue", job.job_id)
+
+
 class Job(Checkpointable):
     """Calls the work with the job's id. When its time is nearly up, submitit requeues it, and it is called again.
 
@@ -63,6 +99,7 @@ class Job(Checkpointable):
         os.environ.update(self.variables)
         try:
             process.prepare()
+            _stop_if_not_requeued()
             if self.command is not None:
                 threading.Thread(target=_stop_with, args=[self.command], daemon=True).start()
             os.chdir(self.folder)  # SLURM would go on in another folder if a node lacks this one.
@@ -70,6 +107,11 @@ class Job(Checkpointable):
                 work = pickle.loads(self.work.read_bytes())
             return Outcome(End.FINISHED, work(job.job_id))
         except Stopped:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Requeuing sends another.
+            _requeue_if_preempted(job)
             return Outcome(End.STOPPED)
         except (InputError, OSError) as error:
-            return Outcome(End.REFUSED, error)
+            print(f"error: {error}", file=sys.stderr)
+            with atomic_path(refusal_file(job.paths.folder, job.job_id)) as file:
+                file.write_bytes(pickle.dumps(error))
+            raise SystemExit(2) from error  # So that SLURM ends the job's other tasks, which would wait for this one.

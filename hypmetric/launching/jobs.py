@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Self
 import submitit
 
 from hypmetric.errors import InputError, require
-from hypmetric.launching.inside import End, Job, Outcome
+from hypmetric.launching.inside import End, Job, Outcome, refusal_file
+from hypmetric.runtime.console import log
 
 Work = Callable[[str], Any]  # It is given its job's id, and must be picklable.
 
@@ -57,6 +58,8 @@ class Jobs(ABC):
         self.folder = Path()
         self._logs: dict[str, Path] = {}
         self._work: Path | None = None
+        self._last: Ended | None = None  # The job that ended last.
+        self._refusals: dict[str, Exception] = {}  # By their messages.
 
     # What a launcher has to supply
 
@@ -81,6 +84,10 @@ class Jobs(ABC):
         """How many of the live jobs have not started."""
         return 0
 
+    def newly_requeued(self) -> list[str]:
+        """Return the live jobs that have gone back into the queue since the last call."""
+        return []
+
     # What the commands use
 
     def start(self, folder: Path, work: Work, count: int) -> None:
@@ -104,14 +111,18 @@ class Jobs(ABC):
         return self._logs[job]
 
     def poll(self) -> list[Ended]:
-        """Wait a moment, and return the jobs that have ended since the last call. An error in one is raised here."""
+        """Wait a moment, and return the jobs that have ended since the last call."""
         time.sleep(PAUSE_SECONDS)
         outcomes = self._outcomes()
         self.live = {name: job for name, job in self.live.items() if name not in outcomes}
-        for outcome in outcomes.values():
-            if outcome.end is End.REFUSED:
-                raise outcome.value
-        return [Ended(job, *outcome) for job, outcome in outcomes.items()]
+        ended = [Ended(job, *outcome) for job, outcome in outcomes.items()]
+        for job, end, error in ended:
+            if end is End.REFUSED and str(error) not in self._refusals:
+                self._refusals[str(error)] = error
+                if self.live:  # The cause may lie with its node alone.
+                    log.warning("The job %s has given up: %s", job, error)
+        self._last = ended[-1] if ended else self._last
+        return ended
 
     def wind_down(self) -> None:
         """Let the running jobs end by themselves, now that the work is done, so that none counts as cancelled."""
@@ -119,19 +130,19 @@ class Jobs(ABC):
         while len(self.live) > self.waiting and time.monotonic() < deadline:
             self.poll()
 
-    def unfinished(self, last: Ended) -> InputError:
-        """Return the error for work that is left undone, given the job that ended last."""
-        if last.end is End.STOPPED:
-            return InputError(
-                f"The job {last.job} was cancelled, and no other is left. Run the same command to resume."
-            )
-        log = self.log_of(last.job)
-        lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() if log.exists() else []
+    def require_live(self) -> None:
+        """Raise the reason why work is left undone, if no job is left to do it."""
+        last = self._last
+        if self.live or last is None:
+            return
+        if self._refusals:
+            raise list(self._refusals.values())[-1]
+        resume = "and no other is left. Run the same command to resume."
+        require(last.end is not End.STOPPED, f"The job {last.job} was cancelled, {resume}")
+        path = self.log_of(last.job)
+        lines = path.read_text(encoding="utf-8", errors="replace").strip().splitlines() if path.exists() else []
         words = f" Its last line is: {lines[-1][:300]}" if lines else ""
-        return InputError(
-            f"The job {last.job} crashed or was killed, and no other is left. Run the same command to resume. "
-            f"Its log is {log}.{words}"
-        )
+        raise InputError(f"The job {last.job} crashed or was killed, {resume} Its log is {path}.{words}")
 
     def __enter__(self) -> Self:
         return self
@@ -148,10 +159,13 @@ class Jobs(ABC):
         assert self._work is not None
         return Job(self._work, variables, command)
 
-    @staticmethod
-    def _stored_outcome(job: submitit.Job[Outcome]) -> Outcome | None:
-        """Return what a job's first task has left behind. One that was killed leaves nothing."""
-        task = job.task(0)
+    def _stored_outcome(self, job: submitit.Job[Outcome]) -> Outcome | None:
+        """Return what a job has left behind. One that was killed leaves nothing."""
+        task, refusal = job.task(0), refusal_file(self.folder, job.job_id)
+        if refusal.exists():
+            error = pickle.loads(refusal.read_bytes())
+            refusal.unlink()  # A later job may get the same id.
+            return Outcome(End.REFUSED, error)
         if not task.paths.result_pickle.exists():
             return None
         try:

@@ -12,9 +12,10 @@ from hypmetric.errors import InputError, listing, require, suggestion
 MINUTES = 240  # A job that needs longer is requeued, and a short one is quicker to start.
 CPUS_PER_GPU = 4
 WARNING_SECONDS = 90  # So long before its time is up, a job is told to requeue itself.
-COMMANDS = ("sbatch", "srun", "sinfo", "squeue", "scancel")
+COMMANDS = ("sbatch", "srun", "sinfo", "squeue", "scancel", "scontrol")
 OF_THE_WORK = ("nodes", "ntasks", "ntasks-per-node", "array")
-OURS = ("job-name", "output", "error", "signal", "chdir", "wrap", "no-requeue")
+OURS = ("job-name", "output", "error", "signal", "chdir", "wrap", "no-requeue", "clusters")
+FILTERS = ("SINFO_", "SQUEUE_", "SCANCEL_")  # Variables with these names could hide our jobs from those commands.
 ASK_FOR_GPUS = ("gres", "gpus-per-node", "gpus-per-task")
 
 Flags = dict[str, str | None]
@@ -30,7 +31,8 @@ class Shape(NamedTuple):
 
 def ask_slurm(*command: str) -> list[list[str]]:
     """Run one of SLURM's commands, and return the fields of each line, which are separated by ``|``."""
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(FILTERS)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace", check=False)
     require(not done.returncode, f"SLURM does not answer `{command[0]}`: {' '.join(done.stderr.split())}")
     return [line.strip().split("|") for line in done.stdout.splitlines()]
 

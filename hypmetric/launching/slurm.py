@@ -1,8 +1,11 @@
 """Jobs on a SLURM cluster. They are followed with ``squeue``, since submitit's ``sacct`` needs a database."""
 
 import os
+import shutil
+import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import submitit
@@ -28,6 +31,8 @@ OVER = {
     "PREEMPTED",
     "TIMEOUT",
 }
+# sbatch would prefer these variables to what a job's script says.
+OVERRIDING = [f"SBATCH_{name}" for name in ("JOB_NAME", "OUTPUT", "ERROR", "SIGNAL", "ARRAY_INX", "NO_REQUEUE")]
 NEVER_STARTS = {
     "PartitionTimeLimit": "asks for more time than its partition allows. Lower --slurm.time; a job is requeued.",
     "PartitionNodeLimit": "asks for a number of nodes that its partition does not allow. Change trainer.num_nodes.",
@@ -46,50 +51,74 @@ class Queued(NamedTuple):
 FORGOTTEN = Queued("COMPLETED")  # SLURM lists an ended job for only a few minutes.
 
 
+class Queue:
+    """The jobs of one piece of work in SLURM's queue. They are named after the hash of its ``purpose``."""
+
+    def __init__(self, purpose: object) -> None:
+        self.name = f"hypmetric-{digest(purpose)[:8]}"
+        self._ours = [f"--name={self.name}", f"--user={os.getuid()}"]
+
+    def states(self) -> dict[str, Queued]:
+        """Return the state of each job."""
+        rows = ask_slurm("squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r", *self._ours)
+        return {job: Queued(state, reason) for job, state, reason in rows}
+
+    def cancel(self) -> None:
+        """Cancel by name, which also finds a job whose submission was interrupted."""
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would end scancel too.
+        try:
+            ask_slurm("scancel", *self._ours)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    def remaining(self) -> list[str]:
+        """Return the jobs that wait or run, once those that are on their way out have left the queue."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        while True:
+            left = {job: state for job, (state, _) in self.states().items() if state not in OVER}
+            if "COMPLETING" not in left.values() or time.monotonic() > deadline:
+                return list(left)
+            time.sleep(LEAST_PAUSE)
+
+    def require_empty(self) -> None:
+        """Refuse to begin while an earlier command's jobs do the same work."""
+        earlier = " ".join(self.remaining())
+        remedy = f"They go on by themselves. Wait for them, or stop them with `scancel --name {self.name}`."
+        require(not earlier, f"This work has jobs in the queue already: {earlier}. {remedy}")
+
+
+def require_none_left_in(folder: Path, purpose: object) -> None:
+    """Refuse to do work here while jobs that were submitted for it, with their logs in ``folder``, may be at it."""
+    if any(folder.glob("*_submission.sh")) and shutil.which("squeue"):
+        Queue(purpose).require_empty()
+
+
 class SlurmJobs(Jobs):
     """Jobs in SLURM's queue. They outlive a command that is killed, or that loses its terminal.
 
     Args:
         flags: The ``--slurm.NAME`` flags.
         shape: The processes of each job.
-        purpose: What tells this work from any other. Its hash names the jobs.
+        purpose: What tells this work from any other.
         remedy: What to do if the nodes cannot see the folder of the logs.
     """
 
     def __init__(self, flags: Flags, shape: Shape, purpose: object, remedy: str) -> None:
         super().__init__()
         require_slurm()
-        self._name, self._remedy = f"hypmetric-{digest(purpose)[:8]}", remedy
-        self._parameters = job_parameters(flags, shape) | {"job_name": self._name}
-        self._queue: dict[str, Queued] = {}
+        self._queue, self._remedy = Queue(purpose), remedy
+        self._parameters = job_parameters(flags, shape) | {"job_name": self._queue.name}
+        self._states: dict[str, Queued] = {}
+        self._requeued: list[str] = []
         self._asked_at = self._submitted_at = 0.0
         self._ended_at: dict[str, float] = {}
-        earlier = " ".join(self._wait_for_the_cancelled())
-        remedy = f"They go on by themselves. Wait for them, or stop them with `scancel --name {self._name}`."
-        require(not earlier, f"This work has jobs in the queue already: {earlier}. {remedy}")
-
-    @property
-    def _ours(self) -> list[str]:
-        return [f"--name={self._name}", f"--user={os.getuid()}"]
-
-    def _ask(self) -> dict[str, Queued]:
-        rows = ask_slurm("squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r", *self._ours)
-        return {job: Queued(state, reason) for job, state, reason in rows}
-
-    def _wait_for_the_cancelled(self) -> list[str]:
-        """Return the jobs of this work that are in the queue, once those that are on their way out have left it."""
-        deadline = time.monotonic() + GRACE_SECONDS
-        while True:
-            left = {job: state for job, (state, _) in self._ask().items() if state not in OVER}
-            if "COMPLETING" not in left.values() or time.monotonic() > deadline:
-                return list(left)
-            time.sleep(LEAST_PAUSE)
+        self._queue.require_empty()
 
     def _variables(self) -> dict[str, str]:
         """Inside another job, that one's variables are dropped. srun would take them for the new job's."""
         is_inside = "SLURM_JOB_ID" in os.environ
         dropped = [name for name in os.environ if is_inside and name.startswith("SLURM_") and "CONF" not in name]
-        kept = {name: value for name, value in os.environ.items() if name not in dropped}
+        kept = {name: value for name, value in os.environ.items() if name not in (*dropped, *OVERRIDING)}
         return {"OMP_NUM_THREADS": str(self._parameters["cpus_per_task"]), **kept}
 
     def _submit(self, count: int) -> list[submitit.Job[Outcome]]:
@@ -101,7 +130,7 @@ class SlurmJobs(Jobs):
         except submitit.core.utils.FailedJobError as error:
             lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).strip().splitlines())
             raise InputError(f"sbatch refuses the job: {'; '.join(lines)}. Change the --slurm flags.") from error
-        self._queue |= {job.job_id: Queued("PENDING") for job in jobs}
+        self._states |= {job.job_id: Queued("PENDING") for job in jobs}
         number = jobs[0].job_id.partition("_")[0]
         what = f"the job {number}" if count == 1 else f"the job array {number} of {count}"
         log.info(
@@ -111,7 +140,11 @@ class SlurmJobs(Jobs):
 
     @property
     def waiting(self) -> int:
-        return sum(self._queue.get(job, FORGOTTEN).state == "PENDING" for job in self.live)
+        return sum(self._states.get(job, FORGOTTEN).state == "PENDING" for job in self.live)
+
+    def newly_requeued(self) -> list[str]:
+        requeued, self._requeued = self._requeued, []
+        return requeued
 
     def _outcomes(self) -> dict[str, Outcome]:
         now = time.monotonic()
@@ -120,8 +153,10 @@ class SlurmJobs(Jobs):
             return {}
         self._asked_at = now
         with suppress(InputError):  # A busy controller fails to answer now and then, and the jobs go on.
-            self._queue = self._ask()
-        outcomes = {name: self._outcome(name, self._queue.get(name, FORGOTTEN)) for name in self.live}
+            before, self._states = self._states, self._queue.states()
+            had_started = (job for job, (state, _) in before.items() if state != "PENDING")
+            self._requeued += [job for job in had_started if self._states.get(job, FORGOTTEN).state == "PENDING"]
+        outcomes = {name: self._outcome(name, self._states.get(name, FORGOTTEN)) for name in self.live}
         return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
 
     def _outcome(self, name: str, queued: Queued) -> Outcome | None:
@@ -138,19 +173,18 @@ class SlurmJobs(Jobs):
         if time.monotonic() < self._ended_at.setdefault(name, time.monotonic()) + FILE_SECONDS:
             return None
         if queued.state == "FAILED" and not self.log_of(name).exists():
-            unseen = f"The job {name} could not write its log, so its node does not see {self.folder}."
+            unseen = f"A job could not write its log, so its node does not see {self.folder}."
             return Outcome(End.REFUSED, InputError(f"{unseen} {self._remedy}"))
         return Outcome(End.DIED)
 
     def _cancel(self) -> None:
-        """Cancel by name, which also finds a job whose submission was interrupted."""
         if not self._submitted_at:
             return
         try:
-            jobs = [job for job, queued in self._ask().items() if queued.state not in OVER]
-            if jobs:
-                ask_slurm("scancel", *self._ours)
-                log.info("Cancelled the jobs %s.", " ".join(jobs))
-                self._wait_for_the_cancelled()
+            self._queue.cancel()
+            if self.live:
+                log.info("Cancelled the jobs %s.", " ".join(self.live))
+                self._queue.remaining()
         except InputError as error:
-            log.warning("%s Jobs may still be in the queue. Stop them with `scancel --name %s`.", error, self._name)
+            remedy = f"Stop them with `scancel --name {self._queue.name}`."
+            log.warning("%s Jobs may still be in the queue. %s", error, remedy)

@@ -1,3 +1,4 @@
+import hashlib
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -72,9 +73,10 @@ def test_a_run_goes_past_a_block_that_another_holds_and_takes_it_over_when_that_
     assert sorted(decoded) == ROWS.tolist()
 
 
-def test_added_removed_and_renamed_images_cost_only_themselves(setting, monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_added_removed_and_renamed_images_cost_only_themselves(setting, monkeypatch, is_large):
     root, _, extract, decoded = setting
-    monkeypatch.setattr(memos, "REHASH_LIMIT", 0)
+    monkeypatch.setattr(memos, "REHASH_LIMIT", 0 if is_large else 2**30)
     extract()
     new = samples.photos(Path("new"), ["a"], 3, seed=1).glob("a/*.png")
     for number, path in enumerate(sorted(new)):
@@ -87,9 +89,20 @@ def test_added_removed_and_renamed_images_cost_only_themselves(setting, monkeypa
     decoded.clear()
     rows = np.arange(152)
     grown = extract()(rows)
-    assert (len(decoded), looked_at, sorted(hashed)) == (3, ["0 new.png"] * 3, ["0 new.png"] * 3 + ["renamed.png"])
+    assert (len(decoded), sorted(looked_at)) == (3, ["0 new.png"] * 3 + ["renamed.png"] * is_large)
+    assert len(hashed) == (0 if is_large else 152)
     shutil.rmtree("cache")
     assert torch.equal(extract()(rows), grown)  # What the cache held before makes no difference.
+
+
+def test_the_hashes_of_large_data_follow_each_files_changes(monkeypatch):
+    paths, read, file_hash = [samples.write(Path(name), name.encode()) for name in "abc"], [], memos.file_hash
+    monkeypatch.setattr(memos, "REHASH_LIMIT", 0)
+    memos.file_hashes(paths)
+    samples.write(Path("new"), b"x").replace("b")
+    monkeypatch.setattr(memos, "file_hash", lambda path: read.append(path.name) or file_hash(path))
+    assert memos.file_hashes(paths) == [hashlib.sha256(text).hexdigest() for text in (b"a", b"x", b"c")]
+    assert read == ["b"]
 
 
 def test_a_hundredth_more_of_many_images_passes_at_most_three_hundredths_through_the_network():

@@ -34,10 +34,13 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 MpiDefault=none
 MailProg=/bin/true
 NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2
-PartitionName=main Nodes=localhost Default=YES
+PartitionName=main Nodes=localhost Default=YES GraceTime=60
+PartitionName=urgent Nodes=localhost PriorityTier=9
 PartitionName=brief Nodes=localhost MaxTime=30
 """
 

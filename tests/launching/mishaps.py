@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lightning import Callback
 
+from hypmetric.errors import require
 from hypmetric.launching.inside import JobEnvironment
 
 FLAG = "--trainer.callbacks=[mishaps.Mishaps]"
@@ -20,6 +21,7 @@ class Mishaps(Callback):
         note = {"trial": Path(trainer.default_root_dir).name, "epoch": trainer.current_epoch, "pid": os.getpid()}
         note |= {"job": "SUBMITIT_FOLDER" in os.environ and JobEnvironment().job_id}
         if not trainer.is_global_zero:
+            require(not Path("refuse in the second task").exists(), "Only this task fails.")
             return
         with Path("epochs.jsonl").open("a") as file:
             print(json.dumps(note), file=file)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+import samples
 from sweeping import RUN, write_sweep
 
 from hypmetric.launching import slurm
@@ -26,8 +27,9 @@ def cluster(monkeypatch):
         script("sinfo", "echo 'main*|(null)'; echo 'gpu|gpu:a100:8'")
         script("sbatch", sbatch)
         script("squeue", f'if [ -e queued ]; then for job in 7 7_0 7_1; do echo "$job|{state}"; done; fi')
-        script("scancel", "rm queued")
+        script("scancel", "rm -f queued")
         script("srun", "")
+        script("scontrol", "")
 
     monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
     monkeypatch.setattr(slurm, "FILE_SECONDS", 0)
@@ -114,7 +116,7 @@ def test_mistakes_submit_nothing(cluster, refused, flags, words):
 def test_jobs_that_cannot_work_end_the_command(cluster, refused, state, words):
     cluster(state)
     assert words in refused(*SWEEP)
-    assert Path("queued").exists() == (not state.startswith("PENDING"))  # What still waited was cancelled.
+    assert not Path("queued").exists()
 
 
 def test_sbatchs_refusal_is_passed_on(cluster, refused):
@@ -126,6 +128,8 @@ def test_jobs_of_an_earlier_command_are_named_and_left_alone(cluster, refused):
     cluster("RUNNING|None")
     Path("queued").touch()
     assert "in the queue already: 7 7_0 7_1" in refused(*SWEEP)
+    samples.write(Path("sweep/jobs/7_submission.sh"), b"")
+    assert "in the queue already" in refused("sweep", "mine.yaml", "--run_dir=sweep")
     assert Path("queued").exists()
 
 

@@ -14,7 +14,11 @@ from conftest import PLAIN, figures_of, results_of
 from mishaps import epochs, stalled, wait_for
 from sweeping import RUN, started, summary_of, write_sweep
 
-pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.skipif(bool(cluster.lacking()), reason=cluster.lacking())]
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(cluster.lacking()), reason=cluster.lacking()),
+]
 
 SWEEP = ["sweep", "mine.yaml", "--workers=2", "--launcher=slurm"]
 TWO_TASKS = ["run", *RUN, "--trainer.devices=2"]
@@ -24,6 +28,7 @@ TWO_TASKS = ["run", *RUN, "--trainer.devices=2"]
 def home():
     with pytest.MonkeyPatch.context() as patch, cluster.running_cluster(patch) as folder:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        patch.setenv("SBATCH_JOB_NAME", "a habit of the user's")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         yield folder
 
@@ -65,12 +70,19 @@ def test_a_sweep_is_whole_though_a_job_is_cancelled_on_the_way(cli):
     assert summary_of("cluster") == summary_of("here")
 
 
-@pytest.mark.parametrize("event", [["scancel", "--signal=USR2"], ["scontrol", "requeue"]], ids=["time", "pre-emption"])
+EVENTS = {
+    "out of time": lambda job: slurm("scancel", "--signal=USR2", job),
+    "requeued": lambda job: slurm("scontrol", "requeue", job),
+    "pre-empted": lambda job: slurm("sbatch", "--partition=urgent", "--cpus-per-task=2", "--wrap=true"),
+}
+
+
+@pytest.mark.parametrize("event", EVENTS)
 def test_a_requeued_worker_goes_on_with_its_trial(event):
     write_sweep({"model.rank": {"values": [2]}})
     Path("stall").touch()
     with started(*SWEEP, "--run_dir=cluster") as sweep:
-        slurm(*event, stalled()["job"])
+        EVENTS[event](stalled()["job"])
         finished(sweep)
     assert (repeated_epochs(), len({note["job"] for note in epochs()})) == ([1], 1)
     assert "finished" in summary_of("cluster")
@@ -86,6 +98,11 @@ def test_a_run_of_two_tasks_is_requeued_from_its_last_checkpoint():
     with started(*TWO_TASKS, "--run_dir=here") as run:
         finished(run)
     assert figures_of("cluster") == figures_of("here")
+
+
+def test_an_error_in_one_task_ends_the_job_and_is_told(refused):
+    Path("refuse in the second task").touch()
+    assert "Only this task fails" in refused(*TWO_TASKS, "--launcher=slurm")
 
 
 def test_ctrl_c_empties_the_queue_and_the_same_command_resumes(cli):

@@ -2,12 +2,15 @@
 
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
 from collections import Counter
+from functools import partial
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import mishaps
 import pytest
@@ -20,12 +23,16 @@ from optuna.trial import TrialState
 from sweeping import RUN, started, summary_of, write_sweep
 from wandb_files import offline_records
 
+from hypmetric import InputError
 from hypmetric.callbacks.csv_logger import read_metrics
 from hypmetric.experiments.sweeps import trials
 from hypmetric.experiments.sweeps.plan import Plan
 from hypmetric.experiments.sweeps.search import Search
+from hypmetric.experiments.sweeps.sweep import _Crew
 from hypmetric.experiments.sweeps.sweep_file import read_sweep
-from hypmetric.experiments.sweeps.work import Work
+from hypmetric.experiments.sweeps.work import Work, work_in_a_job
+from hypmetric.launching.inside import End
+from hypmetric.launching.jobs import Ended
 from hypmetric.launching.local import LocalJobs
 
 SWEEP = ["sweep", "mine.yaml", "--run_dir=sweep"]
@@ -122,7 +129,7 @@ def test_trials_wait_for_the_training_that_they_share_while_others_start():
     other._mark_trained(second)
     third = one._take("third")
     assert (third.parameters, third.is_trained) == (second.parameters | {"model.threshold": 0.9}, True)
-    one.take_back(["one"])
+    one.take_back("one")
     assert other._take("fourth")[2:5] == first[2:5]
 
 
@@ -145,6 +152,39 @@ def test_workers_share_one_search_which_learns_from_them_all(monkeypatch):
     assert len(ran) == len(set(map(repr, ran))) == 60  # Each worker had one seed of every setting.
     misses = torch.tensor([abs(parameters["model.dropout"] - 0.7) for parameters in ran])
     assert misses[30:].median() < 0.15  # At random it would be 0.25.
+
+
+def test_a_search_draws_no_further_while_its_trials_wait_for_a_shared_training():
+    write_sweep({"model.threshold": {"min": 0.1, "max": 0.9}}, "bayes")
+    one, other = begun(count=20)
+    assert one._take("one")
+    assert [other._take("other") for _ in range(3)] == [None] * 3
+    assert other.settings_to_come == 18
+
+
+def test_a_worker_that_finds_another_config_takes_no_trial():
+    Path("base.yaml").write_text("extends: digits\nmodel: {lr: 0.001}\n")
+    write_sweep(flags=["--config=base.yaml"])
+    plan = begun()[0].plan
+    order = pickle.dumps(partial(work_in_a_job, plan, plan.mark()))
+    Path("base.yaml").write_text("extends: digits\nmodel: {lr: 0.002}\n")
+    with pytest.raises(InputError, match="has changed since the sweep began"):
+        pickle.loads(order)("late")
+
+
+@pytest.mark.parametrize(
+    ("end", "has_worked", "replaced"),
+    [(End.DIED, True, 1), (End.DIED, False, 0), (End.STOPPED, True, 0), (End.REFUSED, True, 0)],
+)
+def test_which_workers_are_replaced(end, has_worked, replaced):
+    write_sweep()
+    work, added = begun()[0], []
+    if has_worked:  # It ends between two trials, as after an error that leaves its GPU unusable.
+        work.board.finish(work._take("job"), trials.Result("An error.", {}, {}, []))
+    work._take("requeued")
+    jobs = SimpleNamespace(add=added.append, log_of=str, newly_requeued=lambda: ["requeued"])
+    _Crew(work, jobs).look_after([Ended("job", end, None)])
+    assert (sum(added), len(work.board.ready())) == (replaced, 4 - has_worked)
 
 
 def test_a_resumed_search_suggests_what_an_uninterrupted_one_would():
