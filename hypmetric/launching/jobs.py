@@ -92,7 +92,7 @@ class Jobs(ABC):
 
     def start(self, folder: Path, work: Work, count: int) -> None:
         """Submit so many jobs that do this work, with their logs in ``folder``."""
-        self.folder = folder.absolute()
+        self.folder, self._last, self._refusals = folder.absolute(), None, {}
         require("%" not in str(self.folder), f"Jobs cannot keep their logs in {self.folder}, as it has a %. Rename it.")
         self.folder.mkdir(parents=True, exist_ok=True)
         self._work = self.folder / f"work-{secrets.token_hex(4)}.pickle"

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import samples
-from conftest import EPISODES, FEW, PLAIN, QUICK, figures_of, results_of, table_of
+from conftest import EPISODES, FEW, FIXTURES, PLAIN, QUICK, figures_of, results_of, table_of
 from lightning import Trainer
 from PIL import ExifTags, Image
 
@@ -221,6 +221,12 @@ def test_a_damaged_file_gives_no_number(cli, refused, output):
     for damaged in (data[:-300], data[:9000] + bytes([data[9000] ^ 1]) + data[9001:]):
         Path(output).write_bytes(damaged)
         assert f"Cannot read {output}" in refused("run", *OWN, f"--data.root={output}")
+
+
+def test_a_later_format_is_refused(refused):
+    columns = dict(np.load(FIXTURES / "features_1/features.npz"))
+    np.savez("later.npz", **columns | {"hypmetric": str(columns["hypmetric"]).replace('"format": 1', '"format": 2')})
+    assert "has format 2, and this version reads up to 1" in refused("run", *OWN, "--data.root=later.npz")
 
 
 def test_mistakes(cli, refused):

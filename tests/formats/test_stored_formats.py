@@ -6,7 +6,8 @@ file, and tiny transformers of nine families that were stored under two versions
 was stored under 5.0.0, and has a range for deep images, two views of a photo, and an origin of features. It also has
 runs on untidy groups and copies, some with settings that their heads lack, and a classifier with a MAML head.
 ``format_4`` has runs that remember their photos, groups and features, an encoder that knows its classes, and a
-classifier with its head's own novelty.
+classifier with its head's own novelty. ``features_1`` has both kinds of file of ``hypmetric encode``, of generated
+photos in groups, and a run on them.
 """
 
 import csv
@@ -322,3 +323,12 @@ def test_a_file_with_any_byte_changed_is_refused_or_gives_the_same_contents(plac
     Path("changed.pt").write_bytes(data)
     if (contents := checkpoints.load_cached(Path("changed.pt"), "control")) is not None:
         assert (contents["weights"].tolist(), contents["name"]) == (weights.tolist(), "wren")
+
+
+@pytest.mark.parametrize("file", ["features.parquet", "features.npz"])
+def test_encoded_features_and_a_run_on_them_give_their_results_again(cli, file):
+    stored = shutil.copytree(FIXTURES / "features_1", Path("encoded"))
+    cli("test", f"--ckpt_path={stored / 'run'}", f"--data.root={stored / file}", "--run_dir=new")
+    old, new = results_of(stored / "run"), results_of("new")
+    assert (new["encoder"], new["data"]["fingerprint"]) == (old["encoder"], old["data"]["fingerprint"])
+    assert new["heads"]["adaptive"] == pytest.approx(old["heads"]["adaptive"])
