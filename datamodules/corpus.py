@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -61,6 +61,7 @@ class Found:
         group_keys: When and where each example was taken, in the order of the collections, if any of that is known.
         groups: The group that the user has given each photo, as it was written.
         encoder: The description of what made the features, in a file of ``hypmetric encode``.
+        seen: The records of the images that this encoder has learned from, which no test may hold.
     """
 
     layout: str
@@ -75,6 +76,7 @@ class Found:
     group_keys: list[GroupKeys] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     encoder: EncoderSpec | None = None
+    seen: list[Mapping[str, Any]] = field(default_factory=list)
 
     def warn(self) -> None:
         """Log the unreadable images and the notes as warnings."""

@@ -1,9 +1,13 @@
 """Reading such a file back, as a data set that is split and scored exactly as its images are."""
 
+import io
+from base64 import b64decode
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from hypmetric.datamodules.corpus import Collection, Found
@@ -57,6 +61,11 @@ def _group_keys(columns: Columns) -> list[GroupKeys]:
     return [keys._replace(camera=camera, sitting=sitting) for keys, camera, sitting in rows]
 
 
+def _records(text: str | None) -> list[Mapping[str, Any]]:
+    """Return the records of what the encoder has learned from. They hold only tensors and plain values."""
+    return list(torch.load(io.BytesIO(b64decode(text)), weights_only=True)["records"]) if text else []
+
+
 def _checked_columns(path: Path, dim: int) -> Columns:
     columns = read_columns(path, [*NEEDED, *OF_OWN_PHOTOS])
     lacking = [name for name in NEEDED if name not in columns]
@@ -92,6 +101,7 @@ def read_encoded(path: Path, description: dict[str, Any], flags: LayoutFlags) ->
             unchecked=np.flatnonzero(columns.get("unchecked", [])).tolist(),
             group_keys=_group_keys(columns),
             encoder=encoder,
+            seen=_records(description.get("seen")),
         )
     if not is_as_written:
         found.notes.append(f"The rows of {path} have been changed since `hypmetric encode` wrote them.")

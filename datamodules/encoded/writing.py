@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +18,7 @@ from hypmetric.encoders.encoder import EncoderSpec
 from hypmetric.encoders.feature_cache import FEATURE, CachedFeatures
 from hypmetric.files.outputs import output_file
 from hypmetric.files.paths import with_relative_paths
+from hypmetric.formats.checkpoints import serialized
 from hypmetric.images.looks import THUMBNAIL_BYTES
 
 
@@ -87,6 +89,7 @@ def write_encoded(path: Path, corpus: Corpus, dataset: str, features: CachedFeat
         "encoder": asdict(encoder),
         "sources": [[source.fingerprint, len(source)] for source in corpus.sources] if is_whole else None,
         "seal": seal_of(columns["features"].parts()),
+        "seen": b64encode(serialized({"records": found.seen}, "seen")).decode() if found.seen else None,
         "ancestors": found.ancestors,
         "tone_mapped": corpus.tone_mapped,
         "unnamed": found.unnamed,

@@ -41,7 +41,8 @@ def build_data(cli: ExperimentCLI, origin: Origin | None = None) -> Data:
     data = _unread(cli)
     corpus, settings = data.as_read, data.settings
     if origin is None:
-        data.settle(splits_for_training(corpus, settings, data.episodic, seen_in_pretraining(cli.config_init.encoder)))
+        seen = seen_in_pretraining(cli.config_init.encoder) or corpus.found.seen
+        data.settle(splits_for_training(corpus, settings, data.episodic, seen))
     elif cli.trains:
         data.settle(origin.splits_for_training(corpus, settings))
     else:

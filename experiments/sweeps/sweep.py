@@ -55,14 +55,15 @@ def _run_here(work: Work) -> None:
         log.info("%s", status_of(work.plan, work.board.entries(), work.settings_to_come).text)
 
 
-def _trials_left(work: Work, entries: list[Entry], *states: TrialState) -> int:
-    """Count the trials in these states, and those that the search has yet to draw."""
-    return sum(entry.state in states for entry in entries) + work.settings_to_come * len(work.plan.seeds)
+def _trials_to_start(work: Work) -> int:
+    """Count the trials that wait, and those that the search has yet to draw."""
+    waiting = sum(entry.state is TrialState.WAITING for entry in work.board.entries())
+    return waiting + work.settings_to_come * len(work.plan.seeds)
 
 
 def _supervise(work: Work, jobs: Jobs, workers: int, mark: str) -> None:
     """Start the workers, and follow them until every trial has ended."""
-    count = min(workers, _trials_left(work, work.board.entries(), TrialState.WAITING))
+    count = min(workers, _trials_to_start(work))
     if not count:
         return
     jobs.start(work.plan.folder / JOBS, partial(work_in_a_job, work.plan, mark), count)
@@ -102,7 +103,7 @@ class _Crew:
                 if end is End.STOPPED:
                     log.warning("The worker %s was stopped.", job)
         if ended:
-            count = min(self._vacancies, _trials_left(self.work, self.work.board.entries(), TrialState.WAITING))
+            count = min(self._vacancies, _trials_to_start(self.work))
             self._vacancies -= count
             if count:
                 self.jobs.add(count)

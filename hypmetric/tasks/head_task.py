@@ -159,7 +159,9 @@ class HeadTask(RestorableTask):
             trainer_settings.require_right_way_up(callbacks)
         if is_new:
             require_usable(self.request, data, [self, *callbacks])
-            self.seen = self.seen or seen_in_pretraining(self.request.encoder_request.settings)
+            self.seen = (
+                self.seen or seen_in_pretraining(self.request.encoder_request.settings) or data.corpus.found.seen
+            )
         if fitting and self.settings.train_encoder:
             self._unfroze |= encoder_training.unfreeze(self.encoder, data.holds_features())
         self._keep_seen_images_apart(data, learns=fitting or is_new)

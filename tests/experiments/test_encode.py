@@ -137,6 +137,19 @@ def test_a_runs_encoder_makes_a_file_for_that_run_and_another_encoders_file_is_r
     assert "has no encoder" in refused("encode", "digits", "--model=on features", "--output=no.npz")
 
 
+@pytest.mark.parametrize("flag", ["--model", "--checkpoint"])
+def test_what_the_files_encoder_has_learned_from_stays_out_of_the_test(cli, flag):
+    pretraining = ["--encoder.name=lenet", "--encoder.size=8", "--pretrain.epochs=1", "--pretrain.steps_per_epoch=1"]
+    cli("fit", *OWN, "--data.root", samples.photos(Path("photos"), ["a", "b"], 20), *pretraining, "--run_dir=run")
+    (weights,) = Path("cache/encoders").glob("*/encoder.pt")
+    cli("encode", "photos", flag, "run" if flag == "--model" else weights, "--output=out.parquet")
+    cli("run", *OWN, "--data.root=out.parquet", "--data.split_seed=1", "--run_dir=file")
+    encoder = ["--encoder.name=lenet", f"--encoder.checkpoint={weights}"]
+    cli("run", *OWN, "--data.root=photos", *encoder, "--data.split_seed=1", "--run_dir=images")
+    assert results_of("file")["data"]["left_out"] == 32
+    assert_same_results("images", "file")
+
+
 def test_a_plain_trainer_takes_the_file_and_its_checkpoint_becomes_a_classifier(cli, tiny_resnet):
     cli(
         "encode",

@@ -8,7 +8,9 @@ from hypmetric.cli.shared_flags import add_column_flags, add_precision_flag, add
 from hypmetric.datamodules.encoded.containers import SUFFIXES
 from hypmetric.datamodules.leakage import require_chosen_encoder
 from hypmetric.datamodules.modules import locate
+from hypmetric.datamodules.seen import Records
 from hypmetric.datamodules.settings import DataSettings
+from hypmetric.encoders.build import seen_in_pretraining
 from hypmetric.encoders.encoder import NETWORKS, Encoder
 from hypmetric.encoders.join_names import PHOTO_ENCODER
 from hypmetric.encoders.request import encoder_request
@@ -50,15 +52,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _encoder_of_run(options: argparse.Namespace) -> Encoder:
+def _encoder_of_run(options: argparse.Namespace) -> tuple[Encoder, Records]:
+    """Return a run's encoder, and the images that it has learned from, if the run has trained or pretrained it."""
     given = [f"--{name}" for name in OF_A_NEW_ENCODER if getattr(options, name) is not None]
     require(not given, f"A run brings its own encoder. Drop {listing(given)}, or --model.")
     stored = stored_model(checkpoints.load(checkpoints.in_run_folder(options.model), "checkpoint"))
     require(not stored["on_features"], f"{options.model} was trained on features, and has no encoder. Name one.")
-    return Encoder.from_stored(stored["encoder"], trust_code=trusts_code(options.trust_code))
+    encoder = Encoder.from_stored(stored["encoder"], trust_code=trusts_code(options.trust_code))
+    has_learned = encoder.spec.trained_classes or encoder.spec.trained_sets
+    return encoder, (stored["seen"] or []) if has_learned else []
 
 
-def _new_encoder(options: argparse.Namespace, dataset: str) -> Encoder:
+def _new_encoder(options: argparse.Namespace, dataset: str) -> tuple[Encoder, Records]:
     """The defaults for a user's images are those of the experiment ``folder``, so that both give the same features."""
     is_own, has_weights = dataset == "folder", options.checkpoint is not None
     if options.encoder is None and not has_weights:
@@ -72,7 +77,8 @@ def _new_encoder(options: argparse.Namespace, dataset: str) -> Encoder:
         "mirror": options.mirror == "true",
         "precision": options.precision or "auto",
     }
-    return encoder_request(options.encoder or (PHOTO_ENCODER if is_own else None), changes).build()
+    request = encoder_request(options.encoder or (PHOTO_ENCODER if is_own else None), changes)
+    return request.build(), seen_in_pretraining(request.settings)
 
 
 def main(arguments: Sequence[str]) -> str:
@@ -96,6 +102,7 @@ def main(arguments: Sequence[str]) -> str:
     require(is_own or options.labels != "false", f"{options.data} is a standard set, with its labels. Drop --labels.")
     purpose = str(output.resolve())
     jobs = None if launch.is_in_process else make_workers(launch, options.device, "--device cpu", purpose, UNSEEN)
-    encoder = _encoder_of_run(options) if options.model else _new_encoder(options, settings.dataset)
+    encoder, seen = _encoder_of_run(options) if options.model else _new_encoder(options, settings.dataset)
     corpus = read_corpus(settings, with_labels)
+    corpus.found.seen = list(seen)
     return encode(corpus, encoder, Request(settings.dataset, options.device, launch, jobs, output))
